@@ -1,0 +1,1 @@
+"""Tunes marked literals with Optuna."""

@@ -1,0 +1,1 @@
+"""Runs evaluations on a dask.distributed cluster."""

@@ -1,0 +1,1 @@
+"""MAP-Elites cells on islands with migration."""

@@ -1,0 +1,1 @@
+"""All that a plugin author implements or receives. `kapso` exports the public names."""

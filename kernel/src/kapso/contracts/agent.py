@@ -1,0 +1,153 @@
+"""The agent contract: do a task in a directory. Also the tool servers that agents are handed."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import attrs
+
+from kapso.contracts.nodes import Objective
+from kapso.contracts.plugin import Plugin
+from kapso.contracts.steps import Usage
+
+Role = Literal["ideate", "implement", "repair", "review", "subagent"]
+ROLES: tuple[Role, ...] = get_args(Role)
+
+
+@attrs.frozen
+class ToolServer:
+    """An MCP server on standard input and output, which the agent program starts."""
+
+    name: str
+    command: tuple[str, ...]
+    env: Mapping[str, str] = attrs.field(factory=dict)
+
+
+@attrs.frozen(kw_only=True)
+class Attempt:
+    """A finalized node as its agent may see it: the result, and the state that it returned."""
+
+    node_id: int
+    parent_node_id: int | None
+    score: float | None
+    """None if the node is not eligible."""
+    state: Any = None
+
+
+@attrs.frozen(kw_only=True)
+class AgentRequest:
+    """One call. The agent keeps nothing between calls, and may get several at once."""
+
+    role: Role
+    prompt: str
+    workdir: Path
+    scratch_dir: Path
+    """An empty folder outside `workdir`, which is removed after the call."""
+    log_path: Path | None = None
+    """Where the transcript goes."""
+    read_only: bool = False
+    final_schema: Mapping[str, Any] | None = None
+    """A JSON Schema that `AgentResult.result` has to meet."""
+    resume_state: Any = None
+    """In a continuation, the `resume_state` of the previous turn. `workdir` may have moved."""
+    fallback_prompt: str | None = None
+    """With `resume_state`: the prompt with the earlier turns, in case resuming is impossible."""
+    tools: tuple[ToolServer, ...] = ()
+    timeout: float | None = None
+    max_cost: float | None = None
+    """The dollars that this call may spend."""
+    seed: int = 0
+    run_id: str = ""
+    node_id: int | None = None
+    parent_node_id: int | None = None
+    editable: tuple[str, ...] = ()
+    """The user's `editable` patterns, for `matches`. Empty means every file."""
+    objective: Objective = attrs.field(factory=Objective)
+    parent_state: Any = None
+    """The `State` that this agent returned for the parent."""
+    history: Sequence[Attempt] = ()
+
+
+@attrs.frozen(kw_only=True)
+class AgentResult:
+    """How a call ended. A failure is returned, not raised."""
+
+    text: str = ""
+    result: Any = None
+    """The JSON value for `final_schema`. If None, `text` is read as JSON."""
+    usage: Usage = Usage()
+    """For this call alone. An agent that costs nothing says `Usage(cost=0)`."""
+    resume_state: Any = None
+    """JSON with which a later call continues this conversation."""
+    state: Any = None
+    error: str | None = None
+    failure: Literal["failed", "timeout", "unavailable", "rate_limited"] = "failed"
+    """The kind of `error`. `unavailable` stops the run and `rate_limited` waits; neither uses
+    an iteration. The others fail the candidate."""
+    retry_at: float | None = None
+    """When a rate limit ends, in seconds since the epoch."""
+
+
+@attrs.frozen
+class Availability:
+    """Whether an agent can work here, found out without spending anything."""
+
+    usable: bool
+    message: str = ""
+    """If usable, what will be billed. If not, the cause and the mend."""
+    priced: bool = True
+    """Whether calls will come with a cost in dollars."""
+
+
+@attrs.frozen(kw_only=True)
+class AgentProbe:
+    """The campaign that an agent is asked about."""
+
+    files: Mapping[str, bytes] = attrs.field(factory=dict)
+    """The baseline's regular files by POSIX path, read on demand."""
+    editable: tuple[str, ...] = ()
+
+
+class Agent(Plugin, abc.ABC):
+    """Does tasks. Start programs with `run_process`; in other waits, heed `current_step()`."""
+
+    default_priority: int | None = None
+    """With no agent named, the usable one with the highest priority is taken; None opts out."""
+    takes_tools: bool = False
+    reads_prompts: bool = True
+    """False for an agent that ignores its prompt, and so cannot write an evaluation."""
+
+    @property
+    def roles(self) -> Sequence[Role]:
+        """The roles that it can fill. The workflow skips the others."""
+        return ["implement"]
+
+    def availability(self, probe: AgentProbe) -> Availability:
+        return Availability(True)
+
+    @abc.abstractmethod
+    def run(self, request: AgentRequest) -> AgentResult: ...
+
+
+@attrs.frozen(kw_only=True)
+class ToolContext:
+    """The agent call that tools are attached to."""
+
+    campaign: Path
+    workdir: Path
+    scratch_dir: Path
+    role: Role
+    node_id: int | None
+    parent_node_id: int | None
+    subagents: Any = None
+    """The campaign's registry as this call's profile, or None if it may not delegate."""
+
+
+class ToolProvider(Plugin, abc.ABC):
+    """Hands tool servers to the agents that take them."""
+
+    @abc.abstractmethod
+    def attach(self, context: ToolContext) -> AbstractContextManager[Sequence[ToolServer]]:
+        """The servers for one call, good until the context ends."""

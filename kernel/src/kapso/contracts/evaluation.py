@@ -1,0 +1,146 @@
+"""The evaluator contract (score a checkout) and the executor contract (where that happens)."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Protocol
+
+import attrs
+
+from kapso.contracts.nodes import Direction
+from kapso.contracts.plugin import Plugin, PluginSpec, SavedState
+
+EVALUATION_FOLDER = "kapso_evaluation"
+DATA_FOLDER = "kapso_datasets"
+
+
+@attrs.frozen(kw_only=True)
+class EvaluationRequest:
+    """One measurement. The evaluator keeps nothing between calls, and may get several at once."""
+
+    workdir: Path
+    """A clean checkout of the commit, after `setup`."""
+    scratch_dir: Path
+    """An empty folder outside `workdir`, which is removed afterwards."""
+    env: Mapping[str, str]
+    """The whole environment for processes: no keys, and with `KAPSO_SEED`, `KAPSO_NODE_ID` and
+    `KAPSO_RESULT`."""
+    log_path: Path | None = None
+    metric: str = "score"
+    seed: int = 0
+    node_id: int | None = None
+    """None for the baseline."""
+    timeout: float | None = None
+    parent_state: Any = None
+    baseline_state: Any = None
+
+
+@attrs.frozen(kw_only=True)
+class EvaluationResult:
+    """How a measurement ended. A failure is returned, not raised."""
+
+    metrics: Mapping[str, float] = attrs.field(factory=dict)
+    """Every metric that was seen. The kernel fails the measurement if the wanted one is missing
+    or not finite, and leaves out other values that are not finite."""
+    feedback: str = ""
+    output: str = ""
+    """The end of what the evaluation printed."""
+    error: str | None = None
+    timed_out: bool = False
+    cost: float = 0.0
+    state: Any = None
+    """A `State` from an evaluator; as JSON once it has passed through a `Site`."""
+
+
+class Evaluator(Plugin, abc.ABC):
+    """Scores a checkout. Start programs with `run_process` and `request.env`."""
+
+    default_metric: str = "score"
+    default_direction: Direction = "maximize"
+    exclusive: bool = False
+    """True if no other evaluation may run beside this one."""
+    noisy: bool = False
+    """True if two measurements of one commit are expected to differ."""
+
+    def commands(self) -> Sequence[str]:
+        """The shell commands or quoted paths that it runs. The judge protects what they name."""
+        return ()
+
+    def protected(self) -> Sequence[str]:
+        """Patterns, for `matches`, of further files that a candidate must not change or add."""
+        return ()
+
+    @abc.abstractmethod
+    def evaluate(self, request: EvaluationRequest) -> EvaluationResult: ...
+
+
+@attrs.frozen(kw_only=True)
+class Environment:
+    """How an evaluation's environment differs from that of the process which runs it."""
+
+    drop: tuple[str, ...] = ()
+    """Shell-style patterns of the names that are taken out, in upper case."""
+    keep: tuple[str, ...] = ()
+    """Names that stay although `drop` matches them."""
+    python_path: tuple[str, ...] = ()
+    """Folders of the checkout that go before `PYTHONPATH`."""
+    variables: Mapping[str, str] = attrs.field(factory=dict)
+
+
+@attrs.frozen(kw_only=True)
+class EvaluationJob:
+    """A measurement or a round of checks, complete enough to be sent to another machine."""
+
+    commit: str
+    evaluator: PluginSpec | None = None
+    """None for a job that only runs `checks`."""
+    checks: tuple[str, ...] = ()
+    setup: str | None = None
+    keep: tuple[str, ...] = ()
+    """Paths in the checkout whose content stays from one job to the next."""
+    links: Mapping[str, str] = attrs.field(factory=dict)
+    """Symbolic links to make, from a path in the checkout to an absolute path."""
+    environment: Environment = attrs.field(factory=Environment)
+    metric: str = "score"
+    metric_required: bool = True
+    seed: int = 0
+    node_id: int | None = None
+    timeout: float | None = None
+    """Seconds for each of set-up, a check and the evaluator."""
+    exclusive: bool = False
+    parent_state: SavedState | None = None
+    baseline_state: SavedState | None = None
+
+
+class Site(Protocol):
+    """A repository on this machine in which jobs run. `kapso.EvaluationSite` is one."""
+
+    repository: Path
+    scratch: Path
+
+    def checkout(self, job: EvaluationJob) -> AbstractContextManager[Path]:
+        """A clean checkout of the job's commit, with its links."""
+
+    def set_up(self, job: EvaluationJob, workdir: Path, log_path: Path) -> EvaluationResult | None:
+        """Run the job's `setup`. Returns the failure, if any."""
+
+    def evaluate(self, job: EvaluationJob, workdir: Path, log_path: Path) -> EvaluationResult:
+        """Run the job's checks, then its evaluator."""
+
+    def run(self, job: EvaluationJob, log_path: Path) -> EvaluationResult:
+        """`checkout`, `set_up` and `evaluate` in turn."""
+
+
+class Executor(Plugin, abc.ABC):
+    """Decides where jobs run. Raise RunStoppedError when that place is out of reach."""
+
+    def open(self) -> None:
+        """Connect, or check that jobs can run. Comes before the campaign writes anything."""
+
+    def close(self) -> None:
+        """Release what `open` took."""
+
+    @abc.abstractmethod
+    def run(self, job: EvaluationJob, site: Site, log_path: Path) -> EvaluationResult:
+        """Run one job, from any thread. `site` is the campaign's own repository."""

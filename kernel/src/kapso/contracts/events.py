@@ -1,0 +1,75 @@
+"""What a running campaign tells its subscriber. Later releases may add kinds and fields."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import attrs
+
+from kapso.contracts.nodes import Objective, SearchNode
+from kapso.contracts.settings import Settings
+
+
+@attrs.frozen
+class Event:
+    """The base of all events. They arrive one at a time, from any of the campaign's threads."""
+
+
+@attrs.frozen(kw_only=True)
+class CampaignStarted(Event):
+    path: Path
+    settings: Settings
+    resumed: bool
+    history: tuple[SearchNode, ...]
+    cumulative_cost: float
+    unpriced_calls: int
+    seconds: float
+    """The time that earlier calls spent."""
+
+
+@attrs.frozen(kw_only=True)
+class BaselineMeasured(Event):
+    """Also sent on resume, with the stored score."""
+
+    objective: Objective
+
+
+@attrs.frozen(kw_only=True)
+class StepStarted(Event):
+    node_id: int | None
+    step: str
+    """An agent's role, `check`, `measure`, `holdout`, `external` or `confirm`."""
+
+
+@attrs.frozen(kw_only=True)
+class StepFinished(Event):
+    node_id: int | None
+    step: str
+    seconds: float
+    cumulative_cost: float
+    unpriced_calls: int
+
+
+@attrs.frozen(kw_only=True)
+class NodeFinalized(Event):
+    """Sent once the node is in the checkpoint."""
+
+    node: SearchNode
+    is_best: bool
+    """Whether it beats the baseline and all earlier nodes."""
+    external_metrics: Mapping[str, float]
+
+
+@attrs.frozen(kw_only=True)
+class Waiting(Event):
+    """An agent met a rate or usage limit."""
+
+    node_id: int | None
+    reason: str
+    until: float
+    """Seconds since the epoch."""
+
+
+@attrs.frozen
+class Notice(Event):
+    text: str
+    warning: bool = False

@@ -1,0 +1,137 @@
+"""The judge contract: whether a commit is admissible, what it scores, and the final verdict."""
+
+import abc
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+import attrs
+
+from kapso.contracts.evaluation import Environment, EvaluationResult
+from kapso.contracts.nodes import Objective, Outcome, SearchNode
+from kapso.contracts.plugin import Plugin
+from kapso.contracts.settings import Settings
+
+
+@attrs.frozen(kw_only=True)
+class Survey:
+    """The campaign as a judge sees it."""
+
+    settings: Settings
+    files: Mapping[str, bytes]
+    """The baseline's regular files by POSIX path, read on demand."""
+    commands: tuple[str, ...] = ()
+    """What the evaluator, the checks and the holdout run."""
+    protected: tuple[str, ...] = ()
+    """Patterns from `Evaluator.protected`, and one for each submodule."""
+    noisy: bool = False
+    source: Path | None = None
+    """The user's own folder, from which the baseline was read."""
+
+
+@attrs.frozen(kw_only=True)
+class Rules:
+    """What a judge derives from the survey, at the start of each call."""
+
+    notes: tuple[str, ...] = ()
+    """Sentences about what is protected, for the user and the agent."""
+    environment: Environment = attrs.field(factory=Environment)
+
+
+@attrs.frozen
+class Change:
+    path: str
+    status: Literal["added", "modified", "deleted"]
+
+
+@attrs.frozen(kw_only=True)
+class Standing:
+    """The baseline or an eligible node, with the measurements behind its score."""
+
+    node_id: int | None
+    score: float
+    samples: tuple[float, ...]
+    """Empty for a score that was migrated rather than measured here."""
+
+
+@attrs.frozen(kw_only=True)
+class Trial:
+    """One commit before the judge.
+
+    `check` and `measure` each get a clean checkout and are journalled, so make the same calls
+    in the same order when given the same results.
+    """
+
+    node_id: int | None
+    """None for the baseline."""
+    seed: int
+    objective: Objective
+    changes: tuple[Change, ...]
+    """How the commit differs from the baseline, inherited changes included."""
+    files: Mapping[str, bytes]
+    leader: Standing | None
+    """The best so far, which may be the baseline."""
+    check: Callable[[], EvaluationResult]
+    """Runs the `check` commands."""
+    measure: Callable[[int], EvaluationResult]
+    """Runs the evaluator with a seed. Without an `error`, the metric is there and finite."""
+
+
+@attrs.frozen(kw_only=True)
+class Assessment:
+    """A judge's finding. Only the outcome `scored` has a score; the others have an `error`."""
+
+    outcome: Outcome
+    score: float | None = None
+    samples: tuple[float, ...] = ()
+    metrics: Mapping[str, float] = attrs.field(factory=dict)
+    error: str = ""
+    feedback: str = ""
+    output: str = ""
+
+
+@attrs.frozen(kw_only=True)
+class Final:
+    """The comparison that ends a call."""
+
+    seed: int
+    objective: Objective
+    baseline: Standing | None
+    winner: Standing | None
+    """The best eligible node, whether or not it beats the baseline."""
+    measure: Callable[[Standing, int], EvaluationResult]
+    """Measures one of the two afresh with a seed; journalled like `Trial.measure`."""
+
+
+@attrs.frozen(kw_only=True)
+class Verdict:
+    """Whether the gain is real."""
+
+    verdict: Literal["improved", "unconfirmed", "no_improvement"]
+    note: str = ""
+    """A sentence on the evidence."""
+    gain: float | None = None
+    """In the metric's units, positive where the winner is better."""
+    interval: tuple[float, ...] | None = None
+    """The gain's lower and upper bound."""
+    confidence: float | None = None
+    baseline_samples: tuple[float, ...] = ()
+    winner_samples: tuple[float, ...] = ()
+
+
+class Judge(Plugin, abc.ABC):
+    """Guards and statistics. After `prepare`, `assess` is called from several threads."""
+
+    @abc.abstractmethod
+    def prepare(self, survey: Survey) -> Rules:
+        """Take in the campaign. Comes before the other methods, and again if `main` changes."""
+
+    @abc.abstractmethod
+    def assess(self, trial: Trial) -> Assessment: ...
+
+    @abc.abstractmethod
+    def conclude(self, final: Final) -> Verdict: ...
+
+    def warn(self, objective: Objective, history: Sequence[SearchNode]) -> str | None:
+        """A doubt about the campaign so far. Asked after each node, and shown once."""
+        return None

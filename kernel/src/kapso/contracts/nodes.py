@@ -1,0 +1,95 @@
+"""A finalized candidate, and the way in which candidates are compared."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+import attrs
+
+from kapso.contracts.codec import structure, unstructure
+
+BASELINE_BRANCH = "main"
+
+Direction = Literal["maximize", "minimize"]
+Outcome = Literal[
+    "scored",
+    "no_change",
+    "agent_failed",
+    "rejected",
+    "check_failed",
+    "eval_failed",
+    "timeout",
+    "unmeasured",
+]
+
+
+@attrs.frozen(kw_only=True)
+class SearchNode:
+    """One finalized candidate. Only the outcome `scored` has a score."""
+
+    node_id: int
+    parent_node_id: int | None = None
+    branch_name: str = ""
+    parent_branch_name: str = BASELINE_BRANCH
+    commit: str = ""
+    """The commit that was last measured, or the parent's if the agent changed nothing."""
+    outcome: Outcome = "scored"
+    score: float | None = None
+    metrics: Mapping[str, float] = attrs.field(factory=dict)
+    cost: float | None = 0.0
+    """Dollars, as far as they are known. None if no call could be priced."""
+    feedback: str = ""
+    had_error: bool = False
+    evaluation_valid: bool = True
+    idea: str = ""
+    summary: str = ""
+    """What the implementer said that it did."""
+    error: str = ""
+    spare_ideas: tuple[str, ...] = ()
+    """Ideas from this node's ideation that it did not use."""
+    data: Mapping[str, Any] = attrs.field(factory=dict)
+    """The `Proposal.data` that this node came from. Empty or foreign after a fork."""
+
+    @property
+    def eligible(self) -> bool:
+        """Whether the node is scored and valid, and so may be ranked."""
+        return self.score is not None and self.evaluation_valid and not self.had_error
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(unstructure(self))
+
+    @classmethod
+    def from_dict(cls, value: Mapping[str, Any]) -> Self:
+        return structure(value, cls, "node")
+
+
+@attrs.frozen
+class Parent:
+    """The branch that a candidate starts from, and the node that owns it."""
+
+    branch_name: str
+    node_id: int | None
+
+    @classmethod
+    def of(cls, node: SearchNode) -> Self:
+        return cls(node.branch_name, node.node_id)
+
+    @classmethod
+    def baseline(cls) -> Self:
+        return cls(BASELINE_BRANCH, None)
+
+
+@attrs.frozen(kw_only=True)
+class Objective:
+    """What a campaign optimizes, and where it started."""
+
+    metric: str = "score"
+    direction: Direction = "maximize"
+    baseline_score: float | None = None
+
+    def utility(self, score: float) -> float:
+        """The score with its sign set so that more is better."""
+        return score if self.direction == "maximize" else -score
+
+    def beats(self, score: float | None, other: float | None) -> bool:
+        """Whether `score` is strictly better than `other`. Any score beats none."""
+        return score is not None and (other is None or self.utility(score) > self.utility(other))

@@ -1,0 +1,113 @@
+"""The workflow contract: how one candidate is made."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import attrs
+
+from kapso.contracts.agent import Role
+from kapso.contracts.errors import ConfigurationError
+from kapso.contracts.judge import Assessment
+from kapso.contracts.nodes import Objective, SearchNode
+from kapso.contracts.plugin import Plugin, PluginSpec
+from kapso.contracts.settings import Settings
+from kapso.contracts.strategy import Proposal
+
+
+@attrs.frozen(kw_only=True)
+class Brief:
+    """What is known when a candidate starts. It holds no holdout or external metric."""
+
+    settings: Settings
+    objective: Objective
+    node_id: int | None
+    """None while the evaluation is being written."""
+    proposal: Proposal
+    parent: SearchNode | None
+    best: SearchNode | None
+    history: Sequence[SearchNode]
+    inspirations: tuple[SearchNode, ...]
+    feedback: str | None
+    steering: tuple[str, ...]
+    rules: tuple[str, ...]
+    """The judge's notes on what is protected."""
+    commands: tuple[str, ...]
+    """What the evaluator runs."""
+
+
+@attrs.frozen(kw_only=True)
+class Reply:
+    """An agent's answer."""
+
+    text: str = ""
+    result: Any = None
+    error: str | None = None
+    changed: bool = False
+    """Whether an edit made a new commit."""
+
+
+class Bench(Protocol):
+    """The only way in which a workflow acts.
+
+    Each call is journalled. After a restart the workflow runs again from the top, and finished
+    calls return what they returned before, so it must make the same calls for the same results.
+    The calls that may return None do so if no agent has the role or the budget is spent.
+    """
+
+    @property
+    def brief(self) -> Brief: ...
+
+    def can(self, role: Role) -> bool:
+        """Whether an agent has this role."""
+
+    def reads_prompts(self, role: Role) -> bool:
+        """Whether the prompt for this role is worth writing."""
+
+    def ask(
+        self, role: Role, prompt: str, final_schema: Mapping[str, Any] | None = None
+    ) -> Reply | None:
+        """Run an agent read-only at the candidate's present commit."""
+
+    def implement(self, prompt: str) -> Reply:
+        """Run the implementer, and commit what it changed."""
+
+    def repair(self, prompt: str) -> Reply | None:
+        """Continue the implementer's conversation, and commit what it changed."""
+
+    def measure(self) -> Assessment:
+        """Put the present commit before the judge. An unchanged one gives `no_change`."""
+
+    def diff(self, node: SearchNode | None = None) -> str:
+        """The candidate's changes against its parent, or those of a finalized node."""
+
+
+@attrs.frozen(kw_only=True)
+class Candidate:
+    """The workflow's words about a candidate. Outcome and score come from the last `measure`."""
+
+    idea: str = ""
+    summary: str = ""
+    spare_ideas: tuple[str, ...] = ()
+    feedback: str = ""
+    evaluation_valid: bool = True
+    goal_met: bool = False
+    """Counts only for an eligible node in a campaign without a target."""
+
+
+class Workflow(Plugin, abc.ABC):
+    """Owns the prompts and the order of steps. `run` is called from several threads."""
+
+    @abc.abstractmethod
+    def run(self, bench: Bench) -> Candidate: ...
+
+    def find_evaluator(self, files: Mapping[str, bytes]) -> PluginSpec | None:
+        """With no evaluator configured: the one that runs the suite among `files`, if any."""
+        return None
+
+    def write_evaluation(self, bench: Bench) -> None:
+        """Have an agent write a suite that `find_evaluator` recognizes.
+
+        Only changes under `kapso_evaluation/` are kept, and `bench.measure` runs the suite.
+        """
+        raise ConfigurationError("This workflow cannot write an evaluation. Give --eval CMD.")

@@ -1,0 +1,1 @@
+"""Runs programs with timeouts and capped output, and ends all that they spawn."""

@@ -1,0 +1,194 @@
+"""Starts a program so that it can neither outlive its step nor exhaust our memory."""
+
+import contextlib
+import os
+import selectors
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import attrs
+import psutil
+
+from kapso.contracts.steps import ProcessMark, current_step
+from kapso.contracts.text import secrets_in
+from kapso.processes import watchdog
+from kapso.processes.output import Log, Stream
+from kapso.processes.trees import GRACE_SECONDS, end_trees, start_time
+
+# These would point a child's `git` at the repository of whoever started us, such as a hook.
+_GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+
+
+@attrs.frozen(kw_only=True)
+class ProcessResult:
+    """How a program ended. The texts are the last 256 KiB, with keys masked."""
+
+    returncode: int
+    stdout: str
+    stderr: str
+    output: str
+    """Both streams together."""
+    timed_out: bool
+    seconds: float
+
+    @property
+    def failure(self) -> str | None:
+        """Words such as "exited with status 1", or None after success."""
+        if self.timed_out:
+            return f"timed out after {self.seconds:.3g} s"
+        if self.returncode < 0:
+            return f"was killed by signal {-self.returncode}"
+        return f"exited with status {self.returncode}" if self.returncode else None
+
+
+@contextlib.contextmanager
+def open_process(
+    command: str | Sequence[str],
+    *,
+    cwd: Path,
+    env: Mapping[str, str] | None = None,
+    stdin: int | IO[bytes] = subprocess.PIPE,
+    stderr: int | IO[bytes] = subprocess.PIPE,
+    stop_signal: int = signal.SIGTERM,
+    grace: float = GRACE_SECONDS,
+    pause: Callable[[float], object] = time.sleep,
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Start a program to talk with, and end its whole tree when the context ends.
+
+    The caller reads the pipes, keeps time and heeds `current_step()`. Ending sends
+    `stop_signal`, waits up to `grace` seconds by calls of `pause`, and then kills.
+    """
+    step = current_step()
+    step.check()
+    mark = ProcessMark(f"KAPSO_PROCESS_{os.urandom(8).hex().upper()}")
+    variables = {**(os.environ if env is None else env), mark.tag: "1", "PWD": str(cwd)}
+    for name in _GIT_LOCATIONS:
+        variables.pop(name, None)
+    older, began = set(psutil.pids()), time.monotonic()
+    with contextlib.ExitStack() as stack:
+        watchdog.note(mark, running=True)
+        stack.callback(watchdog.note, mark, running=False)
+        process = subprocess.Popen(
+            ["/bin/sh", "-c", command] if isinstance(command, str) else command,
+            cwd=cwd,
+            env=variables,
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            bufsize=0,
+            start_new_session=True,
+        )
+        stack.enter_context(process)
+        try:
+            mark = ProcessMark(mark.tag, process.pid, start_time(process.pid))
+            watchdog.note(mark, running=True)
+            step.started(mark)
+            yield process
+        finally:
+            if time.monotonic() - began > 10:  # long enough for ids to have been reused
+                older = set()
+            older.discard(process.pid)
+            end_trees(
+                [mark], own=True, older=older, first_signal=stop_signal, grace=grace, pause=pause
+            )
+
+
+class _Pump:
+    """Moves a process's output into its streams."""
+
+    def __init__(self, stack: contextlib.ExitStack) -> None:
+        self.stack = stack
+        self.selector = stack.enter_context(selectors.PollSelector())
+        self.error: Exception | None = None
+
+    def watch(self, descriptor: int, stream: Stream | None) -> None:
+        self.stack.callback(os.close, descriptor)
+        self.selector.register(descriptor, selectors.EVENT_READ, stream)
+
+    def __call__(self, timeout: float) -> bool:
+        """Wait for output or for the exit. Never raises, since it also runs during clean-up."""
+        ready = self.selector.select(timeout)
+        for key, _ in ready:
+            data = os.read(key.fd, 1 << 16) if key.data else b""
+            if not data:
+                self.selector.unregister(key.fd)
+            elif self.error is None:
+                try:
+                    key.data.feed(data)
+                except Exception as error:
+                    self.error = error
+        return bool(ready)
+
+
+def run_process(
+    command: str | Sequence[str],
+    *,
+    cwd: Path,
+    env: Mapping[str, str] | None = None,
+    stdin: str | None = None,
+    timeout: float | None = None,
+    log_path: Path | None = None,
+    on_line: Callable[[str], object] | None = None,
+    stop_signal: int = signal.SIGTERM,
+    grace: float = GRACE_SECONDS,
+) -> ProcessResult:
+    """Run a shell command or an argument list to its end, and leave nothing of it running.
+
+    `on_line` gets each line of standard output, and `log_path` is appended to. Raises
+    StepCancelled if the current step is cancelled, and OSError if the program cannot start.
+    """
+    step, log = current_step(), Log(log_path)
+    secrets = secrets_in(os.environ) | secrets_in(env or {})
+    out, err = Stream(log, secrets, on_line), Stream(log, secrets)
+    with contextlib.ExitStack() as stack:
+        source: Any = subprocess.DEVNULL
+        if stdin is not None:
+            source = stack.enter_context(tempfile.TemporaryFile())
+            source.write(stdin.encode(errors="replace"))
+            source.seek(0)
+        pump = _Pump(stack)
+        with open_process(
+            command,
+            cwd=cwd,
+            env=env,
+            stdin=source,
+            stop_signal=stop_signal,
+            grace=grace,
+            pause=pump,
+        ) as process:
+            began = time.monotonic()
+            assert process.stdout and process.stderr
+            pump.watch(os.dup(process.stdout.fileno()), out)
+            pump.watch(os.dup(process.stderr.fileno()), err)
+            with contextlib.suppress(AttributeError, OSError):  # Linux can wake us at the exit
+                pump.watch(os.pidfd_open(process.pid), None)
+            deadline = began + (float("inf") if timeout is None else timeout)
+            while process.poll() is None and time.monotonic() < deadline:
+                if step.cancelled or pump.error:
+                    break
+                pump(0.05 if pump.selector.get_map() else 0.001)
+            seconds, finished = time.monotonic() - began, process.poll() is not None
+        # Bounded, in case something that we could not find still writes to a pipe.
+        for _ in range(64):
+            if not pump(0):
+                break
+    if pump.error:
+        raise pump.error
+    out.feed(b"")
+    err.feed(b"")
+    log.close()
+    if not finished:
+        step.check()
+    return ProcessResult(
+        returncode=process.returncode,
+        stdout=out.text(),
+        stderr=err.text(),
+        output=log.text(),
+        timed_out=not finished,
+        seconds=seconds,
+    )

@@ -1,0 +1,86 @@
+"""Finds and ends everything that a started process has spawned."""
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Callable, Collection
+
+import psutil
+
+from kapso.contracts.steps import ProcessMark
+
+GRACE_SECONDS = 2.0
+_CLOCK_SLACK = 1.5  # the system derives start times from a boot time that can be adjusted
+
+
+def start_time(pid: int) -> float | None:
+    """When a process started, or None if it is gone."""
+    try:
+        return float(psutil.Process(pid).create_time())
+    except psutil.Error:
+        return None
+
+
+def is_alive(pid: int, started: float | None) -> bool:
+    """Whether `pid` is still the process that started at that time."""
+    try:
+        process = psutil.Process(pid)
+        same = started is not None and abs(process.create_time() - started) < _CLOCK_SLACK
+        return same and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def _members(tags: set[str], sessions: set[int], older: Collection[int]) -> set[psutil.Process]:
+    """The live processes in one of `sessions` or with one of `tags`, and their descendants."""
+    found: set[psutil.Process] = set()
+    for pid in psutil.pids():
+        if pid not in older and pid != os.getpid():
+            with contextlib.suppress(psutil.Error, OSError):
+                process = psutil.Process(pid)
+                if os.getsid(pid) in sessions or not tags.isdisjoint(process.environ()):
+                    found.add(process)
+    for process in list(found):
+        with contextlib.suppress(psutil.Error):
+            if process.parent() not in found:
+                found.update(process.children(recursive=True))
+    return found
+
+
+def _running(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def end_trees(
+    marks: Collection[ProcessMark],
+    *,
+    own: bool = False,
+    older: Collection[int] = (),
+    first_signal: int = signal.SIGTERM,
+    grace: float = GRACE_SECONDS,
+    pause: Callable[[float], object] = time.sleep,
+) -> int:
+    """Ask the marked processes to end, kill those that stay, and return how many there were.
+
+    A mark's id counts only while its start time matches, unless the marks are our `own`, whose
+    ids cannot have been reused yet. Ids in `older` are known not to belong.
+    """
+    tags = {mark.tag for mark in marks}
+    sessions = {m.pid for m in marks if m.pid and (own or is_alive(m.pid, m.started))}
+    seen: set[psutil.Process] = set()
+    deadline = time.monotonic() + grace
+    while time.monotonic() < deadline + 5:
+        alive = set(filter(_running, seen | _members(tags, sessions, older)))
+        if not alive:
+            break
+        late = time.monotonic() >= deadline
+        for process in alive if late else alive - seen:
+            with contextlib.suppress(psutil.Error):
+                process.send_signal(signal.SIGKILL if late else first_signal)
+        seen |= alive
+        pause(0.02)
+    return len(seen)

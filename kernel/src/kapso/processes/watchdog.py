@@ -1,0 +1,62 @@
+"""Ends our processes when we die, by SIGKILL too.
+
+A shell in a session of its own reads notes from a pipe. The pipe closes when this process
+ends; unless the last note says that nothing is running, the shell then runs this module.
+"""
+
+import os
+import sys
+import threading
+
+from kapso.contracts.steps import ProcessMark
+from kapso.processes.trees import end_trees
+
+_SCRIPT = 'notes=$(tail -n 1); [ -z "$notes" ] || exec "$@" $notes'
+_lock = threading.Lock()
+_running: dict[str, ProcessMark] = {}
+_pipe: int | None = None
+
+
+def _start() -> int:
+    reading, writing = os.pipe()
+    command = ["sh", "-c", _SCRIPT, "kapso-watchdog", sys.executable, "-P", "-m", __name__]
+    actions: list[tuple[object, ...]] = [(os.POSIX_SPAWN_DUP2, reading, 0)]
+    actions += [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_WRONLY, 0) for fd in (1, 2)]
+    os.posix_spawn("/bin/sh", command, os.environ, file_actions=actions, setsid=True)
+    os.close(reading)
+    return writing
+
+
+def note(mark: ProcessMark, running: bool) -> None:
+    """Tell the watchdog that a process is about to start, has started or is over."""
+    global _pipe
+    with _lock:
+        if running:
+            _running[mark.tag] = mark
+        else:
+            _running.pop(mark.tag, None)
+        line = " ".join(f"{m.tag}:{m.pid or 0}" for m in _running.values()).encode() + b"\n"
+        if _pipe is not None:
+            try:
+                os.write(_pipe, line)
+                return
+            except BrokenPipeError:
+                os.close(_pipe)
+        _pipe = _start()
+        os.write(_pipe, line)
+
+
+def _forget() -> None:
+    """A forked child must not hold the pipe open, and gets a watchdog of its own."""
+    global _lock, _pipe
+    if _pipe is not None:
+        os.close(_pipe)
+    _lock, _pipe = threading.Lock(), None
+    _running.clear()
+
+
+os.register_at_fork(after_in_child=_forget)
+
+if __name__ == "__main__":
+    pairs = (argument.split(":") for argument in sys.argv[1:])
+    end_trees([ProcessMark(tag, int(pid)) for tag, pid in pairs], own=True)

@@ -1,0 +1,1 @@
+"""Any shell command as the coding agent."""

@@ -1,0 +1,1 @@
+"""Edits through any OpenAI-compatible endpoint."""

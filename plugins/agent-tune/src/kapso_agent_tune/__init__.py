@@ -1,0 +1,1 @@
+"""Tunes marked literals without a model."""

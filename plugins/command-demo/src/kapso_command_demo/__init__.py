@@ -1,0 +1,1 @@
+"""A bin-packing campaign that needs no key."""

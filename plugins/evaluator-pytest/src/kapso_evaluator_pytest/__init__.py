@@ -1,0 +1,1 @@
+"""Scores the share of the baseline's tests that pass."""

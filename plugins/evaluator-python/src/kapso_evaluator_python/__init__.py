@@ -1,0 +1,1 @@
+"""Calls evaluate(program_path) in a Python module."""

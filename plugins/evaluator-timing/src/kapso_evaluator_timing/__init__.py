@@ -1,0 +1,1 @@
+"""Scores the wall time of a command."""

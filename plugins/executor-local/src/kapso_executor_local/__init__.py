@@ -1,0 +1,1 @@
+"""Runs evaluations on this machine."""

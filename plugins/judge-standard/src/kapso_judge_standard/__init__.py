@@ -1,0 +1,1 @@
+"""Guards, repeated measurement and the verdict."""

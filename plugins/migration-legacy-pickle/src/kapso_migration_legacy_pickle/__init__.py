@@ -1,0 +1,1 @@
+"""Imports a trusted checkpoint.pkl."""

@@ -1,0 +1,1 @@
+"""Adopts upstream Kapso's run_state.json."""

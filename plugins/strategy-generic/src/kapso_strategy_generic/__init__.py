@@ -1,0 +1,1 @@
+"""Refines the best candidate, or starts each one from the baseline."""

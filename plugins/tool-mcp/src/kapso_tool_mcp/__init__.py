@@ -1,0 +1,1 @@
+"""History, repository memory and subagents as MCP tools."""

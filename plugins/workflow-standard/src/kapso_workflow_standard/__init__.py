@@ -1,0 +1,1 @@
+"""Ideate, implement, measure, repair, review."""
