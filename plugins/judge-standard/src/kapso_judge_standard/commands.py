@@ -1,0 +1,48 @@
+"""Works out which paths and Python modules a shell command names."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Iterable
+
+_HERE = re.compile(r"\$PWD/|\$\{PWD\}/|\$\(pwd\)/")
+_MAX_NESTING = 3
+
+
+def _words(command: str) -> list[str]:
+    lexer = shlex.shlex(command.replace("\\\n", ""), posix=True, punctuation_chars="();<>|&`")
+    lexer.whitespace_split, lexer.commenters = True, ""
+    try:
+        return list(lexer)
+    except ValueError:  # an open quote, as in a comment or a here-document
+        return re.split(r"[\s'\"();<>|&`]+", command)
+
+
+class Names:
+    """What some commands name. The paths are normalized, and need not exist."""
+
+    def __init__(self, commands: Iterable[str]) -> None:
+        self.paths: set[str] = set()
+        self.modules: set[str] = set()
+        """The top-level names of the modules that are run with `-m`."""
+        for command in commands:
+            self._read(_HERE.sub("./", command), ["."], 0)
+
+    def _read(self, command: str, folders: list[str], depth: int) -> None:
+        words = _words(command)
+        for before, word in zip(["", *words], words, strict=False):
+            if before == "cd":
+                folders = [*folders, posixpath.join(folders[-1], word)]
+            elif before == "-m":
+                self.modules.add(word.partition(".")[0])
+                stem = word.replace(".", "/")
+                self._add([f"{stem}.py", f"{stem}/__main__.py"], [*folders, "src"])
+            elif before not in (">", ">>", "&>", ">|"):
+                # Also the file in `--config=file` and in pytest's `file::test`.
+                self._add([word, word.partition("=")[2], word.partition("::")[0]], folders)
+                if depth < _MAX_NESTING and re.search(r"[\s(`]", word):
+                    self._read(word, folders, depth + 1)
+
+    def _add(self, paths: Iterable[str], folders: list[str]) -> None:
+        for path in filter(None, paths):
+            self.paths.update(posixpath.normpath(posixpath.join(f, path)) for f in folders)

@@ -1,0 +1,67 @@
+"""What an evaluation inherits: no keys, and the candidate's modules before any installed copy."""
+
+import glob
+import posixpath
+import re
+import sys
+from collections.abc import Collection, Iterator
+
+import kapso
+
+KEYS = (
+    "*API_KEY*",
+    "*APIKEY*",
+    "*_KEY",
+    "*_TOKEN",
+    "*_SECRET",
+    "ANTHROPIC_CUSTOM_HEADERS",
+    "AWS_ACCESS_KEY_ID",
+    "AWS_BEARER_TOKEN_*",
+    "GOOGLE_APPLICATION_CREDENTIALS",
+)
+
+_MODULE = re.compile(r"(\w+)(?:/__init__)?(?:\.pyc?|(?:\.[\w-]+)?\.so)")
+
+
+def module_at(path: str, folder: str) -> str | None:
+    """The top-level module that a file provides when `folder` is on Python's path."""
+    prefix = "" if folder == "." else f"{folder}/"
+    match = _MODULE.fullmatch(path, len(prefix)) if path.startswith(prefix) else None
+    return match[1] if match else None
+
+
+def _hazard(folder: str, files: Collection[str]) -> str | None:
+    """A file that would hide part of the standard library if `folder` came first."""
+    return next((p for p in files if module_at(p, folder) in sys.stdlib_module_names), None)
+
+
+def _agents_keys(settings: kapso.Settings) -> Iterator[str]:
+    """The variables in which the agents are told to find their keys, whatever their names."""
+    for agent in filter(None, (settings.coding_agent, *settings.role_agents.values())):
+        for name, value in agent.params.items():
+            if name.endswith("key_env") and isinstance(value, str):
+                yield glob.escape(value.upper())
+
+
+def environment_for(
+    survey: kapso.Survey, python_path: tuple[str, ...] | None
+) -> tuple[kapso.Environment, list[str]]:
+    """The environment, with notes on where the candidate's code may not be the code that runs."""
+    folders, notes = [posixpath.normpath(folder) for folder in python_path or ()], []
+    if python_path is None:
+        # A `src` that is itself a package is imported from the root.
+        for folder in (".",) if "src/__init__.py" in survey.files else (".", "src"):
+            if hazard := _hazard(folder, survey.files):
+                notes.append(
+                    f"The folder of {hazard} is not put on PYTHONPATH, where that file would hide "
+                    "a standard module. If the project is installed in editable mode, set the "
+                    "judge's parameter python_path, or the installed code may be what is measured."
+                )
+            else:
+                folders.append(folder)
+    environment = kapso.Environment(
+        drop=(*KEYS, *_agents_keys(survey.settings)),
+        keep=survey.settings.pass_env,
+        python_path=tuple(folders),
+    )
+    return environment, notes

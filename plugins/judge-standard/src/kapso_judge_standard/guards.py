@@ -1,0 +1,142 @@
+"""Decides which changes a candidate may make."""
+
+import os
+import posixpath
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path, PurePosixPath
+
+import kapso
+from kapso_judge_standard import markers
+from kapso_judge_standard.commands import Names
+from kapso_judge_standard.environment import module_at
+
+SUITE = f"{kapso.EVALUATION_FOLDER}/"
+MAX_LISTED = 10
+
+_SOURCE_SUFFIXES = """
+awk bash bat c cc cfg cjs class clj cmake cpp cs cts cu cuh cxx dart dll dylib erl ex exs f f90 fish
+go groovy h hh hpp hs ini ipynb jar java jl js jsx kt kts lean lua m mjs mk ml mm mts nim php pl pm
+ps1 pth py pyc pyd pyi pyw pyx r rb rs scala sh so sql swift tcl toml ts tsx wasm zig zsh
+"""
+_SOURCE_NAMES = ("makefile", "gnumakefile", "cmakelists.txt", "package.json", "justfile", ".env")
+_BY_PRODUCTS = ("*.log", ".coverage", ".pytest_cache/", ".hypothesis/", ".mypy_cache/")
+_TEST_FOLDERS = ("test", "tests")
+
+
+def _is_source(path: str, content: bytes | None) -> bool:
+    """Whether a file can change what a program does by being there. A symbolic link can."""
+    name = PurePosixPath(path.lower())
+    return (
+        content is None
+        or name.suffix[1:] in _SOURCE_SUFFIXES.split()
+        or name.name in _SOURCE_NAMES
+        or content.startswith((b"#!", b"\x7fELF"))
+    )
+
+
+def _listed(items: Iterable[str], separator: str = ", ") -> str:
+    all_items = list(items)
+    more = [f"and {len(all_items) - MAX_LISTED} more"] * (len(all_items) > MAX_LISTED)
+    return separator.join(all_items[:MAX_LISTED] + more)
+
+
+class Guards:
+    """The rules that follow from one survey. Asking them costs time per change, not per file."""
+
+    def __init__(self, survey: kapso.Survey, python_path: Sequence[str]) -> None:
+        self.files, self.protected = survey.files, survey.protected
+        self.editable = survey.settings.editable
+        self.has_suite = bool(survey.settings.eval_dir) or any(
+            path.startswith(SUITE) for path in self.files
+        )
+        names = Names(survey.commands)
+        self.named = set(names.paths)
+        self.outside: list[str] = []
+        if survey.source:
+            self._follow(names.paths, survey.source.resolve())
+        folders = tuple(f"{p}/" for p in names.paths if posixpath.basename(p) in _TEST_FOLDERS)
+        self.named.update(path for path in self.files if path.startswith(folders))
+        self.named = {
+            path
+            for path in self.named
+            if not kapso.matches(path, self.editable)
+            and not markers.invites_edits(self.files.get(path, b""))
+        }
+        self.python_path = python_path
+        # Python imports these by itself, or finds them before the ones that the evaluation means.
+        self.reserved = {"sitecustomize", "usercustomize", "pytest", *sys.stdlib_module_names}
+        self.reserved.update(
+            name
+            for name in names.modules
+            if f"{name}.py" in self.named and f"{name}.py" in self.files
+        )
+
+    def _follow(self, paths: Iterable[str], source: Path) -> None:
+        """Add what the named paths lead to in the user's folder, through links or from `/`."""
+        for path in paths:
+            real = os.path.realpath(source / path)
+            if (inner := os.path.relpath(real, source)) in self.files:
+                self.named.add(inner)
+                self.outside += [path] * posixpath.isabs(path)
+
+    def notes(self) -> list[str]:
+        notes = []
+        if self.has_suite:
+            notes.append(f"{SUITE} is protected: no file there may change, nor source be added.")
+        if named := sorted(p for p in self.named if p in self.files and not p.startswith(SUITE)):
+            notes.append(
+                f"Protected, because an evaluation command names them: {_listed(named)}. "
+                "--editable lifts that."
+            )
+        if self.protected:
+            notes.append(f"Protected against changes and additions: {_listed(self.protected)}.")
+        if self.editable:
+            notes.append(f"Only these may change (--editable): {', '.join(self.editable)}.")
+        notes.append("A file with EVOLVE-BLOCK comments may change only inside its blocks.")
+        if self.outside:
+            notes.append(
+                f"An evaluation command names {_listed(sorted(self.outside))}, the original and "
+                "not the candidate's copy. With a relative path it would see the candidate."
+            )
+        return notes
+
+    def objections(self, trial: kapso.Trial) -> str:
+        """A line for each change that is not allowed; nothing if the commit is admissible."""
+        reasons = ((change, self._objection(change, trial)) for change in trial.changes)
+        return _listed((f"{c.path} was {c.status}{why}" for c, why in reasons if why), "\n")
+
+    def _objection(self, change: kapso.Change, trial: kapso.Trial) -> str | None:
+        path, added = change.path, change.status == "added"
+        if self.has_suite and f"{path}/".startswith(SUITE):
+            if added and not _is_source(path, trial.files.get(path)):
+                return None
+            if kapso.matches(path, _BY_PRODUCTS) and not added:
+                return None
+            return f", but {SUITE} is protected. Undo that."
+        if self.protected and kapso.matches(path, self.protected):
+            return ", but it is protected. Undo that."
+        if self.editable and not kapso.matches(path, self.editable):
+            return f", but --editable allows only {', '.join(self.editable)}. Undo that."
+        if added:
+            hidden = {module_at(path, folder) for folder in self.python_path} & self.reserved
+            if hidden and path not in self.editable:
+                return (
+                    f", but Python would run it as the evaluation's own {hidden.pop()!r}. "
+                    "Give it another name, or list this very path with --editable."
+                )
+            return None
+        if path in self.named:
+            return (
+                ", but an evaluation command names it, so it is protected. Undo that; if it is "
+                "the file to improve, the user can allow it with --editable."
+            )
+        if markers.has_blocks(old := self.files.get(path, b"")):
+            if (new := trial.files.get(path)) is None:
+                return ", but it must stay a file: only its EVOLVE-BLOCK parts may change."
+            if line := markers.change_outside_blocks(old, new):
+                return (
+                    f" at line {line}, but only the lines between its EVOLVE-BLOCK-START and "
+                    "EVOLVE-BLOCK-END comments may change. Undo that."
+                )
+        return None
