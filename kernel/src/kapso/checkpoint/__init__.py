@@ -1,0 +1,1 @@
+"""Durable state: the checkpoint, its fingerprint, the step journals and the writer's lock."""
