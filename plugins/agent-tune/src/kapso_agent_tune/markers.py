@@ -25,7 +25,7 @@ _LITERAL = re.compile(rf"((?:(?<![\w)\]-])-)?(?<![\w.]){_UNSIGNED})([\w.]*)")
 _UNIT = re.compile(r"(?![xXbBoO][0-9a-fA-F])(?:_?[^\W\d_]\w*)?")
 _WORDS = r"((?:[\s,(]*(?:log|int|float)\b[\s,)]*)*)"
 _RANGE = re.compile(
-    rf"{_WORDS}([-+]?{_UNSIGNED})\s*\.\.\s*([-+]?{_UNSIGNED}){_WORDS}", re.IGNORECASE
+    rf"{_WORDS}([-+]?{_UNSIGNED})\s*\.\.(?!\.)\s*([-+]?{_UNSIGNED}){_WORDS}", re.IGNORECASE
 )
 _CHOICE = re.compile(r"""\s*("[^"]*"|'[^']*'|'?[^|,"'`]+?)\s*(?:[|,]|\Z)""")
 _END = re.compile(rf"{_STRING}|(\*/|-->|\s(?:#|//|--|;|%)+(?:\s|$))")
@@ -100,7 +100,8 @@ def _read_choices(code: str, spec: str) -> dict[str, Any]:
     listed = spec[1:-1] if spec[:1] + spec[-1:] in ("[]", "{}") else spec
     found = list(_CHOICE.finditer(listed))
     choices = tuple(dict.fromkeys(match[1].strip() for match in found))
-    if "".join(match[0] for match in found) != listed or len(choices) < 2 or "" in choices:
+    whole = "".join(match[0] for match in found) == listed and "" not in choices
+    if not whole or len(choices) < 2 or re.search(r"[0-9]\s*\.\.", spec):  # a range, mistyped
         raise ValueError(f"cannot read the marker {kapso.clip(spec, 80)!r}. {FORMS}")
     readings = [choices]
     if all(len(choice) > 2 and choice[0] == choice[-1] in "\"'" for choice in choices):

@@ -25,7 +25,7 @@ _LONG_JUMPS = 0.1
 def adapt(step: float, gain: float) -> float:
     """The step size to follow one that gained or lost. It starts afresh once it has run out."""
     # A tie means a plateau, which only a longer step leaves.
-    step *= 1.25 if gain > 0 else 1.15 if gain == 0 else 0.84
+    step *= 1.25 if gain > 0 else 1.4 if gain == 0 else 0.84
     return WIDEST_STEP if step < _FINEST_STEP else min(step, WIDEST_STEP)
 
 
@@ -147,7 +147,7 @@ def next_point(
     for _ in range(8):
         drawn = [_neighbour(tunables, start, step, random) for _ in range(_CANDIDATES)]
         if fresh := [point for point in drawn if point not in tried]:
-            if len(set(known.values())) < 2:
+            if len(known) < 2:
                 return fresh[0]
             return max(fresh, key=_Model(tunables, start, known).promise)
         step = min(4 * step, WIDEST_STEP)
