@@ -11,7 +11,7 @@ class Event:
     experiment: int
     """The experiment count at the time."""
     kind: str
-    """`create`, `experiment`, `expand` or `terminate`."""
+    """`create`, `experiment`, `expand` or `prune`; in a migrated campaign also `terminate`."""
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
@@ -27,6 +27,11 @@ class Vertex:
     """Whether this is a migrated campaign's stand-in for the baseline."""
     idea: str = ""
     """The text of a vertex that never ran."""
+
+    @property
+    def closed(self) -> bool:
+        """Whether it came terminated from a migrated campaign."""
+        return self.terminated and all(event.kind != "prune" for event in self.events)
 
 
 @attrs.define(kw_only=True)
