@@ -27,8 +27,8 @@ class TreeStrategy(SearchStrategy):
     class Params:
         drafts: int = attrs.field(default=3, validator=attrs.validators.ge(1))
         """How many candidates start from the baseline before any is refined."""
-        patience: int = attrs.field(default=10, validator=attrs.validators.ge(1))
-        """How many children the leader gets before the runners-up get any."""
+        patience: int = attrs.field(default=8, validator=attrs.validators.ge(1))
+        """How many children the leader gets, at least, before the runners-up get any."""
         follow_up_depth: int = attrs.field(default=2, validator=attrs.validators.ge(0))
         """How many follow-ups in a row may try to mend a failed node."""
 

@@ -12,7 +12,6 @@ Move = Literal["draft", "refine", "scout", "follow_up"]
 
 _FRONTIER = 16
 _RECENT = 30
-_MAX_CHILDREN = 64
 _MENDABLE = ("check_failed", "eval_failed", "timeout")
 
 
@@ -29,7 +28,7 @@ class Selection:
         self._drafts, self._patience, self._follow_up_depth = drafts, patience, follow_up_depth
         self._merits: dict[int | None, float] = {None: self._merit(objective.baseline_score)}
         self._record = self._merits[None]
-        self._stall = 0
+        self._records = self._stall = 0
         self._frontier: list[int | None] = [] if objective.baseline_score is None else [None]
         self._recent: deque[int] = deque(maxlen=_RECENT)
         self._scout: int | None = None
@@ -54,7 +53,9 @@ class Selection:
         broken = [node_id for node_id in self._broken if not tries(node_id)]
         if broken and self._chance(random, follow_up=True) > self._chance(random, follow_up=False):
             return "follow_up", broken[-1]
-        if self._stall >= 2.5 * self._patience and random.random() < 0.5:
+        # A search that has gained often has earned more patience, up to four times as much.
+        patience = min(max(self._patience, self._records * 2 / 3), 4 * self._patience)
+        if self._stall >= 2.5 * patience and random.random() < 0.5:
             if self._scout is not None and tries(self._scout) < self._patience:
                 return "scout", self._scout
             # The lowest score is the best sign we have that a node took another approach.
@@ -63,7 +64,7 @@ class Selection:
                 return "scout", min(untried, key=self._merits.__getitem__)
             return "scout", None
         parent = self._frontier[0] if self._frontier else None
-        if self._frontier and tries(parent) >= self._patience:
+        if self._frontier and tries(parent) >= patience:
             # A node's share of the children falls with the square root of its rank.
             loads = [(4 + tries(each)) * rank**0.5 for rank, each in enumerate(self._frontier, 1)]
             parent = self._frontier[loads.index(min(loads))]
@@ -79,7 +80,7 @@ class Selection:
         self._results[parent in self._failures_in_line, node.eligible] += 1
         if parent in self._broken:
             self._broken.remove(parent)
-        if parent in self._frontier and len(self.children[parent]) >= _MAX_CHILDREN:
+        if parent in self._frontier and len(self.children[parent]) >= 8 * self._patience:
             self._frontier.remove(parent)
         merit = self._merits[node.node_id] = self._merit(node.score if node.eligible else None)
         if node.data.get("move") == "scout":
@@ -95,6 +96,7 @@ class Selection:
         self._stall += 1
         if merit > self._record:
             self._record, self._stall, self._scout = merit, 0, None
+            self._records += 1
             self._broken.clear()
         self._recent.append(node_id)
         # Ahead of its equals, so that the search drifts across a plateau.

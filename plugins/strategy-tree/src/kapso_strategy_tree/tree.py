@@ -48,10 +48,11 @@ class Tree:
     def __init__(self, state: TreeState) -> None:
         self._state = state
         self._places = {vertex.node_id: place for place, vertex in enumerate(state.tree)}
-        if len(self._places) != len(state.tree):
-            raise ValueError("The tree holds a node id twice.")
         upward = {(v.parent_id, v.node_id) for v in state.tree if v.parent_id is not None}
-        downward = {(v.node_id, child) for v in state.tree for child in v.children_ids}
+        links = [(v.node_id, child) for v in state.tree for child in v.children_ids]
+        downward = set(links)
+        if len(self._places) != len(state.tree) or len(downward) != len(links):
+            raise ValueError("The tree holds a node id twice.")
         for parent, child in (upward ^ downward) | {link for link in upward if link[0] >= link[1]}:
             raise ValueError(f"The tree's link from node {parent} to node {child} is broken.")
 
