@@ -70,6 +70,11 @@ def test_a_continuation_finds_its_resume_state_in_a_file(run, state):
     assert json.loads(run('cat "$KAPSO_RESUME_STATE"', resume_state=state).text) == state
 
 
+def test_the_schema_for_the_result_is_in_a_file(run):
+    schema = {"type": "array"}
+    assert json.loads(run('cat "$KAPSO_FINAL_SCHEMA"', final_schema=schema).text) == schema
+
+
 def test_a_failure_has_the_end_of_the_output_and_keeps_its_cost(run):
     result = run(reporting('{"cost": 2}') + "; seq 50000; echo out of credit; exit 3")
     assert result.error.startswith("The agent command exited with status 3.")

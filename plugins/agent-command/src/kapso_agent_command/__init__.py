@@ -73,11 +73,15 @@ class CommandAgent(kapso.Agent):
             "KAPSO_NODE_ID": "" if request.node_id is None else str(request.node_id),
             "KAPSO_RESULT": str(result_path),
         }
-        env.pop("KAPSO_RESUME_STATE", None)  # that of an outer campaign
-        if request.resume_state is not None:
-            state_path = request.scratch_dir / "resume_state.json"
-            state_path.write_text(json.dumps(request.resume_state))
-            env["KAPSO_RESUME_STATE"] = str(state_path)
+        for name, value in [
+            ("KAPSO_RESUME_STATE", request.resume_state),
+            ("KAPSO_FINAL_SCHEMA", request.final_schema),
+        ]:
+            env.pop(name, None)  # that of an outer campaign
+            if value is not None:
+                path = request.scratch_dir / f"{name.lower()}.json"
+                path.write_text(json.dumps(value, default=dict))
+                env[name] = str(path)
         try:
             done = kapso.run_process(
                 self.params.command,
