@@ -17,7 +17,7 @@ from kapso.subagents import (
     SubagentStateError,
     profiles_from_settings,
 )
-from support import wait_for
+from support import ROOT, wait_for
 
 COUNT = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
 
@@ -374,3 +374,8 @@ def test_a_bad_profile_is_named(settings, cause):
     with pytest.raises(kapso.ConfigurationError, match=cause):
         registry = SubagentRegistry(profiles_from_settings(settings))
         registry.as_profile("lead").delegate_task("child", "go")
+
+
+def test_the_example_in_the_manual_runs():
+    page = (ROOT / "docs" / "subagents.md").read_text()
+    exec(page.split("```python\n")[1].split("```")[0], {})

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import attrs
 
+from kapso.checkpoint.files import write_atomically
 from kapso.contracts.codec import structure, unstructure
 from kapso.contracts.errors import ConfigurationError, StorageError
 from kapso.subagents.records import Run, Spent, SubagentStateError
@@ -66,8 +67,6 @@ class Store:
         )
 
     def save(self, spent: Spent, runs: Mapping[str, Run]) -> None:
-        from kapso.checkpoint.files import write_atomically
-
         known, self._encoded = self._encoded, {}
         for run_id, run in runs.items():  # a save encodes only the runs that changed
             entry = known.get(run_id)
