@@ -3,7 +3,7 @@
 import os
 import posixpath
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 import kapso
@@ -35,68 +35,72 @@ def _is_source(path: str, content: bytes | None) -> bool:
     )
 
 
-def _listed(items: Iterable[str], separator: str = ", ") -> str:
-    all_items = list(items)
-    more = [f"and {len(all_items) - MAX_LISTED} more"] * (len(all_items) > MAX_LISTED)
-    return separator.join(all_items[:MAX_LISTED] + more)
+def _listed(items: Sequence[str], total: int = 0, separator: str = ", ") -> str:
+    shown = list(items[:MAX_LISTED])
+    if left_out := max(total, len(items)) - len(shown):
+        shown.append(f"{left_out} not listed")
+    return separator.join(shown)
 
 
 class Guards:
     """The rules that follow from one survey. Asking them costs time per change, not per file."""
 
     def __init__(self, survey: kapso.Survey, python_path: Sequence[str]) -> None:
+        self.survey, self.python_path = survey, python_path
         self.files, self.protected = survey.files, survey.protected
         self.editable = survey.settings.editable
         self.has_suite = bool(survey.settings.eval_dir) or any(
             path.startswith(SUITE) for path in self.files
         )
         names = Names(survey.commands)
-        self.named = set(names.paths)
-        self.outside: list[str] = []
-        if survey.source:
-            self._follow(names.paths, survey.source.resolve())
+        self.named = self._guarded(names)
+        # Python imports these by itself, or would find them before the ones that are meant.
+        self.reserved = {"sitecustomize", "usercustomize", "pytest", *sys.stdlib_module_names}
+        self.reserved.update(
+            Path(path).stem for path in self.named if Path(path).stem in names.modules
+        )
+
+    def _original(self, path: str) -> str:
+        """Where a path leads in the user's folder, through symbolic links or from `/`."""
+        if (source := self.survey.source) is None or "\0" in path:
+            return path
+        return os.path.relpath(os.path.realpath(source / path), os.path.realpath(source))
+
+    def _guarded(self, names: Names) -> set[str]:
+        """The baseline's files and links among `names`, but for those that are there to improve."""
+        paths = {path for path in names.paths if path in self.files}
+        for path in names.paths:
+            if (original := self._original(path)) in self.files:
+                paths.update([original] if posixpath.isabs(path) else [original, path])
         folders = tuple(f"{p}/" for p in names.paths if posixpath.basename(p) in _TEST_FOLDERS)
-        self.named.update(path for path in self.files if path.startswith(folders))
-        self.named = {
+        paths.update(path for path in self.files if path.startswith(folders))
+        return {
             path
-            for path in self.named
+            for path in paths
             if not kapso.matches(path, self.editable)
             and not markers.invites_edits(self.files.get(path, b""))
         }
-        self.python_path = python_path
-        # Python imports these by itself, or finds them before the ones that the evaluation means.
-        self.reserved = {"sitecustomize", "usercustomize", "pytest", *sys.stdlib_module_names}
-        self.reserved.update(
-            name
-            for name in names.modules
-            if f"{name}.py" in self.named and f"{name}.py" in self.files
-        )
-
-    def _follow(self, paths: Iterable[str], source: Path) -> None:
-        """Add what the named paths lead to in the user's folder, through links or from `/`."""
-        for path in paths:
-            real = os.path.realpath(source / path)
-            if (inner := os.path.relpath(real, source)) in self.files:
-                self.named.add(inner)
-                self.outside += [path] * posixpath.isabs(path)
 
     def notes(self) -> list[str]:
+        """The agent reads these too, so they give nothing of the holdout command away."""
+        names = Names(c for c in self.survey.commands if c != self.survey.settings.holdout)
         notes = []
         if self.has_suite:
             notes.append(f"{SUITE} is protected: no file there may change, nor source be added.")
-        if named := sorted(p for p in self.named if p in self.files and not p.startswith(SUITE)):
+        if named := {path for path in self.named if not path.startswith(SUITE)}:
+            shown = sorted(named & self._guarded(names))
             notes.append(
-                f"Protected, because an evaluation command names them: {_listed(named)}. "
-                "--editable lifts that."
+                "Protected, because an evaluation command names them: "
+                f"{_listed(shown, len(named))}. --editable lifts that."
             )
         if self.protected:
             notes.append(f"Protected against changes and additions: {_listed(self.protected)}.")
         if self.editable:
             notes.append(f"Only these may change (--editable): {', '.join(self.editable)}.")
         notes.append("A file with EVOLVE-BLOCK comments may change only inside its blocks.")
-        if self.outside:
+        if outside := [p for p in names.paths if p[0] == "/" and self._original(p) in self.files]:
             notes.append(
-                f"An evaluation command names {_listed(sorted(self.outside))}, the original and "
+                f"An evaluation command names {_listed(sorted(outside))}, the original and "
                 "not the candidate's copy. With a relative path it would see the candidate."
             )
         return notes
@@ -104,7 +108,7 @@ class Guards:
     def objections(self, trial: kapso.Trial) -> str:
         """A line for each change that is not allowed; nothing if the commit is admissible."""
         reasons = ((change, self._objection(change, trial)) for change in trial.changes)
-        return _listed((f"{c.path} was {c.status}{why}" for c, why in reasons if why), "\n")
+        return _listed([f"{c.path} was {c.status}{why}" for c, why in reasons if why], 0, "\n")
 
     def _objection(self, change: kapso.Change, trial: kapso.Trial) -> str | None:
         path, added = change.path, change.status == "added"

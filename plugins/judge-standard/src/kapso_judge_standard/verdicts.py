@@ -9,7 +9,7 @@ import kapso
 
 CONFIDENCE = 0.99
 """Stricter than the promised 5%, since a campaign that is resumed is tested more than once."""
-MIN_PAIRS = 8
+MIN_PAIRS = 12
 
 
 def seeds(purpose: str, count: int) -> list[int]:
