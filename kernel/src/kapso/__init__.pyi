@@ -1,5 +1,18 @@
 """The one list of public names."""
 
+from .campaign.api import Kapso as Kapso, evolve as evolve
+from .campaign.external import (
+    IterationEvaluationContext as IterationEvaluationContext,
+    IterationEvaluationResult as IterationEvaluationResult,
+)
+from .campaign.results import OpenCandidate as OpenCandidate, Solution as Solution
+from .campaign.session import StopToken as StopToken
+from .campaign.site import EvaluationSite as EvaluationSite
+from .campaign.steering import Steering as Steering
+from .campaign.view import CampaignView as CampaignView, find_campaign as find_campaign
+from .checkpoint.journal import StepRecord as StepRecord
+from .checkpoint.store import CheckpointStore as CheckpointStore, RunCheckpoint as RunCheckpoint
+from .checkpoint.validation import fingerprint as fingerprint, validate_resume as validate_resume
 from .contracts.agent import (
     ROLES as ROLES,
     Agent as Agent,
@@ -78,10 +91,12 @@ from .contracts.patterns import matches as matches
 from .contracts.plugin import PluginSpec as PluginSpec, read_result_file as read_result_file
 from .contracts.settings import Settings as Settings
 from .contracts.steps import (
+    Prices as Prices,
     StepCancelled as StepCancelled,
     StepScope as StepScope,
     Usage as Usage,
     current_step as current_step,
+    run_async as run_async,
 )
 from .contracts.strategy import (
     Proposal as Proposal,

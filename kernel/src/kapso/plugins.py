@@ -25,7 +25,7 @@ _KINDS = {
     "executor": ("kapso.executors", "Executor"),
     "migration": ("kapso.migrations", "Migration"),
     "tool": ("kapso.tools", "ToolProvider"),
-    "command": ("kapso.commands", None),
+    "command": ("kapso.commands", ""),
 }
 
 
@@ -56,6 +56,11 @@ def _claims(kind: str, name: str) -> list[importlib.metadata.Distribution]:
 
 def plugin_names(kind: str) -> list[str]:
     return sorted(_entry_points().select(group=_KINDS[kind][0]).names)
+
+
+def base_class(kind: str) -> str:
+    """The public name of the class that plugins of this kind extend."""
+    return _KINDS[kind][1]
 
 
 def plugin_info(kind: str, name: str) -> PluginInfo:

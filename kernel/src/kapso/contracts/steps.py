@@ -2,11 +2,13 @@
 
 import contextvars
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
-from typing import Self
+from typing import Any, Self, TypeVar
 
 import attrs
+
+T = TypeVar("T")
 
 
 class StepCancelled(BaseException):
@@ -20,6 +22,24 @@ class Usage:
     cost: float | None = None
     input_tokens: int = 0
     output_tokens: int = 0
+
+
+@attrs.frozen(kw_only=True)
+class Prices:
+    """Dollars per million tokens, for an agent whose program or endpoint gives no cost."""
+
+    input: float = attrs.field(validator=attrs.validators.ge(0))
+    output: float = attrs.field(validator=attrs.validators.ge(0))
+    cached_input: float | None = attrs.field(
+        default=None, validator=attrs.validators.optional(attrs.validators.ge(0))
+    )
+    """By default the price of `input`."""
+
+    def cost(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float:
+        """The dollars for these tokens. `cached_tokens` are among `input_tokens`."""
+        saving = 0 if self.cached_input is None else self.input - self.cached_input
+        cached = min(cached_tokens, input_tokens)
+        return (input_tokens * self.input - cached * saving + output_tokens * self.output) / 1e6
 
 
 @attrs.frozen
@@ -89,3 +109,30 @@ _current: contextvars.ContextVar[StepScope] = contextvars.ContextVar("kapso_step
 def current_step() -> StepScope:
     """The step that the calling thread works for; outside any, one that is never cancelled."""
     return _current.get(None) or StepScope()
+
+
+def run_async(work: Coroutine[Any, Any, T], timeout: float | None = None) -> T:
+    """Run a coroutine to its end, whether or not this thread has an event loop.
+
+    The coroutine is cancelled with the current step, which raises StepCancelled, and after
+    `timeout` seconds, which raises TimeoutError.
+    """
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    scope = StepScope(current_step())
+
+    async def watch() -> T:
+        task = asyncio.ensure_future(asyncio.wait_for(work, timeout))
+        while not task.done() and not scope.cancelled:
+            await asyncio.wait([task], timeout=0.05)
+        if task.cancel():
+            await asyncio.gather(task, return_exceptions=True)
+            raise StepCancelled
+        return task.result()
+
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            return thread.submit(contextvars.copy_context().run, asyncio.run, watch()).result()
+        finally:
+            scope.cancel()  # so that a KeyboardInterrupt does not wait for the work

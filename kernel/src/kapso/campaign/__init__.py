@@ -1,0 +1,1 @@
+"""Configuration, the loop, budgets, the bench, and a read-only view for commands."""

@@ -1,0 +1,194 @@
+"""Starts a new campaign with the history of another, which is only read."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from kapso.campaign import identity
+from kapso.campaign.baseline import Baseline
+from kapso.campaign.campaign import Campaign
+from kapso.campaign.config import merge
+from kapso.campaign.ledger import Ledger
+from kapso.campaign.migrating import replay
+from kapso.campaign.preparing import (
+    absolute,
+    assemble,
+    check_surroundings,
+    new_kernel,
+    refuse_spent_budget,
+)
+from kapso.campaign.resuming import (
+    check_commits,
+    check_state_versions,
+    open_workspace,
+    stored_wanted,
+)
+from kapso.campaign.session import Session
+from kapso.campaign.starting import check_output, mark_ready, setting_up, setup_identity
+from kapso.campaign.state import KernelState, Record, Stored, best_of, reaches_target
+from kapso.campaign.steps import Steps
+from kapso.campaign.team import Team
+from kapso.checkpoint.files import STATE_FOLDER, sync, writing
+from kapso.contracts.codec import unstructure
+from kapso.contracts.errors import ConfigurationError
+from kapso.contracts.nodes import BASELINE_BRANCH, SearchNode
+from kapso.workspace.repository import Workspace
+
+REMEASURED = 5
+_MEASUREMENT = (
+    *("evaluator", "judge", "metric", "check", "editable", "setup", "keep", "link", "pass_env"),
+    *("repeats", "eval_timeout", "data_dir", "holdout"),
+)
+_NOT_COPIED = ("lock", "run_state.json*", "subagents.json*", "setup", "setup-ready", "*.tmp")
+
+
+def _settings(stored: Stored, given: Mapping[str, Any]) -> dict[str, Any]:
+    base = stored_wanted(stored, given)
+    if base["evaluator"] is None:  # these two follow the evaluator, unless the user set them
+        base.update({k: None for k in ("metric", "direction") if k not in stored.kernel.explicit})
+    if stored.settings.eval_dir and not stored.settings.eval_dir.is_dir():
+        base["eval_dir"] = None  # `main` has its copy
+    return merge(base, given)
+
+
+def _copy(old: Path, workspace: Workspace, node_ids: set[str]) -> None:
+    """The Git objects, and the files under `.kapso/` that tell of the finalized nodes."""
+
+    def durable_copy(source: str, target: str) -> None:
+        shutil.copyfile(source, target)
+        sync(Path(target))
+
+    def unwanted(folder: str, names: list[str]) -> set[str]:
+        if Path(folder) == old / STATE_FOLDER / "steps":
+            return {name for name in names if name.partition(".")[0] not in node_ids}
+        return shutil.ignore_patterns(*_NOT_COPIED, "tmp_*")(folder, names)
+
+    with writing(workspace.path):
+        for part in (".git/objects", STATE_FOLDER):
+            shutil.copytree(
+                old / part, workspace.path / part, True, unwanted, durable_copy, dirs_exist_ok=True
+            )
+
+
+def _carry_over(stored: Stored, kernel: KernelState, team: Team, same_measurement: bool) -> None:
+    old = stored.kernel
+    same = {
+        key
+        for key, record in team.records.items()
+        if key in old.plugins and old.plugins[key].name == record.name
+    }
+    kernel.records, kernel.notes = list(old.records), list(old.notes)
+    if (team.agent_key("implement") or "") not in same:
+        kernel.records = [attrs.evolve(record, agent_state=None) for record in kernel.records]
+    kernel.next_node_id = kernel.inherited_below = old.next_node_id
+    kernel.strategy_seed = old.strategy_seed if "search_strategy" in same else None
+    if same_measurement:
+        kernel.baseline, kernel.baseline_metrics = old.baseline, old.baseline_metrics
+        kernel.baseline_score = old.baseline_score
+
+
+def _remeasure(
+    campaign: Campaign, steps: Steps, nodes: list[SearchNode], stored: Stored
+) -> list[SearchNode]:
+    """Measure the best few again. The others lose their scores, so that none are mixed."""
+    ledger, kernel = campaign.ledger, campaign.ledger.kernel
+    ranking = (
+        ledger.objective if stored.settings.metric == ledger.objective.metric else stored.objective
+    )
+    ranked = sorted(
+        (n for n in nodes if n.eligible), key=lambda n: -ranking.utility(n.score or 0.0)
+    )
+    lost: dict[str, Any] = {"outcome": "unmeasured", "score": None, "metrics": {}}
+    fresh = {n.node_id: attrs.evolve(n, **lost) if n.outcome == "scored" else n for n in nodes}
+    blank: dict[str, Any] = {"samples": (), "holdout": {}, "evaluator_state": None}
+    records: dict[int | None, Record] = {
+        r.node_id: attrs.evolve(r, **blank) for r in kernel.records
+    }
+    for node in ranked[:REMEASURED]:
+        kernel.records = list(records.values())
+        ledger.take(list(fresh.values()))
+        commit = campaign.base_commit(node)
+        found, state = campaign.lab.assess(steps, commit, node.node_id)
+        fresh[node.node_id] = attrs.evolve(
+            node,
+            commit=commit,
+            outcome=found.outcome,
+            score=found.score,
+            metrics=found.metrics,
+            error=found.error,
+            had_error=found.score is None,
+        )
+        record = attrs.evolve(records[node.node_id], samples=found.samples, evaluator_state=state)
+        records[node.node_id] = campaign.observer.holdout(steps, record, commit)
+    kernel.records = list(records.values())
+    kernel.notes = [
+        f"The measurement changed when this campaign was forked. The baseline and the best "
+        f"{min(len(ranked), REMEASURED)} nodes were measured again; the others have no score."
+    ]
+    return list(fresh.values())
+
+
+def fork(session: Session, source: Path, given: Mapping[str, Any]) -> Campaign:
+    old_workspace = open_workspace(source := absolute(source))
+    stored = Stored(source)
+    nodes, main = stored.nodes(), stored.kernel.baseline_commit
+    check_commits(stored, nodes, old_workspace)
+    if "initial_repo" in given:
+        raise ConfigurationError("A fork starts from its campaign, so it takes no 'initial_repo'.")
+    files, wanted = old_workspace.files(main), _settings(stored, given)
+    team, notes = assemble(wanted, files)
+    settings = team.settings
+    if settings.output:
+        if absolute(settings.output).is_relative_to(source):
+            raise ConfigurationError("A fork needs a folder outside the campaign that it copies.")
+        check_output(session, absolute(settings.output))
+    check_state_versions(stored, team)
+    kernel = new_kernel(session, given, team, stored.kernel.origin)
+    present = identity.flatten(kernel.settings)
+    kernel.explicit = sorted(present.keys() & {*kernel.explicit, *stored.kernel.explicit})
+    before, after = unstructure(stored.settings), unstructure(settings)
+    same_suite = kernel.attachments.get("eval_dir") in (
+        None,
+        stored.kernel.attachments.get("eval_dir"),
+    )
+    same = same_suite and all(before[key] == after[key] for key in _MEASUREMENT)
+    _carry_over(stored, kernel, team, same)
+    best = best_of(nodes, kernel.objective(settings))
+    if same and best and reaches_target(settings, best.score):
+        raise ConfigurationError(
+            f"Node {best.node_id} reaches the target already. Give another --target, or "
+            "--set target=null."
+        )
+    session.accounts.settled = stored.checkpoint.cumulative_cost
+    session.accounts.settled_unpriced = stored.kernel.unpriced_calls
+    session.earlier_seconds = stored.kernel.seconds
+    for key in ("cost_budget", "time_budget"):
+        refuse_spent_budget(session, settings, key)
+    notes += check_surroundings(session, team, kernel.origin, files)
+
+    name = setup_identity(kernel, settings.goal, f"{main} {nodes[-1].commit if nodes else ''}")
+    with setting_up(session, settings, name) as ready:
+        workspace = Workspace(session.folder) if ready else Workspace.create(session.folder)
+        if not ready:
+            workspace.configure(())
+            _copy(source, workspace, {str(node.node_id) for node in nodes})
+            workspace.populate(main)
+            mark_ready(session)
+        ledger = Ledger(session.folder, team, kernel)
+        ledger.feedback = stored.checkpoint.current_feedback if same else None
+        campaign = Campaign(session, ledger, workspace, resumed=False)
+        campaign.begin(notes, history=nodes if same else [])
+        baseline = Baseline(campaign, session.journal(f"setup-{name}"), main)
+        baseline.settle(measure=not same)
+        if not same:
+            nodes = _remeasure(campaign, baseline.steps, nodes, stored)
+        for node in nodes:
+            workspace.set_branch(node.branch_name, node.commit)
+        campaign.guard.expect({node.branch_name: node.commit for node in nodes})
+        campaign.guard.expect({BASELINE_BRANCH: kernel.baseline_commit})
+        replay(ledger, nodes)
+        campaign.save()
+    return campaign

@@ -1,0 +1,152 @@
+"""Runs evaluation jobs in clean checkouts of a repository on this machine."""
+
+import contextlib
+import fnmatch
+import functools
+import math
+import numbers
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import attrs
+
+from kapso.contracts.evaluation import (
+    EvaluationJob,
+    EvaluationRequest,
+    EvaluationResult,
+    Evaluator,
+)
+from kapso.contracts.plugin import blaming, restore_state, save_state
+from kapso.contracts.text import clip, redact, secrets_in
+from kapso.plugins import build_plugin
+from kapso.processes.running import run_process
+from kapso.workspace.repository import Workspace
+from kapso.workspace.worktrees import WorktreePool
+
+_TEXT_LIMIT = 16_000
+_MAX_METRICS = 200
+
+
+def _variables(job: EvaluationJob, workdir: Path) -> dict[str, str]:
+    rules = job.environment
+    variables = dict(os.environ)
+    for pattern in rules.drop:
+        for name in list(variables):
+            if fnmatch.fnmatchcase(name.upper(), pattern) and name not in rules.keep:
+                del variables[name]
+    if folders := [str(workdir / folder) for folder in rules.python_path]:
+        variables["PYTHONPATH"] = os.pathsep.join(
+            filter(None, [*folders, variables.get("PYTHONPATH")])
+        )
+    node_id = "" if job.node_id is None else str(job.node_id)
+    return {**variables, **rules.variables, "KAPSO_SEED": str(job.seed), "KAPSO_NODE_ID": node_id}
+
+
+def finite_metrics(metrics: Mapping[str, object]) -> dict[str, float]:
+    return {
+        str(name): float(value)
+        for name, value in metrics.items()
+        if isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+    }
+
+
+def _vetted(result: EvaluationResult, job: EvaluationJob) -> EvaluationResult:
+    """A result that can be stored, and has the metric unless it has an error."""
+    seen = dict(result.metrics)
+    if job.metric not in seen:
+        alike = [name for name in seen if str(name).casefold() == job.metric.casefold()]
+        if alike:
+            seen[job.metric] = seen.pop(alike[-1])
+    metrics, error = (
+        finite_metrics(seen),
+        result.error or ("Timed out." if result.timed_out else None),
+    )
+    if not error and job.metric not in metrics and (job.metric_required or not metrics):
+        if job.metric in seen:
+            error = f"The metric {job.metric!r} is {seen[job.metric]!r}, which is no finite number."
+        else:
+            others = ", ".join(map(str, seen)) or "none"
+            error = f"The evaluation gave no metric {job.metric!r}. Metrics seen: {others}."
+    if not (isinstance(result.cost, int | float) and 0 <= result.cost < math.inf):
+        raise ValueError(f"its cost is {result.cost!r}")
+    names = sorted(metrics, key=lambda name: name != job.metric)[:_MAX_METRICS]
+    secrets = secrets_in(os.environ)
+    return attrs.evolve(
+        result,
+        metrics={name: metrics[name] for name in names},
+        error=error and clip(redact(error, secrets), _TEXT_LIMIT),
+        feedback=clip(redact(result.feedback, secrets), _TEXT_LIMIT),
+        output=redact(result.output, secrets)[-_TEXT_LIMIT:],
+    )
+
+
+class EvaluationSite:
+    """`repository` holds the commits, and checkouts go under `scratch`. Any thread may use it."""
+
+    def __init__(
+        self, repository: Path, scratch: Path, evaluators: Mapping[str, Evaluator] | None = None
+    ) -> None:
+        """`evaluators` are objects that stand in for the plugins of their names."""
+        self.repository, self.scratch = Path(repository), Path(scratch)
+        self._evaluators = evaluators or {}
+
+    @functools.cached_property
+    def _pool(self) -> WorktreePool:
+        return WorktreePool(Workspace(self.repository), self.scratch)
+
+    @contextlib.contextmanager
+    def checkout(self, job: EvaluationJob) -> Iterator[Path]:
+        with self._pool.lease(job.commit, "evaluate", job.links, job.keep) as worktree:
+            yield worktree.path
+
+    def _command(
+        self, name: str, command: str, job: EvaluationJob, workdir: Path, log_path: Path
+    ) -> EvaluationResult | None:
+        variables = _variables(job, workdir)
+        run = run_process(
+            command, cwd=workdir, env=variables, timeout=job.timeout, log_path=log_path
+        )
+        if not run.failure:
+            return None
+        error = f"The {name} `{command}` {run.failure}."
+        return EvaluationResult(
+            error=error, output=run.output[-_TEXT_LIMIT:], timed_out=run.timed_out
+        )
+
+    def set_up(self, job: EvaluationJob, workdir: Path, log_path: Path) -> EvaluationResult | None:
+        return self._command("set-up", job.setup, job, workdir, log_path) if job.setup else None
+
+    def evaluate(self, job: EvaluationJob, workdir: Path, log_path: Path) -> EvaluationResult:
+        for check in job.checks:
+            if failure := self._command("check", check, job, workdir, log_path):
+                return failure
+        if job.evaluator is None:
+            return EvaluationResult()
+        name = job.evaluator.type
+        evaluator = self._evaluators.get(name) or build_plugin("evaluator", job.evaluator)
+        self.scratch.mkdir(parents=True, exist_ok=True)
+        with (
+            tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as scratch,
+            blaming(f"evaluator {name!r}"),
+        ):
+            request = EvaluationRequest(
+                workdir=workdir,
+                scratch_dir=Path(scratch),
+                env=_variables(job, workdir) | {"KAPSO_RESULT": f"{scratch}/result.json"},
+                log_path=log_path,
+                metric=job.metric,
+                seed=job.seed,
+                node_id=job.node_id,
+                timeout=job.timeout,
+                parent_state=restore_state(evaluator, job.parent_state),
+                baseline_state=restore_state(evaluator, job.baseline_state),
+            )
+            result = _vetted(evaluator.evaluate(request), job)
+            saved = save_state(evaluator, result.state)
+            return attrs.evolve(result, state=saved and saved.value)
+
+    def run(self, job: EvaluationJob, log_path: Path) -> EvaluationResult:
+        with self.checkout(job) as workdir:
+            return self.set_up(job, workdir, log_path) or self.evaluate(job, workdir, log_path)

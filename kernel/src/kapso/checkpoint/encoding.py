@@ -1,0 +1,61 @@
+"""JSON for state that is saved again and again while little of it changes."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import attrs
+
+_BLOCK = 64
+_encoder = json.JSONEncoder(allow_nan=False, separators=(",", ":"))
+
+
+def encode(value: Any) -> bytes:
+    return _encoder.encode(value).encode()
+
+
+@attrs.frozen
+class Encoded:
+    """A JSON value that is already bytes. It may stand in a `Document`."""
+
+    chunks: Sequence[bytes]
+
+
+class Document(dict[str, Any]):
+    """A JSON object whose values may be `Encoded` or further documents."""
+
+    def chunks(self) -> Iterator[bytes]:
+        yield b"{"
+        for index, (key, value) in enumerate(self.items()):
+            yield b"%s\n%s: " % (b"," * bool(index), encode(key))
+            if isinstance(value, Document):
+                yield from value.chunks()
+            elif isinstance(value, Encoded):
+                yield from value.chunks
+            else:
+                yield encode(value)
+        yield b"\n}"
+
+
+class ListEncoder:
+    """Encodes a list of immutable items, one on a line, and each item only once."""
+
+    def __init__(self, to_json: Callable[[Any], Any]) -> None:
+        self._to_json = to_json
+        self._blocks: dict[int, tuple[Sequence[Any], bytes]] = {}
+
+    def __call__(self, items: Sequence[Any]) -> Encoded:
+        chunks = [b"["]
+        for start in range(0, len(items), _BLOCK):
+            block = items[start : start + _BLOCK]
+            known, text = self._blocks.get(start, ((), b""))
+            if block != known:  # quick, since identical items are not compared
+                old = text[2:].split(b",\n")
+                lines = [
+                    old[i] if i < len(known) and item is known[i] else encode(self._to_json(item))
+                    for i, item in enumerate(block)
+                ]
+                text = (b",\n" if start else b" \n") + b",\n".join(lines)
+                self._blocks[start] = block, text
+            chunks.append(text)
+        return Encoded([*chunks, b"\n]"])

@@ -1,0 +1,154 @@
+"""The step journal: one append-only file of JSON lines for each candidate.
+
+A step is `started`, may note `usage` and `process`, and ends as `finished`, `interrupted` or
+`refused`. Only endings are synced, which also makes the lines before them durable. Any other
+event is a note of the journal's owner. The set-up and each verdict have journals too.
+"""
+
+import json
+import os
+import threading
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from kapso.checkpoint.encoding import encode
+from kapso.checkpoint.files import STATE_FOLDER, sync, writing
+from kapso.contracts.agent import ROLES
+from kapso.contracts.errors import RunCheckpointCorruptError, RunCheckpointIncompatibleError
+from kapso.contracts.steps import ProcessMark
+
+FORMAT = 1
+_ENDINGS = ("finished", "interrupted", "refused")
+
+
+@attrs.define(kw_only=True)
+class StepRecord:
+    """One try at a step."""
+
+    key: str
+    step: str
+    log_path: Path
+    started_at: float
+    prompt: str = ""
+    status: str = "running"
+    cost: float | None = None
+    """Dollars, as far as reported."""
+    seconds: float = 0.0
+    result: Any = None
+    processes: list[ProcessMark] = attrs.field(factory=list)
+
+    @property
+    def unpriced(self) -> bool:
+        return self.cost is None and self.step in ROLES and self.status in _ENDINGS[:2]
+
+
+def steps_folder(campaign: Path) -> Path:
+    return campaign / STATE_FOLDER / "steps"
+
+
+def journal_owners(campaign: Path) -> list[str]:
+    folder = steps_folder(campaign)
+    names = os.listdir(folder) if folder.is_dir() else ()
+    return [name.removesuffix(".jsonl") for name in names if name.endswith(".jsonl")]
+
+
+class Journal:
+    """Reads what is there, and writes nothing until `append`."""
+
+    def __init__(self, campaign: Path, owner: str) -> None:
+        self.owner = owner
+        self.path = steps_folder(campaign) / f"{owner}.jsonl"
+        self.steps: list[StepRecord] = []
+        self.finished: dict[str, StepRecord] = {}
+        self.notes: list[dict[str, Any]] = []
+        self._latest: dict[str, StepRecord] = {}
+        self._size = 0
+        self._named_durably = False
+        self._lock = threading.Lock()
+        if self.path.exists():
+            self._read()
+
+    def _read(self) -> None:
+        torn = False
+        for line in self.path.read_bytes().split(b"\n")[:-1]:
+            try:
+                record = json.loads(line)
+            except ValueError:
+                torn = True
+                continue
+            try:
+                if torn:
+                    raise ValueError("a line in its middle is not JSON")
+                if self._size:
+                    self._apply(record)
+                elif record["format"] != FORMAT:
+                    raise RunCheckpointIncompatibleError(
+                        f"{self.path} has format {record['format']}. Upgrade Kapso to read it."
+                    )
+            except (KeyError, TypeError, ValueError) as error:
+                raise RunCheckpointCorruptError(
+                    f"The journal {self.path} is corrupt ({error}). Remove it to redo its steps."
+                ) from None
+            self._size += len(line) + 1
+
+    def _apply(self, record: dict[str, Any]) -> None:
+        event = record["event"]
+        if event == "started":
+            self._latest[record["key"]] = step = StepRecord(
+                key=record["key"],
+                step=record["step"],
+                log_path=self.path.with_name(f"{self.owner}.{len(self.steps)}.log"),
+                started_at=record["at"],
+                prompt=record.get("prompt", ""),
+            )
+            self.steps.append(step)
+        elif event == "process":
+            self._latest[record["key"]].processes.append(ProcessMark(**record["mark"]))
+        elif event == "usage" or event in _ENDINGS:
+            step = self._latest[record["key"]]
+            if record.get("cost") is not None:
+                step.cost = float(record["cost"])
+            if event != "usage":
+                step.status, step.seconds = event, record.get("seconds", 0.0)
+                step.result = record.get("result")
+            if event == "finished":
+                self.finished[step.key] = step
+        elif event == "reset":
+            self.finished.clear()
+        else:
+            self.notes.append(record)
+
+    def append(self, event: str, durable: bool = False, **fields: Any) -> None:
+        record = {"event": event, **fields}
+        with self._lock, writing(self.path):
+            data = b"" if self._size else encode({"format": FORMAT}) + b"\n"
+            data += encode(record) + b"\n"
+            with open(self.path, "ab") as file:
+                if file.tell() != self._size:  # a torn line would fuse with this one
+                    file.truncate(self._size)
+                file.write(data)
+                file.flush()
+                if durable or event in _ENDINGS:
+                    os.fsync(file.fileno())
+                    if not self._named_durably:
+                        sync(self.path.parent)
+                        self._named_durably = True
+            self._size += len(data)
+            self._apply(record)
+
+    def latest(self, key: str) -> StepRecord:
+        return self._latest[key]
+
+    def note(self, event: str) -> dict[str, Any] | None:
+        """The last note of this kind."""
+        return next((note for note in reversed(self.notes) if note["event"] == event), None)
+
+    @property
+    def cost(self) -> float:
+        return sum(step.cost or 0.0 for step in self.steps)
+
+    @property
+    def unpriced_calls(self) -> int:
+        return sum(step.unpriced for step in self.steps)

@@ -1,0 +1,1 @@
+"""The campaign's Git repository, its worktrees, and the source that it starts from."""

@@ -1,0 +1,62 @@
+"""Keeps `main` and each node's branch on the commit that was recorded for it."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable
+
+import pygit2
+
+from kapso.workspace.repository import Workspace, git_errors
+
+
+class BranchGuard:
+    """Worktrees share their refs with the campaign, so any agent can move a branch."""
+
+    def __init__(self, workspace: Workspace, report: Callable[[str], None]) -> None:
+        self._workspace, self._report = workspace, report
+        self._expected: dict[str, str] = {}
+        self._seen: object = None
+        self._lock = threading.RLock()
+
+    def _stamp(self) -> list[int]:
+        """Changes whenever Git writes a branch, so that the usual check reads no ref."""
+        stamp = []
+        for name in ("refs/heads", "packed-refs"):
+            with contextlib.suppress(FileNotFoundError):
+                stamp.append(os.stat(f"{self._workspace.git}/{name}").st_ctime_ns)
+        return stamp
+
+    def expect(self, branches: dict[str, str]) -> None:
+        with self._lock:
+            self._expected.update(branches)
+            self._seen = None
+
+    def add(self, wanted: str, commit: str) -> str:
+        """Make a new node's branch, and return the name that it got."""
+        with self._lock:
+            self.restore()
+            name = self._workspace.free_branch(wanted, commit)
+            self._workspace.set_branch(name, commit)
+            self._expected[name], self._seen = commit, self._stamp()
+            return name
+
+    def restore(self, thorough: bool = False) -> None:
+        """Put back what was moved or deleted. A moved tip is kept under `refs/kapso/moved/`."""
+        with self._lock:
+            if (stamp := self._stamp()) == self._seen and not thorough:
+                return
+            self._seen = stamp
+            for name, commit in self._expected.items():
+                if (tip := self._workspace.tip(name)) == commit:
+                    continue
+                fate = "was deleted"
+                if tip and self._workspace.has(tip):
+                    kept = f"refs/kapso/moved/{tip[:12]}"
+                    fate = f"was moved to {tip[:12]} (kept as {kept})"
+                    with git_errors(f"write {kept}"):
+                        self._workspace.repo.create_reference_direct(
+                            kept, pygit2.Oid(hex=tip), True
+                        )
+                self._workspace.set_branch(name, commit)
+                self._report(f"The branch {name} {fate}. It is back on its commit {commit[:12]}.")

@@ -1,0 +1,235 @@
+"""The campaign's repository: its commits, its branches and the root checkout."""
+
+import contextlib
+import functools
+import itertools
+import os
+import shutil
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pygit2
+from pygit2.enums import CheckoutStrategy, DeltaStatus, DiffOption, FileMode, RepositoryOpenFlag
+
+from kapso.contracts.errors import WorkspaceError
+from kapso.contracts.judge import Change
+from kapso.contracts.nodes import BASELINE_BRANCH
+
+GIT_ERRORS = (pygit2.GitError, OSError, KeyError, ValueError)
+REGULAR = (FileMode.BLOB, FileMode.BLOB_EXECUTABLE)
+LITTER = ("__pycache__/", "*.pyc", ".pytest_cache/", ".DS_Store", ".kapso-campaigns/")
+
+# The user's own Git configuration must not sign, convert, hide or prune anything here.
+_CONFIG = {
+    "user.name": "Kapso",
+    "user.email": "kapso@localhost",
+    "commit.gpgsign": "false",
+    "core.hooksPath": os.devnull,
+    "core.excludesFile": os.devnull,
+    "core.autocrlf": "false",
+    "core.symlinks": "true",
+    "core.logAllRefUpdates": "false",
+    "gc.auto": "0",
+}
+_ATTRIBUTES = "* -text -ident -filter -working-tree-encoding"
+
+
+@contextlib.contextmanager
+def git_errors(action: str) -> Iterator[None]:
+    try:
+        yield
+    except GIT_ERRORS as error:
+        raise WorkspaceError(f"Cannot {action}: {str(error).rstrip('.')}.") from error
+
+
+def open_repository(path: Path) -> pygit2.Repository:
+    """Open exactly this folder, and never a repository that it merely lies in."""
+    return pygit2.Repository(str(path), RepositoryOpenFlag.NO_SEARCH)
+
+
+def write_commit(
+    repo: pygit2.Repository, tree: pygit2.Oid, message: str, parent: str | None, time: int = 0
+) -> str:
+    """Commit one second after the parent, so that a repeated step gives the same commit."""
+    parents = [repo[parent].peel(pygit2.Commit)] if parent else []
+    who = pygit2.Signature(
+        "Kapso", "kapso@localhost", parents[0].commit_time + 1 if parents else time, 0
+    )
+    return str(repo.create_commit(None, who, who, message, tree, [p.id for p in parents]))
+
+
+def walk(tree: pygit2.Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The path and entry of everything in a tree that is not a tree itself."""
+    for entry in tree:
+        if entry.filemode == FileMode.TREE:
+            yield from walk(entry.peel(pygit2.Tree), f"{prefix}{entry.name}/")
+        else:
+            yield f"{prefix}{entry.name}", entry
+
+
+class Files(Mapping[str, bytes]):
+    """A commit's regular files, read on demand."""
+
+    def __init__(self, workspace: "Workspace", commit: str) -> None:
+        self._workspace, self._commit = workspace, commit
+
+    @functools.cached_property
+    def _paths(self) -> list[str]:
+        entries = walk(self._workspace.tree(self._commit))
+        return [path for path, entry in entries if entry.filemode in REGULAR]
+
+    def __getitem__(self, path: str) -> bytes:
+        try:
+            entry = self._workspace.tree(self._commit)[path]
+        except (pygit2.GitError, ValueError):
+            raise KeyError(path) from None
+        if entry.filemode not in REGULAR:
+            raise KeyError(path)
+        return entry.peel(pygit2.Blob).data
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._paths)
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+
+class Workspace:
+    """A repository that several threads use. Nodes are known by commit; branches are labels."""
+
+    def __init__(self, path: Path) -> None:
+        pygit2.settings.enable_fsync_gitdir(True)
+        self.path = path
+        self._local = threading.local()
+        with git_errors(f"open the repository {path}"):
+            self.git = Path(self.repo.path)
+
+    @property
+    def repo(self) -> pygit2.Repository:
+        """This thread's own handle, since libgit2's may not be shared."""
+        if not hasattr(self._local, "repo"):
+            self._local.repo = open_repository(self.path)
+        repo: pygit2.Repository = self._local.repo
+        return repo
+
+    @classmethod
+    def create(cls, path: Path) -> "Workspace":
+        with git_errors(f"create a repository in {path}"):
+            pygit2.init_repository(str(path), initial_head=BASELINE_BRANCH)
+        return cls(path)
+
+    def configure(self, never_committed: Iterable[str]) -> None:
+        """Shield the repository from the user's settings, and ignore the given paths."""
+        with git_errors(f"configure {self.path}"):
+            config = pygit2.Config(str(self.git / "config"))
+            for key, value in _CONFIG.items():
+                if key not in config or config[key] != value:
+                    config[key] = value
+            (self.git / "info").mkdir(exist_ok=True)
+            ignored = [*LITTER, *(f"/{path}" for path in never_committed)]
+            for name, wanted in {"exclude": ignored, "attributes": [_ATTRIBUTES]}.items():
+                with open(self.git / "info" / name, "a+", errors="surrogateescape") as file:
+                    file.seek(0)
+                    present = file.read().split("\n")
+                    file.writelines(f"\n{line}" for line in wanted if line not in present)
+        self._local = threading.local()
+
+    def tree(self, commit: str) -> pygit2.Tree:
+        with git_errors(f"find the commit {commit}"):
+            return self.repo[commit].peel(pygit2.Tree)
+
+    def has(self, commit: str) -> bool:
+        try:
+            return len(commit) == 40 and commit in self.repo
+        except ValueError:
+            return False
+
+    def files(self, commit: str) -> Files:
+        return Files(self, commit)
+
+    def changes(self, old: str, new: str) -> tuple[Change, ...]:
+        diff = self.tree(old).diff_to_tree(self.tree(new), DiffOption.INCLUDE_TYPECHANGE)
+        names: dict[int, Any] = {DeltaStatus.ADDED: "added", DeltaStatus.DELETED: "deleted"}
+        return tuple(Change(d.new_file.path, names.get(d.status, "modified")) for d in diff.deltas)
+
+    def diff(self, old: str, new: str) -> str:
+        return self.tree(old).diff_to_tree(self.tree(new)).patch or ""
+
+    def folder_id(self, commit: str, name: str) -> pygit2.Oid | None:
+        tree = self.tree(commit)
+        return tree[name].id if name in tree else None
+
+    def with_folder(self, commit: str, name: str, folder: pygit2.Oid | None) -> str:
+        """A child of `commit` whose top-level folder `name` is the given tree, if it differs."""
+        if folder is None or self.folder_id(commit, name) == folder:
+            return commit
+        with git_errors(f"commit {name}/"):
+            builder = self.repo.TreeBuilder(self.tree(commit))
+            builder.insert(name, folder, FileMode.TREE)
+            return write_commit(self.repo, builder.write(), f"Set {name}/\n", commit)
+
+    def tip(self, branch: str) -> str | None:
+        try:
+            return str(self.repo.lookup_reference(f"refs/heads/{branch}").target)
+        except GIT_ERRORS:
+            return None
+
+    def set_branch(self, branch: str, commit: str) -> None:
+        """Point a branch at a commit, without making the root checkout disagree with `HEAD`."""
+        name, old = f"refs/heads/{branch}", self.tip(branch)
+        with git_errors(f"write the branch {branch}"):
+            if old and self.has(old) and self.repo.references["HEAD"].target == name:
+                self.repo.index.read()
+                if not len(self.repo.index.diff_to_tree(self.tree(old))):
+                    self.repo.set_head(pygit2.Oid(hex=old))
+            (self.git / f"{name}.lock").unlink(missing_ok=True)
+            self.repo.create_reference_direct(name, pygit2.Oid(hex=commit), True)
+
+    def free_branch(self, wanted: str, commit: str) -> str:
+        """`wanted`, or a variant of it if that name stands for something else."""
+        names = itertools.chain([wanted], (f"{wanted}-{n}" for n in itertools.count(2)))
+        heads = self.git / "refs" / "heads"
+        return next(n for n in names if self.tip(n) in (None, commit) and not (heads / n).is_dir())
+
+    def check_out(self, branch: str) -> bool:
+        """Move the root checkout to a branch, unless that would overwrite a file."""
+        name, marker = f"refs/heads/{branch}", self.git / "kapso-checkout"
+        careful = CheckoutStrategy.SAFE | CheckoutStrategy.DONT_OVERWRITE_IGNORED
+        with git_errors(f"check out {branch}"):
+            if self.repo.references["HEAD"].target == name:
+                return True
+            target = self.repo.references[name].peel(pygit2.Tree)
+            try:
+                self.repo.checkout_tree(target, strategy=careful | CheckoutStrategy.DRY_RUN)
+            except pygit2.GitError:
+                return False
+            marker.write_text(name)
+            self.repo.checkout_tree(target, strategy=careful)
+            self.repo.set_head(name)
+            marker.unlink()
+        return True
+
+    def populate(self, commit: str) -> None:
+        """Make `commit` the new repository's `main`, and check it out."""
+        with git_errors(f"check out {BASELINE_BRANCH}"):
+            self.repo.checkout_tree(self.tree(commit), strategy=CheckoutStrategy.FORCE)
+        self.set_branch(BASELINE_BRANCH, commit)
+
+    def recover(self, keep_worktrees: str) -> None:
+        """Clear what a killed writer left: locks, worktree entries and half a root checkout."""
+        with git_errors(f"tidy {self.git}"):
+            for lock in [*self.git.glob("*.lock"), *self.git.glob("refs/**/*.lock")]:
+                lock.unlink()
+            for entry in self.git.glob("worktrees/kapso-*"):
+                if not entry.name.startswith(keep_worktrees):
+                    shutil.rmtree(entry)
+            marker = self.git / "kapso-checkout"
+            if marker.exists() and (name := marker.read_text()):
+                target = str(self.repo.references[name].target)
+                if paths := [c.path for c in self.changes(str(self.repo.head.target), target)]:
+                    exactly = CheckoutStrategy.FORCE | CheckoutStrategy.DISABLE_PATHSPEC_MATCH
+                    self.repo.checkout_tree(self.tree(target), strategy=exactly, paths=paths)
+                self.repo.set_head(name)
+            marker.unlink(missing_ok=True)

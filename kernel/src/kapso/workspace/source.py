@@ -1,0 +1,200 @@
+"""Reads the user's repository or folder, which is never written, into one snapshot commit."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import attrs
+import pygit2
+from pygit2.enums import FileMode
+
+from kapso.contracts.errors import ConfigurationError
+from kapso.contracts.patterns import matches
+from kapso.workspace.repository import (
+    GIT_ERRORS,
+    LITTER,
+    REGULAR,
+    Workspace,
+    git_errors,
+    open_repository,
+    walk,
+    write_commit,
+)
+from kapso.workspace.worktrees import MAX_FILE_BYTES
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+@attrs.frozen(kw_only=True)
+class Origin:
+    """Where a campaign's `main` came from."""
+
+    folder: str | None = None
+    """The user's folder; None for a URL or an empty start."""
+    repository: str | None = None
+    """The top of the checkout that `folder` lies in, if it was read from Git."""
+    prefix: str = ""
+    """`folder` within `repository`."""
+    commit: str | None = None
+    submodules: tuple[str, ...] = ()
+    """Their files are ordinary files in the campaign."""
+
+
+def _check_size(path: Path) -> None:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ConfigurationError(
+            f"{path} is larger than the limit of 50 MiB. Bring it in with --link or --data-dir."
+        )
+
+
+def _mode(path: Path) -> FileMode:
+    return FileMode.BLOB_EXECUTABLE if path.stat().st_mode & 0o100 else FileMode.BLOB
+
+
+def suite_files(folder: Path) -> dict[str, Path]:
+    """The files of an evaluation suite by relative path. Links are followed."""
+    if not folder.is_dir():
+        raise ConfigurationError(f"'eval_dir' names {folder}, which is no folder.")
+    found = {}
+    for parent, _, names in os.walk(folder, followlinks=True):
+        for path in (Path(parent, name) for name in names):
+            relative = path.relative_to(folder).as_posix()
+            if path.is_file() and not matches(relative, (*LITTER, ".git")):
+                _check_size(path)
+                found[relative] = path
+    if not found:
+        raise ConfigurationError(f"'eval_dir' names {folder}, which holds no file.")
+    return found
+
+
+def suite_digests(folder: Path) -> dict[str, str]:
+    files = suite_files(folder)
+    return {name: hashlib.sha256(path.read_bytes()).hexdigest() for name, path in files.items()}
+
+
+def write_suite(workspace: Workspace, folder: Path) -> pygit2.Oid:
+    index = pygit2.Index()
+    with git_errors(f"commit {folder}"):
+        for name, path in suite_files(folder).items():
+            blob = workspace.repo.create_blob(path.read_bytes())
+            index.add(pygit2.IndexEntry(name, blob, _mode(path)))
+        return index.write_tree(workspace.repo)
+
+
+class Snapshot:
+    """The commit that will be `main`, staged in a repository of its own under `scratch`."""
+
+    def __init__(self, folder: Path | None, scratch: Path, left_out: Sequence[str]) -> None:
+        self.notes: list[str] = []
+        self.origin = Origin(folder=folder and str(folder))  # type: ignore[arg-type]
+        self.workspace = Workspace.create(scratch / "snapshot")
+        self._left_out = tuple(f"{path}/" for path in left_out)
+        self._index, self._time = pygit2.Index(), 0
+        with git_errors(f"read {folder}"):
+            if folder and not self._read_repository(folder):
+                self._read_folder(folder)
+            tree = self._index.write_tree(self.workspace.repo)
+            self.commit = write_commit(self.workspace.repo, tree, "Baseline\n", None, self._time)
+
+    def copy_to(self, workspace: Workspace) -> None:
+        with git_errors(f"write to {workspace.path}"):
+            builder = pygit2.PackBuilder(self.workspace.repo)
+            builder.add_recur(pygit2.Oid(hex=self.commit))
+            builder.write(workspace.git / "objects" / "pack")
+
+    def _wanted(self, path: str) -> bool:
+        return not f"{path}/".startswith(self._left_out)
+
+    def _read_repository(self, folder: Path) -> bool:
+        """Stage `HEAD`, or its part under `folder`. False if Git tracks nothing there."""
+        try:
+            found = pygit2.discover_repository(folder)
+            repo = open_repository(Path(found)) if found else None
+        except GIT_ERRORS as error:
+            raise ConfigurationError(
+                f"The Git repository at {folder} cannot be opened ({error}). Formats that libgit2 "
+                "lacks, such as SHA-256 and reftable, are not supported: use a plain copy."
+            ) from None
+        if repo is None or repo.head_is_unborn:
+            return False
+        head, top = repo.head.peel(pygit2.Commit), Path(repo.workdir or folder).resolve()
+        prefix = "/".join(folder.resolve().relative_to(top).parts) if repo.workdir else ""
+        if prefix and prefix not in head.tree:
+            return False
+        self._time = head.commit_time
+        self.origin = Origin(
+            folder=str(folder), repository=str(top), prefix=prefix, commit=str(head.id)
+        )
+        self._add_tree(
+            repo, head.tree[prefix].peel(pygit2.Tree) if prefix else head.tree, folder, ""
+        )
+        if repo.workdir:
+            inside = f"{prefix}/" * bool(prefix)
+            edits = [p[len(inside) :] for p in repo.status("normal") if p.startswith(inside)]
+            if edits := [
+                p for p in edits if self._wanted(p.rstrip("/")) and not matches(p, LITTER)
+            ]:
+                more = f" and {len(edits) - 5} more" * (len(edits) > 5)
+                self.notes.append(
+                    f"Uncommitted changes are left out: {', '.join(edits[:5])}{more}."
+                )
+        return True
+
+    def _add_tree(self, repo: pygit2.Repository, tree: pygit2.Tree, folder: Path, at: str) -> None:
+        git = Path(repo.path)
+        if (git / "commondir").exists():
+            git /= (git / "commondir").read_text().strip()
+        self.workspace.repo.odb.add_disk_alternate(str(git / "objects"))
+        for path, entry in walk(tree, at):
+            if not self._wanted(path):
+                continue
+            if entry.filemode == FileMode.COMMIT:
+                self._add_submodule(folder, path, entry.id)
+                continue
+            if (
+                entry.filemode in REGULAR
+                and entry.size < 1024
+                and entry.data.startswith(_LFS_POINTER)
+            ):
+                raise ConfigurationError(
+                    f"{path} is stored with Git LFS, so a checkout would hold only a pointer. "
+                    "Bring it, or its folder, in with --link."
+                )
+            self._index.add(pygit2.IndexEntry(path, entry.id, entry.filemode))
+
+    def _add_submodule(self, folder: Path, path: str, commit: pygit2.Oid) -> None:
+        try:
+            repo = open_repository(folder / path)
+            tree = repo[commit].peel(pygit2.Tree)
+        except GIT_ERRORS:
+            raise ConfigurationError(
+                f"The submodule {path} lacks its pinned commit {str(commit)[:12]}. "
+                "Run `git submodule update --init --recursive`."
+            ) from None
+        self.origin = attrs.evolve(self.origin, submodules=(*self.origin.submodules, path))
+        self._add_tree(repo, tree, folder, f"{path}/")
+
+    def _read_folder(self, folder: Path) -> None:
+        self.workspace.configure(())
+        rules = open_repository(self.workspace.path)
+        rules.workdir = str(folder)  # in memory only, to read the folder's .gitignore files
+        for path in self._plain_files(rules, folder, ""):
+            file = folder / path
+            if file.is_symlink():
+                mode, content = FileMode.LINK, os.fsencode(os.readlink(file))
+            else:
+                _check_size(file)
+                mode, content = _mode(file), file.read_bytes()
+            self._time = max(self._time, int(file.lstat().st_mtime))
+            self._index.add(pygit2.IndexEntry(path, self.workspace.repo.create_blob(content), mode))
+
+    def _plain_files(self, rules: pygit2.Repository, folder: Path, at: str) -> Iterator[str]:
+        for entry in os.scandir(folder / at):
+            path = at + entry.name
+            if entry.name == ".git" or not self._wanted(path) or rules.path_is_ignored(path):
+                continue
+            if entry.is_symlink() or entry.is_file():
+                yield path
+            elif entry.is_dir() and not Path(entry.path, ".kapso", "lock").exists():
+                yield from self._plain_files(rules, folder, f"{path}/")

@@ -1,0 +1,96 @@
+"""Renders the prompts. Each stays bounded however long the history grows."""
+
+import functools
+import importlib.resources
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from kapso import EVALUATION_FOLDER, Bench, ConfigurationError, TextFile, clip, printable
+
+if TYPE_CHECKING:
+    import jinja2
+
+RECENT_NODES = 8
+MAX_INSPIRATIONS = 3
+
+
+@functools.cache
+def _compile(source: str) -> "jinja2.Template":
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_built_in),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters["clip"] = lambda text, limit: clip(printable(text), limit).strip()
+    environment.filters["tail"] = lambda text, limit: printable(text[-limit:]).strip()
+    environment.filters["line"] = lambda text, limit: " ".join(text[: 2 * limit].split())[:limit]
+    return environment.from_string(source)
+
+
+@functools.cache
+def _built_in(name: str) -> str:
+    return (importlib.resources.files(__package__) / "templates" / name).read_text("utf-8")
+
+
+_EVERYWHERE = {"brief", "settings", "objective", "recent", "inspirations", "diff", "folder"}
+_VARIABLES = {
+    "ideate": {"ideas"},
+    "implement": {"idea"},
+    "repair": {"result"},
+    "review": {"idea", "summary", "result"},
+    "evaluation": set(),
+}
+
+
+def _check(_: object, field: "attrs.Attribute[Any]", template: TextFile | None) -> None:
+    """Find a template's mistakes before anything is paid for."""
+    if template is None:
+        return
+    import jinja2.meta
+
+    try:
+        parsed = _compile(template.text).environment.parse(template.text)
+    except jinja2.TemplateSyntaxError as error:
+        raise ValueError(f"{field.name!r}, line {error.lineno}: {error.message}") from None
+    known = _EVERYWHERE | _VARIABLES[field.name]
+    if unknown := jinja2.meta.find_undeclared_variables(parsed) - known:
+        raise ValueError(f"{field.name!r} uses {min(unknown)!r}; it has {', '.join(sorted(known))}")
+
+
+@attrs.frozen(kw_only=True)
+class Prompts:
+    """Jinja templates that replace the built-in ones."""
+
+    ideate: TextFile | None = attrs.field(default=None, validator=_check)
+    implement: TextFile | None = attrs.field(default=None, validator=_check)
+    repair: TextFile | None = attrs.field(default=None, validator=_check)
+    review: TextFile | None = attrs.field(default=None, validator=_check)
+    evaluation: TextFile | None = attrs.field(default=None, validator=_check)
+
+    def render(self, name: str, bench: Bench, **values: Any) -> str:
+        import jinja2
+
+        own, brief = getattr(self, name), bench.brief
+        try:
+            return (
+                _compile(own.text if own else _built_in(f"{name}.md"))
+                .render(
+                    brief=brief,
+                    settings=brief.settings,
+                    objective=brief.objective,
+                    recent=brief.history[-RECENT_NODES:],
+                    inspirations=brief.inspirations[:MAX_INSPIRATIONS],
+                    diff=bench.diff,
+                    folder=EVALUATION_FOLDER,
+                    **values,
+                )
+                .strip()
+                + "\n"
+            )
+        except jinja2.TemplateError as error:
+            raise ConfigurationError(f"The {name} prompt cannot be rendered: {error}") from None
