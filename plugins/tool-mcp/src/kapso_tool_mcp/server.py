@@ -4,6 +4,8 @@ import asyncio
 import functools
 import inspect
 import json
+import signal
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -41,7 +43,7 @@ def _add(
 
 
 def serve(plan: Plan, token: str) -> None:
-    """Answer on standard input and output until the client closes them."""
+    """Answer on standard input and output until they close or a signal ends the command."""
     server = MCPServer("kapso", log_level="WARNING")
     history = History(plan.campaign, plan.root)
     if plan.history:
@@ -66,4 +68,22 @@ def serve(plan: Plan, token: str) -> None:
         _add(server, delegation.subagent_status, _READS)
         _add(server, delegation.wait_subagent, _READS)
         _add(server, delegation.cancel_subagent, _ADDS)
-    server.run()
+    _run(server)
+
+
+def _run(server: MCPServer) -> None:
+    """Nothing can interrupt the server's read of standard input, so it gets a thread to leave."""
+    failures: list[BaseException] = []
+
+    def work() -> None:
+        try:
+            server.run()
+        except BaseException as error:
+            failures.append(error)
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that runs are ended and saved
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    thread.join()
+    if failures:
+        raise failures[0]

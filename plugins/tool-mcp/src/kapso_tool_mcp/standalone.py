@@ -12,6 +12,7 @@ from kapso_tool_mcp.plan import Plan
 from kapso_tool_mcp.provider import MEMORY_FOLDER, offered
 
 _CLIENT = "mcp"
+_ROLE_PROFILES = ("ideate", "implement", "review")
 
 
 def plan_for(root: Path, campaign: Path | None, node_id: int | None) -> Plan:
@@ -40,7 +41,7 @@ def run(plan: Plan, settings: kapso.Settings, profile: str | None, state: Path |
             key = f"profiles.{each.name}.agent" if each.agent else "coding_agent"
             agents[each.name] = kapso.build_plugin("agent", spec, key)
     if _CLIENT not in settings.profiles:
-        children = [each.name for each in profiles if each.name not in kapso.ROLES]
+        children = [each.name for each in profiles if each.name not in _ROLE_PROFILES]
         profiles.append(Profile(_CLIENT, subagents=children))
 
     def launch(call: Launch) -> kapso.AgentResult:
