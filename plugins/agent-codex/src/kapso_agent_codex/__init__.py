@@ -1,1 +1,173 @@
-"""Drives the Codex CLI."""
+"""The user's own Codex CLI as the coding agent."""
+
+import json
+import os
+import shlex
+import shutil
+import tempfile
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import attrs
+
+import kapso
+from kapso import AgentRequest, AgentResult, Availability, Usage
+from kapso_agent_codex.events import LOG_IN, Events, codex_home
+
+__all__ = ["CodexAgent"]
+
+_DEFAULTS = {
+    "analytics.enabled": False,
+    "features.unbounded_connection_retries": False,
+    "agents.enabled": False,  # what Codex's own subagents use is missing from its totals
+    "sandbox_workspace_write.exclude_slash_tmp": True,  # other candidates may lie there
+}
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_toml(k)} = {_toml(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _server(tool: kapso.ToolServer, request: AgentRequest) -> dict[str, Any]:
+    """A server's entry. A private script starts it, since its variables may hold a token."""
+    lines = [f"export {shlex.quote(f'{name}={value}')}" for name, value in tool.env.items()]
+    with tempfile.NamedTemporaryFile("w", dir=request.scratch_dir, delete=False) as script:
+        script.write("\n".join([*lines, f"exec {shlex.join(tool.command)}\n"]))
+    return {
+        "command": "/bin/sh",
+        "args": [script.name],
+        "required": True,  # or the turn starts before the server is up
+        "default_tools_approval_mode": "approve",
+        "startup_timeout_sec": 60,
+        "tool_timeout_sec": request.timeout or 86400,
+    }
+
+
+class CodexAgent(kapso.Agent):
+    """Runs `codex exec` in the checkout."""
+
+    default_priority = 20
+    takes_tools = True
+
+    @attrs.frozen
+    class Params:
+        model: str | None = None
+        program: str = "codex"
+        config: Mapping[str, Any] = attrs.field(factory=dict)
+        sandbox: Literal["workspace-write", "danger-full-access"] = "workspace-write"
+        prices: kapso.Prices | None = None
+
+    @property
+    def roles(self) -> Sequence[kapso.Role]:
+        return kapso.ROLES
+
+    def availability(self, probe: kapso.AgentProbe) -> Availability:
+        try:
+            with tempfile.TemporaryDirectory() as empty:
+                command = [self._program(), "login", "status"]
+                login = kapso.run_process(command, cwd=Path(empty), timeout=60)
+        except OSError as error:
+            return Availability(False, self._cannot_start(error))
+        path = codex_home() / "config.toml"
+        try:
+            own = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.exists() else {}
+        except (OSError, ValueError) as error:
+            return Availability(False, f"Codex cannot read {path}: {error}. Mend that file.")
+        settings = {**own, **self.params.config}
+        name = settings.get("model_provider", "openai")
+        provider = settings.get("model_providers", {}).get(name, {})
+        if variable := provider.get("env_key"):
+            if not os.environ.get(variable):
+                return Availability(False, f"Codex's provider {name} needs a key. Set {variable}.")
+            billed = f"bills the API key in {variable}"
+        elif name != "openai" and not provider.get("requires_openai_auth"):
+            billed = f"bills its provider {name}"
+        elif os.environ.get("CODEX_API_KEY"):
+            billed = "bills the API key in CODEX_API_KEY"
+        elif login.failure:
+            return Availability(False, f"Codex is not logged in. {LOG_IN}")
+        elif "ChatGPT" in login.output:
+            billed = "uses your ChatGPT subscription"
+        else:
+            billed = "bills the API key that it is logged in with"
+        if self.params.prices is None:
+            billed += "; its cost is unknown until you set the agent's `prices`"
+        return Availability(True, billed, self.params.prices is not None)
+
+    def run(self, request: AgentRequest) -> AgentResult:
+        prompt = (
+            f"The working directory is now {request.workdir}. "
+            f"Follow its AGENTS.md, if it has one.\n\n{request.prompt}"
+        )
+        # Not --output-schema, with which the API refuses a schema that has an optional field.
+        if request.final_schema is not None:
+            schema = json.dumps(request.final_schema)
+            prompt += f"\n\nYour last message must be one JSON value that meets:\n{schema}"
+        temporary = tempfile.mkdtemp(dir=request.scratch_dir)
+        events, done = Events(request, self.params.prices), None
+        try:
+            with events.scope.entered():
+                done = kapso.run_process(
+                    self._command(request),
+                    cwd=request.workdir,
+                    env={**os.environ, "TMPDIR": temporary},
+                    stdin=prompt,
+                    timeout=request.timeout,
+                    log_path=request.log_path,
+                    on_line=events.take,
+                )
+        except OSError as error:
+            message = self._cannot_start(error)
+            return AgentResult(error=message, failure="unavailable", usage=Usage(cost=0))
+        except kapso.StepCancelled:
+            events.catch_up()
+            kapso.current_step().check()
+        if done and done.returncode > 0 and not done.timed_out and events.thread is None:
+            if request.tools and "required MCP server" in done.stderr:
+                return self.run(attrs.evolve(request, tools=()))
+            if request.resume_state is not None:
+                prompt = request.fallback_prompt or request.prompt
+                return self.run(attrs.evolve(request, prompt=prompt, resume_state=None))
+        return events.outcome(done)
+
+    def _program(self) -> str:
+        if found := shutil.which(os.path.expanduser(str(self.params.program))):
+            return os.path.abspath(found)
+        raise FileNotFoundError(f"no program {self.params.program!r} was found")
+
+    @staticmethod
+    def _cannot_start(error: OSError) -> str:
+        return (
+            f"Codex cannot start: {error}. Install it with `npm install -g @openai/codex`, "
+            "or set the agent's `program` parameter."
+        )
+
+    def _command(self, request: AgentRequest) -> list[str]:
+        # A checkout that the user's settings trust could start its own hooks and servers.
+        places = {str(request.workdir), str(request.workdir.resolve())}
+        config = {
+            **_DEFAULTS,
+            **self.params.config,
+            "approval_policy": "never",
+            "projects": {place: {"trust_level": "untrusted"} for place in sorted(places)},
+            **{f"mcp_servers.{tool.name}": _server(tool, request) for tool in request.tools},
+        }
+        # Without --cd, a resumed thread would work in the directory of its first turn.
+        command = [self._program(), "exec", "--json", "--cd", str(request.workdir)]
+        command += ["--sandbox", "read-only" if request.read_only else self.params.sandbox]
+        # The user's rules can let a command out of the sandbox.
+        command += ["--skip-git-repo-check", *["--ignore-rules"] * request.read_only]
+        for key, value in config.items():
+            command += ["-c", f"{key}={_toml(value)}"]
+        if self.params.model:
+            command.append(f"--model={self.params.model}")
+        if request.resume_state is not None:
+            # A fork leaves the earlier turn and its totals as they were, should this one fail.
+            command += ["fork", request.resume_state["thread_id"]]
+        return [*command, "-"]

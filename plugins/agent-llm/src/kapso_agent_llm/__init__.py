@@ -1,1 +1,163 @@
-"""Edits through any OpenAI-compatible endpoint."""
+"""Any model behind an OpenAI-compatible endpoint as the coding agent."""
+
+import json
+from collections.abc import Callable, Sequence
+
+import attrs
+
+import kapso
+from kapso import AgentRequest, AgentResult, Availability
+from kapso_agent_llm import edits, files
+from kapso_agent_llm.endpoint import NARROW, Endpoint, Failure, Params
+
+__all__ = ["LlmAgent"]
+
+_ROLE = "You are an engineer. You are shown a repository's files, and you cannot run anything."
+_READ_ONLY = "You cannot change files in this task. Answer in words."
+_RETRY = "Nothing was changed.\n{}\nSend all of your blocks again, mended."
+
+_Message = dict[str, str]
+
+
+def _editing_rule(editable: Sequence[str], in_candidate: bool) -> Callable[[str], bool]:
+    """Outside a candidate, the task may be to write the evaluation."""
+
+    def may_edit(path: str) -> bool:
+        if path.partition("/")[0] == kapso.EVALUATION_FOLDER:
+            return not in_candidate
+        return not editable or kapso.matches(path, editable)
+
+    return may_edit
+
+
+def _size(messages: Sequence[_Message]) -> int:
+    return sum(len(message["content"].encode(errors="replace")) for message in messages)
+
+
+def _said(role: str, content: str) -> _Message:
+    return {"role": role, "content": content.encode(errors="replace").decode()}
+
+
+class LlmAgent(kapso.Agent):
+    """Shows the model the files, and applies the edit blocks of its reply."""
+
+    Params = Params
+
+    @property
+    def roles(self) -> Sequence[kapso.Role]:
+        return kapso.ROLES
+
+    @property
+    def _room(self) -> int:
+        """The bytes that a request may hold. A quarter of the context is kept for replies."""
+        return int(self.params.context_tokens * files.BYTES_PER_TOKEN * 3 / 4)
+
+    def _too_large(self) -> str:
+        return (
+            "The repository is too large for the model: the task and the editable files do not "
+            f"fit into {self.params.context_tokens:,} tokens (`context_tokens`). {NARROW}"
+        )
+
+    def availability(self, probe: kapso.AgentProbe) -> Availability:
+        if problem := self.params.key_problem():
+            return Availability(False, problem)
+        may_edit = _editing_rule(probe.editable, in_candidate=True)
+        try:
+            files.listing(probe.files, may_edit, self._room - len(_ROLE + edits.FORMAT))
+        except files.TooLarge:
+            return Availability(False, self._too_large())
+        variable = self.params.key_variable
+        billed = f"bills the API key in {variable}" if variable else "sends no API key"
+        billed += f" at {self.params.base_url}"
+        if self.params.prices is None:
+            billed += "; set the agent's `prices` to know its cost"
+        return Availability(True, billed, self.params.prices is not None)
+
+    def run(self, request: AgentRequest) -> AgentResult:
+        endpoint = Endpoint(self.params)
+        try:
+            if problem := self.params.key_problem():
+                raise Failure(problem, "unavailable")
+            result = kapso.run_async(self._converse(request, endpoint), request.timeout)
+        except Failure as failure:
+            result = attrs.evolve(failure.result, error=endpoint.redact(failure.result.error or ""))
+        except TimeoutError:
+            message = f"The model gave no usable reply within {request.timeout:g} s."
+            # The request that was cut off may be billed too, so nothing at all is not known.
+            usage = attrs.evolve(endpoint.usage, cost=endpoint.usage.cost or None)
+            return AgentResult(error=message, failure="timeout", usage=usage)
+        return attrs.evolve(result, usage=endpoint.usage)
+
+    def _opening(
+        self, request: AgentRequest, task: str, may_edit: Callable[[str], bool]
+    ) -> tuple[list[_Message], list[_Message]]:
+        """The first request, and the earlier turns in it. Files are shown once, as they are now."""
+        system = _said("system", f"{_ROLE}\n{_READ_ONLY if request.read_only else edits.FORMAT}")
+        earlier: list[_Message] = list((request.resume_state or {}).get("messages", []))
+        checkout = files.Checkout(request.workdir)
+        while True:
+            room = self._room - _size([system, *earlier, _said("user", task)])
+            try:
+                if room < 0:
+                    raise files.TooLarge
+                shown = files.listing(checkout, may_edit, room)
+            except files.TooLarge:
+                if not earlier:
+                    raise Failure(self._too_large()) from None
+                del earlier[:2]
+            else:
+                return [system, *earlier, _said("user", f"{shown}\n\n# Task\n\n{task}")], earlier
+
+    async def _converse(self, request: AgentRequest, endpoint: Endpoint) -> AgentResult:
+        task = request.prompt
+        if request.final_schema is not None:
+            task += (
+                f"\n\nAnswer with one JSON value that meets:\n{json.dumps(request.final_schema)}"
+            )
+        may_edit = _editing_rule(request.editable, in_candidate=request.node_id is not None)
+        opening, earlier = self._opening(request, task, may_edit)
+        correction: list[_Message] = []
+        for attempt in range(1, self.params.attempts + 1):
+            answer = await endpoint.ask([*opening, *correction])
+            reply = _said("assistant", endpoint.redact(answer.text))
+            _log(request, reply)
+            try:
+                if answer.cut_off and not request.read_only:
+                    raise edits.EditError("The reply was cut off at its length limit. Be brief.")
+                text = _carry_out(answer.text, request, may_edit)
+            except edits.EditError as error:
+                reason = kapso.clip(endpoint.redact(str(error)), 2000)
+                # Only the latest failure is kept, so that retries do not fill the context.
+                correction = [reply, _said("user", _RETRY.format(reason))]
+                _log(request, correction[1])
+                cost, cap = endpoint.usage.cost, request.max_cost
+                if cost is not None and cap is not None and cost >= cap:
+                    raise Failure(f"The cost limit allows no other attempt. {reason}") from None
+                if attempt == self.params.attempts:
+                    raise Failure(f"No reply of {attempt} could be applied. {reason}") from None
+            else:
+                break
+        turns = [*earlier, _said("user", task), reply]
+        return AgentResult(text=endpoint.redact(text), resume_state={"messages": turns})
+
+
+def _carry_out(reply: str, request: AgentRequest, may_edit: Callable[[str], bool]) -> str:
+    """Apply the reply's edits, and return its words."""
+    if request.read_only:
+        return reply.strip()
+    blocks, words = edits.parse(reply)
+    if not blocks and request.role != "subagent":
+        raise edits.EditError("The reply has no SEARCH, FILE or DELETE block.")
+    edits.apply(blocks, request.workdir, may_edit)
+    return words
+
+
+def _log(request: AgentRequest, message: _Message) -> None:
+    if request.log_path:
+        try:
+            with request.log_path.open("a", encoding="utf-8") as log:
+                log.write(f"--- {message['role']}\n{message['content']}\n")
+        except OSError as error:
+            raise kapso.StorageError(
+                f"Cannot write {request.log_path}: {error.strerror}."
+            ) from error

@@ -1,0 +1,167 @@
+"""The client's side of one prompt: answers the agent's requests and gathers what it says."""
+
+import asyncio
+import contextlib
+import json
+import subprocess
+from collections.abc import AsyncIterator
+from typing import Any, cast
+
+import acp
+from acp import schema
+
+import kapso
+from kapso_agent_acp.presets import Tokens
+from kapso_agent_acp.transcript import Transcript
+
+_LOOKING = ("read", "search", "think", "fetch")
+
+
+class Unsupported(Exception):
+    """The agent cannot do what its parameters ask for."""
+
+
+@contextlib.asynccontextmanager
+async def _streams(process: "subprocess.Popen[bytes]") -> AsyncIterator[tuple[Any, Any, Any]]:
+    """The process's input, output and errors as streams of the running loop."""
+    loop = asyncio.get_running_loop()
+    with contextlib.ExitStack() as stack:
+        readers = []
+        for pipe in (process.stdout, process.stderr):
+            readers.append(asyncio.StreamReader())
+            source, _ = await loop.connect_read_pipe(
+                lambda: asyncio.StreamReaderProtocol(readers[-1]), pipe
+            )
+            stack.callback(source.close)
+        sink, protocol = await loop.connect_write_pipe(
+            lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), process.stdin
+        )
+        stack.callback(lambda: None if sink.is_closing() else sink.abort())
+        yield asyncio.StreamWriter(sink, protocol, None, loop), readers[0], readers[1]
+
+
+class Session:
+    """One prompt in a new session. Its attributes hold what is known so far."""
+
+    def __init__(self, request: kapso.AgentRequest, transcript: Transcript) -> None:
+        self.id: str | None = None
+        self.text = ""
+        self.tokens: Tokens | None = None
+        self.cost: float | None = None
+        self.capped = False
+        self._request, self._transcript = request, transcript
+        self._message = ""
+        self._tool_calls: dict[str, Any] = {}
+        self._agent: Any = None
+
+    async def hold(
+        self,
+        process: "subprocess.Popen[bytes]",
+        *,
+        model: str | None,
+        mode: str | None,
+    ) -> str:
+        """Put the prompt to the agent, and return its reason for stopping."""
+        async with _streams(process) as (writer, reader, errors):
+            copying = asyncio.create_task(self._transcript.copy(errors))
+            self._agent = acp.connect_to_agent(cast(acp.Client, self), writer, reader)
+            try:
+                await self._open(model, mode)
+                return await self._prompt()
+            except ConnectionError:
+                await asyncio.wait([copying], timeout=0.5)  # for its last words
+                raise
+            finally:
+                copying.cancel()
+                self._end_message()
+                await self._agent.close()
+
+    async def _open(self, model: str | None, mode: str | None) -> None:
+        agent = self._agent
+        await agent.initialize(protocol_version=1, client_capabilities=schema.ClientCapabilities())
+        servers = [
+            schema.McpServerStdio(
+                name=tool.name,
+                command=tool.command[0],
+                args=list(tool.command[1:]),
+                env=[schema.EnvVariable(name=k, value=v) for k, v in tool.env.items()],
+            )
+            for tool in self._request.tools
+        ]
+        opened = await agent.new_session(cwd=str(self._request.workdir), mcp_servers=servers)
+        self.id = opened.session_id
+        try:
+            if mode:
+                await agent.set_session_mode(session_id=self.id, mode_id=mode)
+            if model:
+                options = [o.id for o in opened.config_options or [] if o.category == "model"]
+                if not options:
+                    raise Unsupported("offers no choice of model. Name the model in `command`")
+                await agent.set_config_option(config_id=options[0], session_id=self.id, value=model)
+        except acp.RequestError as error:
+            raise Unsupported(f"refused its `model` or `read_only_mode`: {error}") from None
+
+    async def _prompt(self) -> str:
+        request = self._request
+        # The opening line also keeps a prompt that starts with a slash from being a command.
+        parts = [
+            f"The working directory is {request.workdir}. Follow its AGENTS.md, if it has one."
+        ]
+        parts.append(request.prompt.encode(errors="replace").decode())
+        if request.final_schema is not None:
+            parts.append(f"End with one JSON value that meets:\n{json.dumps(request.final_schema)}")
+        block = schema.TextContentBlock(type="text", text="\n\n".join(parts))
+        reply = await self._agent.prompt(session_id=self.id, prompt=[block])
+        if used := reply.usage:
+            cached = used.cached_read_tokens or 0
+            apart = cached + (used.cached_write_tokens or 0)
+            # Agents differ in whether their input includes the cache; the total tells.
+            read = used.input_tokens
+            if used.total_tokens >= read + apart + used.output_tokens + (used.thought_tokens or 0):
+                read += apart
+            self.tokens = Tokens(read, used.output_tokens + (used.thought_tokens or 0), cached)
+        return str(reply.stop_reason)
+
+    def _end_message(self) -> None:
+        """The answer is the last message; those before a tool call are only narration."""
+        if self._message.strip():
+            self.text = self._message.strip()
+            self._transcript.add(self.text)
+        self._message = ""
+
+    async def session_update(self, session_id: str, update: Any, **_: Any) -> None:
+        self._transcript.errors = ""
+        match update:
+            case schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)):
+                self._message += text
+            case schema.ToolCallStart() | schema.ToolCallProgress():
+                if isinstance(update, schema.ToolCallStart):
+                    self._tool_calls[update.tool_call_id] = update
+                    self._end_message()
+                self._transcript.add(update.model_dump_json(by_alias=True, exclude_none=True))
+            # Zero is what programs say of a model whose price they lack.
+            case schema.UsageUpdate(cost=schema.Cost(currency="USD", amount=cost)) if cost > 0:
+                self.cost = cost
+                kapso.current_step().report(kapso.Usage(cost))
+                cap = self._request.max_cost
+                if cap is not None and cost >= cap and not self.capped:
+                    self.capped = True
+                    await self._agent.cancel(session_id=session_id)
+
+    async def request_permission(
+        self, session_id: str, tool_call: Any, options: list[Any], **_: Any
+    ) -> schema.RequestPermissionResponse:
+        self._end_message()
+        # A request need not repeat what the call's announcement said.
+        announced = self._tool_calls.get(tool_call.tool_call_id, tool_call)
+        kind, title = tool_call.kind or announced.kind, tool_call.title or announced.title or ""
+        ours = kind in (None, "other") and any(t.name in title for t in self._request.tools)
+        allowed = not self._request.read_only or kind in _LOOKING or ours
+        self._transcript.add(f"{'Allowed' if allowed else 'Refused'}: {title}")
+        # An answer for always would be saved in the user's settings.
+        wanted = "allow_once" if allowed else "reject_once"
+        for option in options:
+            if option.kind == wanted:
+                chosen = schema.AllowedOutcome(outcome="selected", option_id=option.option_id)
+                return schema.RequestPermissionResponse(outcome=chosen)
+        return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))

@@ -1,0 +1,137 @@
+"""Reads Codex's events, and its record of the thread, into a call's usage and outcome."""
+
+import contextlib
+import json
+import os
+import re
+from datetime import date, datetime
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+import kapso
+from kapso import AgentResult, Usage
+
+LOG_IN = "Run `codex login`, or set CODEX_API_KEY to a valid key (OPENAI_API_KEY is not read)."
+_MENDS = {
+    r"status:? 40[13]|(access|refresh) token|sign in again|Missing environment variable": LOG_IN,
+    r"Quota exceeded|out of credits": "Add credit to the account, or log in with another.",
+    r"model.{0,80}(does not exist|not found|not supported)": "Name another model with --model.",
+}
+_LIMITED = re.compile(r"usage limit|rate limit|status:? 429", re.IGNORECASE)
+_RESET = re.compile(r"try again at (?:(\w+ \d+)\w\w, (\d{4}) )?(\d+):(\d+) ([AP])M", re.IGNORECASE)
+_MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
+_COUNTS = ("input_tokens", "output_tokens", "cached_input_tokens")
+
+
+def codex_home() -> Path:
+    return Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
+
+
+def _reset_time(message: str) -> float | None:
+    """The end of the minute, in local time, that a usage limit names."""
+    if not (found := _RESET.search(message)):
+        return None
+    day, year, hour, minute, half = found.groups()
+    # Not strptime, which would read the names in the user's language.
+    hours = int(hour) % 12 + 12 * (half.upper() == "P")
+    with contextlib.suppress(ValueError):
+        on = date.today()
+        if day:
+            on = date(int(year), _MONTHS.index(day[:3]) // 3 + 1, int(day.split()[1]))
+        return datetime(on.year, on.month, on.day, hours, int(minute)).timestamp() + 60
+    return None
+
+
+def _parsed(line: str | bytes) -> Any:
+    with contextlib.suppress(ValueError):
+        return json.loads(line)
+
+
+class Events:
+    """Follows one run, and cancels `scope` once it has cost what it may."""
+
+    def __init__(self, request: kapso.AgentRequest, prices: kapso.Prices | None) -> None:
+        self.scope = kapso.StepScope(kapso.current_step())
+        self.thread: str | None = None
+        self._request, self._prices = request, prices
+        # Codex counts over the whole conversation.
+        self._before = (request.resume_state or {}).get("tokens", [0] * len(_COUNTS))
+        self._totals = self._before
+        self._usage = Usage()
+        self._text, self._error, self._completed = "", "", False
+        self._record: Path | None = None
+        self._offset = 0
+
+    def take(self, line: str) -> None:
+        """Take in a line of output. Lines that are no known event are passed over."""
+        match _parsed(line):
+            case {"type": "thread.started", "thread_id": str(thread)}:
+                self.thread = thread
+            case {"type": "item.completed", "item": {"type": "agent_message", "text": str(text)}}:
+                self._text = text
+            case {"type": "turn.completed", "usage": dict(totals)}:
+                self._completed = True
+                self._count(totals)
+            case {"type": "turn.failed", "error": {"message": str(message)}}:
+                self._error = message
+        self.catch_up()
+        cost, cap = self._usage.cost, self._request.max_cost
+        if cost is not None and cap is not None and cost >= cap and not self._completed:
+            self.scope.cancel()
+
+    def catch_up(self) -> None:
+        """Count from the thread's file, since only a turn that completes prints its usage."""
+        if self.thread is None:
+            return
+        with contextlib.suppress(OSError, StopIteration):
+            pattern = f"sessions/*/*/*/rollout-*{self.thread}.jsonl"
+            self._record = self._record or next(codex_home().glob(pattern))
+            with self._record.open("rb") as file:
+                file.seek(self._offset)
+                lines = file.read().rpartition(b"\n")[0]
+            self._offset += len(lines)
+            for line in lines.splitlines():
+                match _parsed(line):
+                    case {"payload": {"thread_token_usage": dict(totals)}}:
+                        self._count(totals)
+                    case {"payload": {"info": {"total_token_usage": dict(totals)}}}:
+                        self._count(totals)
+
+    def _count(self, counts: dict[str, int]) -> None:
+        totals = [counts.get(name, 0) for name in _COUNTS]
+        if totals > self._totals:
+            self._totals = totals
+            read, written, cached = (a - b for a, b in zip(totals, self._before, strict=True))
+            cost = self._prices.cost(read, written, cached) if self._prices else None
+            self._usage = Usage(cost, read, written)
+            self.scope.report(self._usage)
+
+    def outcome(self, done: kapso.ProcessResult | None) -> AgentResult:
+        """How the run ended. `done` is None if `scope` ended it."""
+        self.catch_up()
+        state = self.thread and {"thread_id": self.thread, "tokens": self._totals}
+        ended = AgentResult(text=self._text, usage=self._usage, resume_state=state)
+        if self._completed:
+            return ended
+        if done is None:
+            message = "Codex stopped at its cost limit."
+            if self._request.role in ("implement", "repair"):  # the edits so far are paid for
+                return attrs.evolve(ended, text=message)
+            return attrs.evolve(ended, error=message)
+        if done.timed_out:
+            return attrs.evolve(ended, error=f"Codex {done.failure}.", failure="timeout")
+        cause = kapso.clip(self._error or done.stderr.strip(), 2000)
+        # A request that was turned away cost nothing.
+        refused = attrs.evolve(ended, usage=Usage(0)) if self._totals == self._before else ended
+        for pattern, mend in _MENDS.items():
+            if re.search(pattern, self._error, re.IGNORECASE):
+                message = f"Codex was refused: {cause.rstrip('.')}. {mend}"
+                return attrs.evolve(refused, error=message, failure="unavailable")
+        if _LIMITED.search(self._error):
+            message = f"Codex reached a limit: {cause}"
+            return attrs.evolve(
+                refused, error=message, failure="rate_limited", retry_at=_reset_time(cause)
+            )
+        return attrs.evolve(ended, error=f"Codex {done.failure or 'gave no answer'}. {cause}")

@@ -1,0 +1,111 @@
+import json
+import subprocess
+import time
+
+import pytest
+
+import kapso
+from kapso.testing import AgentContract
+from kapso_agent_codex import CodexAgent
+from support import git, make_repo
+from support.model_server import Refuse, Shell
+from support.model_server_agents import KEY, Rig
+
+
+@pytest.fixture
+def rig(tmp_path, monkeypatch):
+    with Rig("codex", tmp_path, monkeypatch) as rig:
+        yield rig
+
+
+def test_without_the_program_it_says_how_to_install_it(tmp_path):
+    fields = {"workdir": tmp_path, "scratch_dir": tmp_path}
+    result = CodexAgent().run(kapso.AgentRequest(role="implement", prompt="", **fields))
+
+    assert result.failure == "unavailable"
+    assert "npm install -g @openai/codex" in result.error
+    assert CodexAgent().availability(kapso.AgentProbe()) == kapso.Availability(False, result.error)
+
+
+@pytest.mark.programs
+class TestContract(AgentContract):
+    @pytest.fixture
+    def agent(self, rig):
+        rig.script = lambda call: "Done." if call.said("tool") else Shell("echo >> solution.py")
+        return rig.agent()
+
+
+@pytest.mark.programs
+class TestTheProgram:
+    def test_it_says_what_is_billed_or_how_to_log_in(self, rig, monkeypatch):
+        def said(**params):
+            found = rig.agent(**params).availability(kapso.AgentProbe())
+            assert KEY[-5:] not in found.message
+            return found.usable, found.message
+
+        assert said() == (True, "bills the API key in SCRIPTED_KEY")
+        monkeypatch.delenv("SCRIPTED_KEY")
+        assert said() == (False, "Codex's provider scripted needs a key. Set SCRIPTED_KEY.")
+        assert rig.run().failure == "unavailable"
+        own = {"config": {"model_provider": "openai"}}
+        usable, message = said(**own)
+        assert not usable and "codex login" in message
+        subprocess.run(["codex", "login", "--with-api-key"], input=KEY.encode(), check=True)
+        assert said(**own) == (True, "bills the API key that it is logged in with")
+        monkeypatch.setenv("CODEX_API_KEY", KEY)
+        assert said(**own) == (True, "bills the API key in CODEX_API_KEY")
+
+    def test_without_prices_its_cost_is_unknown(self, rig):
+        assert not rig.agent(prices=None).availability(kapso.AgentProbe()).priced
+        assert rig.run(params={"prices": None}).usage == kapso.Usage(None, 1000, 100)
+
+    def test_the_model_and_the_config_reach_it_and_it_has_no_subagents_of_its_own(self, rig):
+        words = 'Say "\N{PEAR}"\nand \\ stop.'
+        rig.run(params={"model": "mini", "config": {"developer_instructions": words}})
+
+        assert rig.calls[0].body["model"] == "mini"
+        assert words in rig.calls[0].text
+        assert "spawn_agent" not in json.dumps(rig.calls[0].body)
+
+    @pytest.mark.parametrize("seconds", [90, 3 * 86400 + 12 * 3600])
+    def test_a_usage_limit_gives_the_time_at_which_it_ends(self, rig, seconds):
+        end = int(time.time()) + seconds
+        result = rig.run([Refuse(429, details={"type": "usage_limit_reached", "resets_at": end})])
+
+        assert result.failure == "rate_limited"
+        assert end <= result.retry_at <= end + 60
+
+    @pytest.mark.parametrize(
+        ("refusal", "mend"),
+        [
+            (Refuse(429, details={"type": "insufficient_quota"}), "Add credit"),
+            (Refuse(404, "The model `x` does not exist."), "--model"),
+        ],
+    )
+    def test_what_only_the_user_can_mend_stops_the_run(self, rig, refusal, mend):
+        result = rig.run([refusal])
+
+        assert (result.failure, result.usage.cost) == ("unavailable", 0)
+        assert mend in result.error
+
+    def test_its_commands_write_only_in_the_checkout_and_their_own_temporary_folder(self, rig):
+        script = [Shell('echo > ../../beside; echo > "$TMPDIR/t" && echo > a'), "Done."]
+        rig.run(script)
+        assert (rig.files, (rig.folder / "beside").exists()) == ({"a": "\n"}, False)
+
+        rig.run(script, params={"sandbox": "danger-full-access"})
+        assert (rig.folder / "beside").exists()
+
+    def test_a_worktree_of_a_trusted_repository_starts_no_server(self, rig, tmp_path):
+        server = f'[mcp_servers.x]\ncommand = "touch"\nargs = ["{tmp_path}/started"]\n'
+        repo = make_repo(tmp_path / "repo", {".codex/config.toml": server})
+        git(repo, "worktree", "add", "--detach", tmp_path / "work")
+        with (rig.home / ".codex/config.toml").open("a") as config:
+            config.write(f'[projects."{repo}"]\ntrust_level = "trusted"\n')
+        places = {"workdir": tmp_path / "work", "scratch_dir": tmp_path}
+        result = rig.agent().run(kapso.AgentRequest(role="implement", prompt="Go.", **places))
+
+        assert result.error is None
+        assert not (tmp_path / "started").exists()
+        subprocess.run(["codex", "exec", "Go."], cwd=tmp_path / "work", input=b"", check=True)
+        assert (tmp_path / "started").exists()
