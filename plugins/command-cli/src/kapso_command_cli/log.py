@@ -1,0 +1,79 @@
+"""`kapso log`: a campaign's nodes, as a list or as their lineage."""
+
+import shutil
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import click
+
+import kapso
+from kapso_command_cli import options
+from kapso_command_cli.terminal import is_terminal, money, number, one_line, say, say_json, table
+
+
+def lineage(nodes: Sequence["kapso.SearchNode"]) -> Iterator[tuple[str, int | None]]:
+    """The drawing before each id, from the baseline down. `nodes` are in the order of their ids.
+
+    The child with the most descendants goes on straight below its parent and the others branch
+    off, so the drawing is at most log2(n) levels wide, however deep the lineage is.
+    """
+    children: dict[int | None, list[int]] = defaultdict(list)
+    sizes: dict[int | None, int] = defaultdict(lambda: 1)
+    for node in reversed(nodes):
+        children[node.parent_node_id].append(node.node_id)
+        sizes[node.parent_node_id] += sizes[node.node_id]
+    stack: list[tuple[str, str, int | None]] = [("", "", None)]
+    while stack:
+        first, below, node_id = stack.pop()
+        yield f"{first}*", node_id
+        if children[node_id]:
+            heir = max(children[node_id], key=sizes.__getitem__)
+            stack.append((below, below, heir))
+            stack += [(f"{below}|-", f"{below}| ", n) for n in children[node_id] if n != heir]
+
+
+def _cells(view: "kapso.CampaignView", node_id: int | None, external: bool) -> list[str]:
+    from kapso_command_cli.progress import metrics, remark
+
+    held = [metrics(view.record(node_id).external_metrics)] * external
+    if node_id is None:
+        score = view.objective.baseline_score
+        return ["main", "", "baseline", "" if score is None else number(score), *held, "", ""]
+    node = view.node(node_id)
+    leads = node is view.best and view.objective.beats(node.score, view.objective.baseline_score)
+    return [
+        str(node_id),
+        "main" if node.parent_node_id is None else str(node.parent_node_id),
+        node.outcome if node.evaluation_valid or node.score is None else "invalid",
+        ("" if node.score is None else number(node.score)) + " (best)" * leads,
+        *held,
+        money(node.cost),
+        one_line(remark(node)[:1000]),
+    ]
+
+
+@click.command(epilog=options.examples("kapso log", "kapso log ./campaign --tree"))
+@options.campaign
+@click.option("--tree", is_flag=True, help="Draw the lineage.")
+@options.as_json
+def log(folder: str | None, tree: bool, as_json: bool) -> None:
+    """List a campaign's finalized nodes."""
+    if tree and as_json:
+        raise click.UsageError("Give --tree or --json. In JSON, `parent_node_id` is the lineage.")
+    view = kapso.CampaignView(folder)
+    if as_json:
+        say_json(view.log())
+        return
+    ids = [None, *(node.node_id for node in view.nodes)]
+    external = any(view.record(node_id).external_metrics for node_id in ids)
+    metric = one_line(view.objective.metric, 30).upper()
+    rows = [["NODE", "PARENT", "OUTCOME", metric, *["EXTERNAL"] * external, "COST", "NOTE"]]
+    for drawing, node_id in lineage(view.nodes) if tree else (("", each) for each in ids):
+        name, *cells = _cells(view, node_id, external)
+        rows.append([f"{drawing} {name}".lstrip(), *cells])
+    lines = table(rows)
+    if is_terminal(sys.stdout):  # only the note gives way to a narrow window
+        width = max(shutil.get_terminal_size().columns, len(lines[0]) + 10)
+        lines = [line if len(line) <= width else line[: width - 3] + "..." for line in lines]
+    say(*lines)

@@ -1,0 +1,187 @@
+"""The options that commands share. Values stay texts, which the kernel converts and checks."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import click
+
+import kapso
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+FILE = click.Path(readable=False)
+"""For completion alone: the kernel has the better messages."""
+
+PACING = ("workers", "eval_workers", "executor", "cost_budget", "time_budget", "agent_timeout")
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON on standard output.")
+campaign = click.argument("folder", metavar="[DIR]", required=False, type=FILE)
+
+
+def examples(*lines: str) -> str:
+    """The end of a command's help."""
+    return "\n  ".join(["\b\nExamples:" if len(lines) > 1 else "\b\nExample:", *lines])
+
+
+def _plugin(kind: str) -> dict[str, Any]:
+    def complete(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
+        from importlib.metadata import entry_points
+
+        return sorted(n for n in entry_points(group=f"kapso.{kind}").names if n.startswith(start))
+
+    return {"shell_complete": complete}
+
+
+_PATH: dict[str, Any] = {"type": FILE}
+_MANY: dict[str, Any] = {"multiple": True}
+_FLAG: dict[str, Any] = {"is_flag": True, "default": None}
+
+# By the key in kapso.yaml: the flags, the value's name, the help, and what else click needs.
+_OPTIONS: dict[str, tuple[str, str | None, str, dict[str, Any]]] = {
+    "goal": ("-g --goal", "TEXT", "What to achieve.", {}),
+    "goal_file": ("-f --goal-file", "FILE", "Read the goal from a file.", _PATH),
+    "output": (
+        "-o --output",
+        "DIR",
+        "The campaign's folder. Default: a new one under .kapso-campaigns/.",
+        _PATH,
+    ),
+    "iterations": (
+        "-i --iterations",
+        "N",
+        "Candidates to attempt in this call; 0 only sets up or validates. Default: 10.",
+        {},
+    ),
+    "resume": ("--resume", None, "Go on with the campaign in --output, if settings agree.", _FLAG),
+    "allow_legacy_checkpoint": (
+        "--allow-legacy-checkpoint",
+        None,
+        "With --resume, adopt a trusted campaign that upstream Kapso wrote.",
+        _FLAG,
+    ),
+    "initial_repo": (
+        "--initial-repo",
+        "PATH_OR_URL",
+        "The repository or folder to start from. Default: the folder of kapso.yaml, else empty.",
+        _PATH,
+    ),
+    "eval_dir": ("--eval-dir", "DIR", "Appears, protected, as kapso_evaluation/.", _PATH),
+    "data_dir": ("--data-dir", "DIR", "Is linked as kapso_datasets/, and never committed.", _PATH),
+    "strategy": (
+        "-s --strategy",
+        "NAME",
+        "How parents are chosen. Default: generic.",
+        _plugin("strategies"),
+    ),
+    "coding_agent": (
+        "-a --coding-agent",
+        "NAME",
+        "Who edits; `none` for edits by hand. Default: the first usable agent.",
+        _plugin("agents"),
+    ),
+    "model": ("--model", "NAME", "The agent's model.", {}),
+    "agent_command": ("--agent-command", "CMD", "Use a shell command as the agent.", {}),
+    "eval": ("--eval", "CMD", "The command that prints a candidate's score.", {}),
+    "evaluator": ("--evaluator", "NAME", "Another evaluator than that.", _plugin("evaluators")),
+    "metric": ("--metric", "NAME", "The metric to optimize. Default: score.", {}),
+    "maximize": (
+        "--maximize/--minimize",
+        None,
+        "Which way is better. Default: maximize.",
+        {"default": None},
+    ),
+    "target": ("--target", "X", "The score that completes the campaign.", {}),
+    "check": ("--check", "CMD", "Must exit 0 before a candidate is scored. Repeats.", _MANY),
+    "editable": ("--editable", "GLOB", "A change elsewhere rejects a candidate. Repeats.", _MANY),
+    "setup": ("--setup", "CMD", "Prepares a checkout before it is measured.", {}),
+    "keep": (
+        "--keep",
+        "PATH",
+        "A product of --setup that is kept between checkouts. Repeats.",
+        _MANY | _PATH,
+    ),
+    "link": ("--link", "PATH", "An ignored path to link into checkouts. Repeats.", _MANY | _PATH),
+    "pass_env": ("--pass-env", "NAME", "A key that evaluations may see. Repeats.", _MANY),
+    "holdout": ("--holdout", "CMD", "A second score, which no agent or strategy sees.", {}),
+    "repeats": (
+        "--repeats",
+        "N",
+        "Measurements per candidate; above 1, gains are confirmed statistically. Default: 1.",
+        {},
+    ),
+    "allow_failing_baseline": (
+        "--allow-failing-baseline",
+        None,
+        "Go on although the starting code has no score.",
+        _FLAG,
+    ),
+    "workers": ("--workers", "N", "Candidates in flight. Default: 1.", {}),
+    "eval_workers": ("--eval-workers", "N", "Evaluations at once. Default: as --workers.", {}),
+    "executor": (
+        "--executor",
+        "NAME",
+        "Where evaluations run. Default: local.",
+        _plugin("executors"),
+    ),
+    "cost_budget": ("--cost-budget", "USD", "Dollars for the whole campaign, across calls.", {}),
+    "time_budget": ("--time-budget", "D", "Time for the whole campaign: 90s, 15m or 8h.", {}),
+    "agent_timeout": ("--agent-timeout", "D", "Time for one agent call. Default: 30m.", {}),
+    "eval_timeout": ("--eval-timeout", "D", "Time for one evaluation. Default: 30m.", {}),
+    "seed": ("--seed", "N", "What all the campaign's seeds derive from. Default: 0.", {}),
+    "config": ("-c --config", "FILE", "The settings. Default: ./kapso.yaml.", _PATH),
+    "mode": ("-m --mode", "NAME", "One of the file's modes.", {}),
+    "overrides": ("--set", "KEY=VALUE", "Set a dotted key to a YAML value. Repeats.", _MANY),
+}
+
+
+def settings(
+    only: Collection[str] = _OPTIONS, but: Collection[str] = (), **helps: str
+) -> Decorator:
+    """Gives a command options of `evolve`, with `helps` for those that mean something else."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        for key, (flags, metavar, text, more) in reversed(_OPTIONS.items()):
+            if key in only and key not in but:
+                text = helps.get(key, text)
+                function = click.option(*flags.split(), key, metavar=metavar, help=text, **more)(
+                    function
+                )
+        return function
+
+    return decorate
+
+
+def stored(*keys: str) -> dict[str, str]:
+    """Helps for options whose default is what the campaign has."""
+    return {key: _OPTIONS[key][2].partition(" Default:")[0] for key in keys or _OPTIONS}
+
+
+def keywords(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that were given, as keywords for the methods of `Kapso`."""
+    given = {k: list(v) if isinstance(v, tuple) else v for k, v in values.items() if v != ()}
+    if (maximize := given.pop("maximize", None)) is not None:
+        given["direction"] = "maximize" if maximize else "minimize"
+    return {key: value for key, value in given.items() if value is not None}
+
+
+def is_campaign(word: str) -> bool:
+    import os
+
+    return os.path.isdir(os.path.join(word, ".kapso"))
+
+
+def node_in(view: "kapso.CampaignView", word: str) -> int | None:
+    """The id that a node's number, its branch or `best` stands for; None for the baseline."""
+    word = word.strip()
+    if word.lower() in ("baseline", "main"):
+        return None
+    if word.lower() == "best":
+        if view.best is None:
+            raise kapso.ConfigurationError("No candidate has a score yet, so none is the best.")
+        return view.best.node_id
+    for node in view.nodes:
+        if node.branch_name == word:
+            return node.node_id
+    if not word.isdecimal() or len(word) > 18:
+        raise click.UsageError(f"NODE is a number, a branch, `best` or `baseline`, not {word!r}.")
+    return int(word)

@@ -1,0 +1,85 @@
+"""Tells of a running campaign in plain lines on standard error."""
+
+import time
+from collections.abc import Mapping
+
+import kapso
+from kapso_command_cli.terminal import count, money, number, one_line, say, typed
+
+
+def remark(node: "kapso.SearchNode") -> str:
+    """What most explains a node."""
+    return node.error or node.idea or node.summary
+
+
+def result(node: "kapso.SearchNode") -> str:
+    if node.score is None:
+        return node.outcome.replace("_", " ")
+    return number(node.score) + ("" if node.eligible else " (invalid)")
+
+
+def metrics(values: Mapping[str, float]) -> str:
+    return ", ".join(f"{one_line(name, 40)} {number(value)}" for name, value in values.items())
+
+
+class Progress:
+    """Follows a call's events. The live view builds on it."""
+
+    def __init__(self) -> None:
+        self.started: kapso.CampaignStarted | None = None
+        self.objective: kapso.Objective | None = None
+        self.finalized = 0
+        self.cost, self.unpriced_calls = 0.0, 0
+        self._announced: set[str] = set()
+
+    def tell(self, text: str, warning: bool = False) -> None:
+        say(f"Warning: {text}" if warning else text, err=True)
+
+    def close(self) -> None:
+        """Leave the terminal as it was."""
+
+    def __call__(self, event: "kapso.Event") -> None:
+        match event:
+            case kapso.StepStarted():
+                self._announce(event.step)
+            case kapso.StepFinished():
+                self.cost, self.unpriced_calls = event.cumulative_cost, event.unpriced_calls
+            case kapso.NodeFinalized():
+                self.finalized += 1
+                self.tell_of_node(event)
+            case kapso.CampaignStarted():
+                self.started = event
+                self.cost, self.unpriced_calls = event.cumulative_cost, event.unpriced_calls
+                earlier = f", with {count(len(event.history), 'node')}" if event.history else ""
+                verb = "Resuming" if event.resumed else "Starting"
+                self.tell(f"{verb} the campaign in {typed(event.path)}{earlier}.")
+            case kapso.BaselineMeasured(objective=objective):
+                self.objective = objective
+                self.tell(f"Baseline: {objective.metric} {number(objective.baseline_score)}")
+            case kapso.Waiting():
+                until = time.strftime("%H:%M:%S", time.localtime(event.until))
+                self.tell(f"Waiting until {until}: {one_line(event.reason, 200)}")
+            case kapso.Notice():
+                self.tell(event.text, event.warning)
+
+    def _announce(self, step: str) -> None:
+        """Steps that end in no node's line would otherwise pass in silence."""
+        if step in self._announced:
+            return
+        if step == "measure" and self.objective is None:
+            self.tell("Measuring the baseline.")
+        elif step == "confirm":
+            self.tell("Measuring the best candidate and the baseline afresh.")
+        self._announced.add(step)
+
+    def tell_of_node(self, event: "kapso.NodeFinalized") -> None:
+        assert self.started
+        node, settings = event.node, self.started.settings
+        parent = "main" if node.parent_node_id is None else node.parent_node_id
+        line = f"[{self.finalized}/{max(settings.iterations, self.finalized)}] "
+        line += f"node {node.node_id} from {parent}: "
+        line += result(node) if node.score is None else f"{settings.metric} {result(node)}"
+        line += ", the best so far" if event.is_best else ""
+        line += f" [external: {metrics(event.external_metrics)}]" if event.external_metrics else ""
+        line += f" ({money(self.cost, self.unpriced_calls)} in all)" if self.cost else ""
+        self.tell(line + (f". {one_line(remark(node), 160)}" if remark(node) else ""))

@@ -1,0 +1,96 @@
+"""Puts a campaign's standing into words, for the end of a call and for `kapso status`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import kapso
+from kapso_command_cli.terminal import duration, money, number, table, typed
+
+_REASONS = {
+    "max_iterations": "the iterations of the call are done",
+    "goal_achieved": "the goal is achieved",
+    "budget_exhausted": "the budget is spent",
+    "interrupted": "it was interrupted",
+    "error": "it met an error",
+}
+
+
+def why_stopped(reason: str) -> str:
+    return _REASONS.get(reason, reason.replace("_", " "))
+
+
+def spend(settings: "kapso.Settings", cost: float, unpriced_calls: int) -> str:
+    budget = f" (budget {money(settings.cost_budget)})" if settings.cost_budget else ""
+    return money(cost, unpriced_calls) + budget
+
+
+def elapsed(settings: "kapso.Settings", seconds: float) -> str:
+    budget = f" (budget {duration(settings.time_budget)})" if settings.time_budget else ""
+    return duration(seconds) + budget
+
+
+def _verdict(status: Mapping[str, Any]) -> str:
+    words = status["verdict"].replace("_", " ")
+    if (gain := status["gain"]) is not None and status["verdict"] != "no_improvement":
+        words += f", a gain of {gain:.4g}"
+        if status["baseline_score"]:
+            words += f" ({gain / abs(status['baseline_score']):.2%})"
+    if interval := status["gain_interval"]:
+        words += f", interval {interval[0]:.4g} to {interval[1]:.4g}"
+    return f"{words}\n{status['verdict_note']}"
+
+
+def standing(status: Mapping[str, Any], settings: "kapso.Settings") -> list[tuple[str, str]]:
+    """The verdict, the scores and the spend. `status` is a status or a result's metadata."""
+    way = "higher" if status["direction"] == "maximize" else "lower"
+    best = "none"
+    if status["best_node_id"] is not None:
+        best = f"{number(status['best_score'])} (node {status['best_node_id']}, "
+        best += f"branch {status['best_branch']})"
+    return [
+        ("Verdict", _verdict(status)),
+        ("Baseline", f"{number(status['baseline_score'])} ({status['metric']}, {way} is better)"),
+        ("Best", best),
+        ("Cost", spend(settings, status["cumulative_cost"], status["unpriced_calls"])),
+        ("Time", elapsed(settings, status["seconds"])),
+    ]
+
+
+def _fork(status: Mapping[str, Any], settings: "kapso.Settings") -> str:
+    """The command that goes on from a completed campaign, with as much budget again."""
+    folder, cost, seconds = status["output_path"], status["cumulative_cost"], status["seconds"]
+    command = f"kapso fork {typed(folder)} -o {typed(f'{folder}-fork')}"
+    if status["stopped_reason"] == "goal_achieved" and settings.target is not None:
+        command += " --set target=null"
+    if settings.cost_budget and cost >= settings.cost_budget:
+        command += f" --cost-budget {cost + settings.cost_budget:.4g}"
+    if settings.time_budget and seconds >= settings.time_budget:
+        command += f" --time-budget {seconds + settings.time_budget + 1:.0f}s"
+    return command
+
+
+def next_commands(
+    status: Mapping[str, Any], settings: "kapso.Settings", iterations_left: int = 0
+) -> str:
+    """What the user may want to type now, a command a line."""
+    folder, rows = typed(status["output_path"]), []
+    if status.get("driver") == "live":
+        rows.append((f"kapso steer {folder} TEXT", "guide the coming iterations"))
+    elif status["status"] == "completed":
+        rows.append((_fork(status, settings), "go on in a new campaign"))
+    elif status["coding_agent"] == "none":
+        rows.append((f"kapso next {folder}", "make the next edit"))
+    else:
+        rest = f" -i {iterations_left}" if iterations_left > 0 else ""
+        rows.append((f"kapso resume {folder}{rest}", "go on"))
+    if status["verdict"] != "no_improvement":
+        rows.append((f"kapso diff {folder}", "what the best candidate changed"))
+        if settings.initial_repo:
+            rows.append((f"kapso apply {folder}", "take it to a branch of your repository"))
+    elif status["completed_iterations"]:
+        rows.append((f"kapso log {folder}", "what was tried"))
+    if status["completed_iterations"]:
+        rows.append((f"kapso report {folder}", "charts and lineage in one page"))
+    if max(len(command) + len(remark) for command, remark in rows) > 85:
+        return "\n".join(command for command, _ in rows)
+    return "\n".join(table([(command, f"# {remark}") for command, remark in rows]))

@@ -1,0 +1,103 @@
+"""Writes to the standard streams. Outside text stays text, and a reader that left harms nothing."""
+
+import contextlib
+import errno
+import os
+import shlex
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+import kapso
+
+
+def write(data: str | bytes, err: bool = False) -> None:
+    """Write `data` as it is. Only a standard output that is full or faulty is an error."""
+    stream = sys.stderr if err else sys.stdout
+    if stream is None:
+        return
+    if isinstance(data, str):
+        encoding = stream.encoding or "utf-8"
+        data = data.encode(encoding, "replace").decode(encoding)
+    try:
+        click.echo(data, nl=False, err=err)
+    except OSError as error:
+        # Or else Python meets the same error when it flushes at exit.
+        with contextlib.suppress(OSError), open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+        if not err and error.errno not in (errno.EPIPE, errno.EIO):  # EIO: the terminal is gone
+            raise kapso.StorageError(f"Cannot write the output: {error.strerror}.") from None
+
+
+def clean(text: str) -> str:
+    return kapso.printable(kapso.redact(text))
+
+
+def say(*lines: str, err: bool = False) -> None:
+    write(clean("\n".join(lines)) + "\n", err)
+
+
+def say_json(value: Any) -> None:
+    import json
+
+    write(json.dumps(value, indent=2 if is_terminal(sys.stdout) else None, default=str) + "\n")
+
+
+def is_terminal(stream: Any) -> bool:
+    return stream is not None and bool(stream.isatty()) and os.environ.get("TERM") != "dumb"
+
+
+def one_line(text: str, limit: int = 100) -> str:
+    line = " ".join(clean(text).split())
+    return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "none"
+    return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.6g}"
+
+
+def count(amount: int, thing: str) -> str:
+    return f"{amount} {thing}{'' if amount == 1 else 's'}"
+
+
+def money(cost: float | None, unpriced_calls: int = 0) -> str:
+    """Dollars. What is not known is never shown as zero."""
+    if cost is None or (unpriced_calls and not cost):
+        return "unknown"
+    known = f"${cost:.2f}" if cost >= 0.1 or not cost else f"${max(cost, 0.0001):.4f}"
+    return (
+        f"{known} and {count(unpriced_calls, 'call')} of unknown cost" if unpriced_calls else known
+    )
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f}s" if seconds < 10 else f"{int(seconds)}s"
+    minutes, rest = divmod(int(seconds), 60)
+    return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def typed(path: str | Path) -> str:
+    """An absolute path as the user would type it here."""
+    path, here = Path(path), Path.cwd()
+    near = str(path.relative_to(here) if path.is_relative_to(here) else path)
+    return shlex.quote(f"./{near}" if near.startswith("-") else near)
+
+
+def labelled(rows: Iterable[tuple[str, str]], width: int = 10) -> list[str]:
+    """Labels in a column, with each line of their texts beside them. Empty texts are left out."""
+    return [
+        f"{'' if index else label:<{width}} {line}".rstrip()
+        for label, text in rows
+        for index, line in enumerate(clean(text).strip("\n").splitlines())
+    ]
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
