@@ -1,0 +1,115 @@
+"""What runs on a Dask worker: it keeps a repository for each campaign and runs jobs in it."""
+
+import asyncio
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import attrs
+import pygit2
+from distributed import Reschedule, Status, Worker, get_worker
+
+import kapso
+
+_ASK_AGAIN_SECONDS = 5.0
+_SHUTDOWN_SECONDS = 0.5
+
+_lock = threading.Lock()
+_sites: dict[Path, kapso.Site] = {}
+
+
+@attrs.frozen
+class Report:
+    """A finished job: the `EvaluationResult` as JSON, the log, and the worker that ran it."""
+
+    result: dict[str, Any]
+    log: bytes
+    worker: str
+
+
+def evaluate(key: str, topic: str, campaign: str, job_json: dict[str, Any]) -> Report:
+    """The task named `key`. It asks for missing objects under `topic`, and keeps its slot."""
+    worker = get_worker()
+    try:
+        with _speaking_for(worker), _while_wanted(worker, key) as step:
+            job, site = kapso.structure(job_json, kapso.EvaluationJob), _site(worker, campaign)
+            for name, target in job.links.items():
+                if not Path(target).exists():
+                    raise FileNotFoundError(
+                        f"{target} does not exist there. Set the executor's parameter 'links' "
+                        f"to map {name!r} to its path on the workers"
+                    )
+            objects, asked = pygit2.Repository(site.repository).odb, -float("inf")
+            while job.commit not in objects:
+                if time.monotonic() - asked > _ASK_AGAIN_SECONDS:
+                    worker.log_event(topic, {"key": key, "worker": worker.address})
+                    asked = time.monotonic()
+                step.sleep(0.005)
+            with tempfile.NamedTemporaryFile(dir=worker.local_directory, suffix=".log") as log:
+                result = site.run(job, Path(log.name))
+                if result.error and not result.timed_out:
+                    # A batch system signals all of a job's processes. If that is what ended the
+                    # evaluation, the worker is about to go too, and the candidate has not failed.
+                    step.sleep(_SHUTDOWN_SECONDS)
+                return Report(kapso.unstructure(result), log.read(), worker.address)
+    except kapso.StepCancelled:
+        raise Reschedule from None
+
+
+async def in_repository(
+    function: Callable[[Path, Any], Any], campaign: str, argument: Any, dask_worker: Worker
+) -> Any:
+    """Call `function` on the campaign's repository, outside the worker's slots and event loop."""
+    with _speaking_for(dask_worker):
+        return await asyncio.to_thread(
+            lambda: function(_site(dask_worker, campaign).repository, argument)
+        )
+
+
+def _site(worker: Worker, campaign: str) -> kapso.Site:
+    folder = Path(worker.local_directory, "kapso", campaign).absolute()
+    with _lock:
+        if folder not in _sites:
+            pygit2.init_repository(folder / "repository.git", bare=True)
+            _sites[folder] = kapso.EvaluationSite(folder / "repository.git", folder / "scratch")
+        return _sites[folder]
+
+
+@contextmanager
+def _speaking_for(worker: Worker) -> Iterator[None]:
+    """What is raised here is a fault of the worker. A candidate's failure is a result."""
+    try:
+        yield
+    except Exception as error:
+        cause = kapso.redact(str(error) or type(error).__name__).rstrip(".")
+        raise kapso.RunStoppedError(
+            f"The Dask worker {worker.address} cannot run the evaluation: {cause}."
+        ) from None
+
+
+@contextmanager
+def _while_wanted(worker: Worker, key: str) -> Iterator[kapso.StepScope]:
+    """A step that is cancelled when the worker closes or nobody waits for the task any more.
+
+    Dask cannot interrupt a thread. But it marks the task as cancelled once the driver releases
+    it or the driver's connection ends, and a worker that loses its scheduler closes.
+    """
+    step, over = kapso.StepScope(), threading.Event()
+
+    def watch() -> None:
+        while not over.wait(0.05):
+            task = worker.state.tasks.get(key)
+            closing = worker.status in (Status.closing, Status.closed, Status.failed)
+            if closing or task is None or task.state == "cancelled":
+                step.cancel()
+
+    threading.Thread(target=watch, name=f"watch-{key}", daemon=True).start()
+    try:
+        with step.entered():
+            yield step
+    finally:
+        over.set()
