@@ -49,6 +49,7 @@ def writing(content, **fields):
         "\ufeffscore: 0.5\r\ndone\r\n",
         " 10%|#   | score: 0.1\r100%|####| 10/10 [00:01<00:00, 9it/s]\rscore: 0.5\n",
         "100%|####| 5/5 [00:01<00:00, score=0.5]\n",
+        "score: 0.5 100 items\n",
         "......score: 0.5\n",
         " \t SCORE \t :\u00a0  +.5  \n",
         "Score: 5E-1\n",

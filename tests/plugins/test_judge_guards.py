@@ -81,6 +81,24 @@ def test_a_file_that_a_command_names_is_protected_and_announced(command, path):
     assert not objection(judge, "solve.py")
 
 
+@pytest.mark.parametrize(
+    ("command", "path"),
+    [
+        ("python3 -u evaluate.py solve.py", "evaluate.py"),
+        ("grep -q x solve.py && FAST=1 ./evaluate.py", "evaluate.py"),
+        ("python -m py_compile solve.py; uv run bench/run.py", "bench/run.py"),
+        ('echo "$(cat solve.py) $(/bin/sh evaluate.py)"', "evaluate.py"),
+        ("python -m unittest tests/test_a.py -k solve.py", "tests/test_a.py"),
+    ],
+)
+def test_a_check_or_holdout_protects_what_it_runs_and_not_what_it_inspects(command, path):
+    for role in ({"check": (command,)}, {"holdout": command}):
+        judge, _ = prepared(command, **role)
+        assert objection(judge, path)
+        assert not objection(judge, "solve.py")
+        assert objection(prepared(command, command, **role)[0], "solve.py")
+
+
 def test_a_named_file_may_change_if_it_is_editable_marked_or_new():
     judge, _ = prepared("python train.py blocks.py new.py evaluate.py")
     assert not objection(judge, "train.py")

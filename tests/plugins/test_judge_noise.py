@@ -64,6 +64,7 @@ def conclude(judge, baseline, winner, measure=None, direction="maximize"):
         ([11, 11, 99, 11], 2, "maximize", 11),
         ([1, 3, 13, 15], 2, "minimize", 14),
         ([11, 13], 2, "minimize", 12),
+        ([1.5e308] * 2, 2, "minimize", 1.5e308),
     ],
 )
 def test_a_would_be_leader_is_measured_again_and_luck_does_not_count(

@@ -26,9 +26,8 @@ _VALUE = re.compile(
     rf"{_WRAPPER}(?P<number>{_NUMBER})"
     rf"(?: ?(?P<unit>{_UNIT})(?![\w:=])|[x\u00d7]\b|(?!\w|[.:/^*'-][0-9]|\.#| / ?[0-9]))"
 )
-_GROUPED = re.compile(
-    rf"{_WRAPPER}[-+]?[0-9.]+(?:,[0-9]|['\u2019 \u00a0\u2009\u202f][0-9]{{3}}(?![0-9/]))[0-9.,]*"
-)
+_THOUSANDS = r"[0-9]{1,3}(?:['\u2019 \u00a0\u2009\u202f][0-9]{3})+(?![0-9/%])"
+_GROUPED = re.compile(rf"{_WRAPPER}[-+]?(?:[0-9.]+,[0-9]|{_THOUSANDS})[0-9.,]*")
 _TOKEN = re.compile(r"[0-9][^\s,;|]*+|[^\s,;|:=]++(?!\s*[:=])")
 _NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity)", re.IGNORECASE)
 

@@ -1,7 +1,6 @@
 """Guards, repeated measurement and the verdict."""
 
-import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -53,7 +52,7 @@ class StandardJudge(kapso.Judge):
         rounds: list[list[kapso.EvaluationResult]] = []
 
         def score(results: Sequence[kapso.EvaluationResult]) -> float:
-            return statistics.median(verdicts.value_of(result, objective) for result in results)
+            return _median(verdicts.value_of(result, objective) for result in results)
 
         for name in ("first", "second")[: settings.repeats]:
             if (
@@ -73,7 +72,7 @@ class StandardJudge(kapso.Judge):
             score=score(counted),
             samples=tuple(verdicts.value_of(result, objective) for run in rounds for result in run),
             metrics={
-                name: statistics.median(r.metrics[name] for r in counted if name in r.metrics)
+                name: _median(r.metrics[name] for r in counted if name in r.metrics)
                 for name in counted[-1].metrics
             },
             feedback=counted[-1].feedback,
@@ -94,6 +93,13 @@ class StandardJudge(kapso.Judge):
             "it runs the code in its working folder, not an installed copy or an absolute path; "
             "`kapso doctor` tests this."
         )
+
+
+def _median(values: Iterable[float]) -> float:
+    """The median, which stays finite also between two huge scores."""
+    ordered = sorted(values)
+    low, high = ordered[(len(ordered) - 1) // 2], ordered[len(ordered) // 2]
+    return low if low == high else low / 2 + high / 2
 
 
 def _failure(result: kapso.EvaluationResult, outcome: kapso.Outcome) -> kapso.Assessment:

@@ -3,9 +3,14 @@
 import posixpath
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 _HERE = re.compile(r"\$PWD/|\$\{PWD\}/|\$\(pwd\)/")
+_RUNS_NEXT = re.compile(
+    r"[(;|&`]+|(ba|z)?sh|(python|pypy)[\d.]*|node|tsx|ruby|perl|php|lua|julia|Rscript|pytest|run"
+    r"|source|env|exec|time"
+)
+_TEST = re.compile(r"(^|[/_.])tests?($|[/_.])")
 _MAX_NESTING = 3
 
 
@@ -19,17 +24,21 @@ def _words(command: str) -> list[str]:
 
 
 class Names:
-    """What some commands name. The paths are normalized, and need not exist."""
+    """What some commands name. The paths are normalized, and need not exist.
 
-    def __init__(self, commands: Iterable[str]) -> None:
+    Of the commands in `scripts_only`, it takes the scripts and tests that they run. Their other
+    arguments are too often the very file to improve, as in `ruff check solve.py`.
+    """
+
+    def __init__(self, commands: Iterable[str], scripts_only: Collection[str]) -> None:
         self.paths: set[str] = set()
         self.modules: set[str] = set()
         """The top-level names of the modules that are run with `-m`."""
         for command in commands:
-            self._read(_HERE.sub("./", command), ["."], 0)
+            self._read(_HERE.sub("./", command), command not in scripts_only, ["."], 0)
 
-    def _read(self, command: str, folders: list[str], depth: int) -> None:
-        words = _words(command)
+    def _read(self, command: str, everything: bool, folders: list[str], depth: int) -> None:
+        words, runs_next = _words(command), True
         for before, word in zip(["", *words], words, strict=False):
             if before == "cd":
                 folders = [*folders, posixpath.join(folders[-1], word)]
@@ -38,10 +47,13 @@ class Names:
                 stem = word.replace(".", "/")
                 self._add([f"{stem}.py", f"{stem}/__main__.py"], [*folders, "src"])
             elif before not in (">", ">>", "&>", ">|"):
-                # Also the file in `--config=file` and in pytest's `file::test`.
-                self._add([word, word.partition("=")[2], word.partition("::")[0]], folders)
+                if everything or runs_next or _TEST.search(word):
+                    # Also the file in `--config=file` and in pytest's `file::test`.
+                    self._add([word, word.partition("=")[2], word.partition("::")[0]], folders)
                 if depth < _MAX_NESTING and re.search(r"[\s(`]", word):
-                    self._read(word, folders, depth + 1)
+                    self._read(word, everything, folders, depth + 1)
+            if not re.match(r"-|\w+=", word):
+                runs_next = bool(_RUNS_NEXT.fullmatch(posixpath.basename(word)))
 
     def _add(self, paths: Iterable[str], folders: list[str]) -> None:
         for path in filter(None, paths):

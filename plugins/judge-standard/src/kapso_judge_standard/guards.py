@@ -3,6 +3,7 @@
 import os
 import posixpath
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
@@ -52,7 +53,11 @@ class Guards:
         self.has_suite = bool(survey.settings.eval_dir) or any(
             path.startswith(SUITE) for path in self.files
         )
-        names = Names(survey.commands)
+        settings = survey.settings
+        # A command that is listed twice is the evaluator's as well.
+        others = Counter(survey.commands) - Counter([*settings.check, settings.holdout or ""])
+        self.scripts_only = set(survey.commands) - set(others)
+        names = Names(survey.commands, self.scripts_only)
         self.named = self._guarded(names)
         # Python imports these by itself, or would find them before the ones that are meant.
         self.reserved = {"sitecustomize", "usercustomize", "pytest", *sys.stdlib_module_names}
@@ -83,7 +88,8 @@ class Guards:
 
     def notes(self) -> list[str]:
         """The agent reads these too, so they give nothing of the holdout command away."""
-        names = Names(c for c in self.survey.commands if c != self.survey.settings.holdout)
+        public = [c for c in self.survey.commands if c != self.survey.settings.holdout]
+        names = Names(public, self.scripts_only)
         notes = []
         if self.has_suite:
             notes.append(f"{SUITE} is protected: no file there may change, nor source be added.")
