@@ -9,6 +9,7 @@ from kapso.contracts.codec import Scalar
 from kapso.contracts.errors import ConfigurationError
 
 _MAX_VALUES = 100_000  # aliases can multiply a small file without bound
+_PLAIN_TAGS = {"map", "seq", "str", "int", "float", "bool", "null", "timestamp", "value", "merge"}
 
 
 def parse_yaml(text: str, name: str, folder: Path) -> Any:
@@ -20,7 +21,7 @@ def parse_yaml(text: str, name: str, folder: Path) -> Any:
         if (count := count + 1) > _MAX_VALUES:
             raise ConfigurationError(f"{name} has more than the limit of {_MAX_VALUES} values.")
         line = node.start_mark.line + 1
-        if node.tag.startswith("!"):
+        if node.tag.rpartition("2002:")[2] not in _PLAIN_TAGS:
             raise ConfigurationError(
                 f"{name}, line {line}: put a value that starts with ! in quotes."
             )

@@ -109,6 +109,11 @@ def _fork_options(old: Stored, new: Team, given: Mapping[str, Any]) -> str:
     return shlex.join(word for option in options for word in option)
 
 
+def _unstated(key: str, section: Mapping[str, Any], explicit: list[str]) -> dict[str, Any]:
+    params = {k: v for k, v in section["params"].items() if f"{key}.params.{k}" not in explicit}
+    return {"type": section["type"], "params": params}
+
+
 def _compare(session: Session, stored: Stored, given: Mapping[str, Any], restated: bool) -> Team:
     """The team to go on with, if the call's settings agree with the stored ones.
 
@@ -119,7 +124,7 @@ def _compare(session: Session, stored: Stored, given: Mapping[str, Any], restate
     if restated:
         # What no user set, such as the agent that was chosen or the evaluator that was written.
         chosen = {
-            key: {"type": base[key]["type"], "params": {}}
+            key: _unstated(key, base[key], kernel.explicit)
             for key in SECTIONS
             if base[key] and f"{key}.type" not in kernel.explicit
         }
@@ -136,7 +141,14 @@ def _compare(session: Session, stored: Stored, given: Mapping[str, Any], restate
     )
     team = None if replaced else Team(kept)
     keys = {*kernel.explicit, *identity.explicit_keys(given, new.settings)}
-    changes = identity.differences(team.settings if team else stored.settings, new.settings, keys)
+    # The caller's objects stand in both teams, so only the checkpoint knows the old ones.
+    objects = {
+        key: getattr(stored.settings, key)
+        for key, record in kernel.plugins.items()
+        if record.distribution is None
+    }
+    old = attrs.evolve(team.settings, **objects) if team else stored.settings
+    changes = identity.differences(old, new.settings, keys)
     if new.settings.goal != stored.settings.goal:
         changes.insert(0, describe_change("goal", stored.settings.goal, new.settings.goal))
     suite = new.settings.eval_dir

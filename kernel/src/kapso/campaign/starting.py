@@ -153,6 +153,7 @@ def setting_up(session: Session, settings: Settings, identity: str) -> Iterator[
         remove(state / f"{_MARKER}-ready")
         write_atomically(state / _MARKER, identity.encode())
         _clear(folder, {STATE_FOLDER})
+    session.earlier_seconds = session.lock.holder().seconds
     for owner in journal_owners(folder):
         if owner.startswith("setup-"):
             session.journal(owner)

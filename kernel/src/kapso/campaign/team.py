@@ -94,6 +94,8 @@ class Team:
         if isinstance(plugin := section["type"], Plugin):
             if not isinstance(plugin, getattr(kapso, base := base_class(kind))):
                 raise ConfigurationError(f"{key!r} must be a kapso.{base}, not {plugin.identity}.")
+            if key not in SECTIONS:
+                raise ConfigurationError(f"{key!r} takes the name of a plugin, not an object.")
             if section["params"]:
                 raise ConfigurationError(f"{key!r} is an object, which takes no parameters.")
             name, distribution, version = plugin.identity, None, None
@@ -144,6 +146,11 @@ class Team:
         for role in _ROLE_PROFILES:
             profile = declared.get(role) or Profile(role, subagents=children)
             declared[role] = attrs.evolve(profile, read_only=role != "implement")
+            if role in resolved:
+                stated: Any = base.profiles[role] or {}
+                if "read_only" in stated and profile != declared[role]:
+                    raise ConfigurationError(f"'profiles.{role}.read_only' is fixed by the role.")
+                resolved[role]["read_only"] = declared[role].read_only
         self.profiles = [Profile(CAMPAIGN_PROFILE, subagents=_ROLE_PROFILES), *declared.values()]
         SubagentRegistry(self.profiles).close()  # which checks that they fit together
         return resolved
