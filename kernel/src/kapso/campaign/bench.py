@@ -46,9 +46,6 @@ class CandidateBench:
         key = self._desk.team.agent_key(role)
         return bool(self._by_hand or (key and self._desk.team.plugins[key].reads_prompts))
 
-    def _out_of_budget(self) -> bool:
-        return self._desk.session.spent_budget(self.brief.settings) is not None
-
     def _answer(self, role: Role, prompt: str, **fields: Any) -> Answer | None:
         key = self._steps.next_key(role)
         if earlier := self._steps.journal.finished.get(key):
@@ -60,7 +57,7 @@ class CandidateBench:
         task = Task(role=role, prompt=prompt, commit=self.commit, parent_node_id=parent, **fields)
         if self._by_hand:
             return self._by_hand(self._steps, key, task)
-        return None if self._out_of_budget() else self._desk.perform(self._steps, key, task)
+        return self._desk.perform(self._steps, key, task)
 
     def ask(
         self, role: Role, prompt: str, final_schema: Mapping[str, Any] | None = None
@@ -72,7 +69,7 @@ class CandidateBench:
 
     def _accept(self, answer: Answer, first: bool) -> Reply:
         changed, error = answer.commit != self.commit, answer.error
-        if error and changed and self._out_of_budget():
+        if error and changed and answer.capped:
             error = None  # the agent met its cap, and what it did by then is paid for
         self._run = answer.run or self._run
         if answer.state:

@@ -13,13 +13,14 @@ import attrs
 
 from kapso.campaign.ledger import Ledger
 from kapso.campaign.session import Session, derive_seed
-from kapso.campaign.steps import Done, Steps, Suspended
+from kapso.campaign.steps import Done, Steps
 from kapso.campaign.team import CAMPAIGN_PROFILE
 from kapso.contracts.agent import Agent, AgentResult, Attempt, Role, ToolContext, ToolServer
 from kapso.contracts.codec import plain_json, unstructure
 from kapso.contracts.errors import RunStoppedError
 from kapso.contracts.events import Waiting
 from kapso.contracts.plugin import blaming, restore_state, save_state
+from kapso.contracts.steps import current_step
 from kapso.contracts.text import clip, redact
 from kapso.subagents import Launch, SubagentRegistry, SubagentRunError
 from kapso.workspace.branches import BranchGuard
@@ -53,6 +54,8 @@ class Answer:
     failure: str = "failed"
     """As in `AgentResult`, or `rejected` for an edit that cannot be committed."""
     retry_at: float | None = None
+    capped: bool = False
+    """Whether the call spent the dollars that it was allowed."""
     commit: str = ""
     state: Any = None
     run: Any = None
@@ -85,10 +88,10 @@ class Desk:
         self._attempts: list[Attempt] = []
         self._lock = threading.Lock()
 
-    def perform(self, steps: Steps, key: str, task: Task) -> Answer:
-        """Do an agent's step, waiting out rate limits."""
+    def perform(self, steps: Steps, key: str, task: Task) -> Answer | None:
+        """Do an agent's step, waiting out rate limits. None if the budget is spent first."""
         delay = 5.0
-        while True:
+        while not self.session.spent_budget(self.team.settings):
             steps.may_start()
             try:
                 done = steps.perform(
@@ -107,19 +110,28 @@ class Desk:
             self.session.emit(
                 Waiting(node_id=steps.node_id, reason=answer.error or "", until=until)
             )
-            while time.time() < until:
-                if self.session.stopping or self.session.spent_budget(self.team.settings):
-                    raise Suspended
+            while time.time() < until and not self.session.spent_budget(self.team.settings):
+                steps.may_start()
                 time.sleep(0.05)
+        return None
+
+    def _share(self) -> float:
+        """The dollars that a call may spend if it starts now."""
+        left = (self.team.settings.cost_budget or math.inf) - self.session.accounts.totals()[0]
+        return max(left / self.in_flight, 0.01)
 
     def _work(self, steps: Steps, task: Task, log_path: Path) -> Done:
         with self.pool.lease(task.commit, "agent", self.links) as worktree:
             results: list[AgentResult] = []
+            share = self._share()
 
             def launch(run: Launch) -> AgentResult:
                 if run.profile.name in ("ideate", "implement", "review") and not results:
                     results.append(AgentResult())
-                    results[0] = self._call(run, steps, task, task.role, worktree.path, log_path)
+                    results[0] = self._call(
+                        run, steps, task, task.role, worktree.path, log_path, share
+                    )
+                    current_step().report(results[0].usage)  # it counts even if the commit fails
                     return results[0]
                 return self._delegate(run, steps, task, worktree.path)
 
@@ -144,6 +156,7 @@ class Desk:
                 error=error and clip(redact(error), 8000),
                 failure=result.failure,
                 retry_at=result.retry_at,
+                capped=(result.usage.cost or 0.0) >= share - 1e-6,
                 state=result.state,
                 run=record,
             )
@@ -161,7 +174,8 @@ class Desk:
         results = []
 
         def work(log_path: Path) -> Done:
-            results.append(result := self._call(run, steps, task, "subagent", workdir, log_path))
+            result = self._call(run, steps, task, "subagent", workdir, log_path, self._share())
+            results.append(result)
             reply = {"text": clip(redact(result.text), _REPLY_LIMIT), "profile": run.profile.name}
             return Done(reply | {"error": result.error and redact(result.error)}, result.usage.cost)
 
@@ -191,7 +205,14 @@ class Desk:
         return tuple(servers)
 
     def _call(
-        self, run: Launch, steps: Steps, task: Task, role: Role, workdir: Path, log_path: Path
+        self,
+        run: Launch,
+        steps: Steps,
+        task: Task,
+        role: Role,
+        workdir: Path,
+        log_path: Path,
+        share: float,
     ) -> AgentResult:
         """Run the agent. The result's `state` comes back as JSON."""
         settings, request = self.team.settings, run.request
@@ -202,10 +223,7 @@ class Desk:
         if role == "repair" and not own:  # another agent cannot resume the conversation
             prompt = request.fallback_prompt or request.prompt
             request = attrs.evolve(request, prompt=prompt, resume_state=None, fallback_prompt=None)
-        caps = [] if request.max_cost is None else [request.max_cost]
-        if settings.cost_budget:
-            left = settings.cost_budget - self.session.accounts.totals()[0]
-            caps.append(max(left / self.in_flight, 0.01))
+        caps = [cap for cap in (request.max_cost, share) if cap is not None and cap < math.inf]
         context = ToolContext(
             campaign=self.session.folder,
             workdir=workdir,

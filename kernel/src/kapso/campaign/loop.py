@@ -42,18 +42,22 @@ class Loop:
         self.open[node_id] = propose(self.campaign, node_id, self.open)
         return node_id
 
-    def _affordable(self) -> bool:
-        """Whether the budget has room beyond what the running candidates are expected to cost."""
+    def _affordable(self, in_flight: list[int]) -> bool:
+        """Whether the budget has room beyond what those in flight are expected to cost."""
         if self.session.spent_budget(self.settings):
             return False
         accounts, budget = self.session.accounts, self.settings.cost_budget
-        if budget is None or not self._running:
+        if budget is None or not in_flight:
             return True
-        own = [n for n in self.ledger.nodes[-20:] if n.node_id >= self.kernel.inherited_below]
-        if not own:  # the first candidate shows what one costs
+        own = [
+            node
+            for node in self.ledger.nodes[-20:]
+            if node.node_id >= self.kernel.inherited_below and node.outcome != "agent_failed"
+        ]
+        if not own:  # the first candidate that gets through shows what one costs
             return False
         usual = sum(node.cost or 0.0 for node in own) / len(own)
-        spent = (accounts.open[str(node_id)].cost for node_id in self._running.values())
+        spent = (accounts.open[str(node_id)].cost for node_id in in_flight)
         return accounts.totals()[0] + sum(max(0.0, usual - cost) for cost in spent) < budget - 1e-9
 
     def run(self, iterations: int) -> Solution:
@@ -61,16 +65,14 @@ class Loop:
             self.session.say("The baseline reaches the target already.")
             self.kernel.ending = "goal_achieved"
         waiting = sorted(node_id for node_id, o in self.open.items() if not o.by_hand)
+        if self.kernel.ending:
+            self._salvage(waiting)
         with futures.ThreadPoolExecutor(self.settings.workers, "kapso-worker") as pool:
             try:
                 while True:
-                    while iterations and len(self._running) < self.settings.workers:
-                        if self.session.stopping or self.kernel.ending:
-                            break
-                        if not waiting and not self._affordable():
-                            break
+                    for node_id in self._admit(waiting, iterations):
                         iterations -= 1
-                        self._start(pool, waiting.pop(0) if waiting else None)
+                        self._start(pool, node_id)
                     if not self._running:
                         break
                     self._collect()
@@ -85,10 +87,31 @@ class Loop:
                 raise
         return self.close()
 
-    def _start(self, pool: futures.Executor, node_id: int | None) -> None:
-        node_id = self.open_candidate() if node_id is None else node_id
+    def _admit(self, waiting: list[int], most: int) -> list[int]:
+        """The candidates to start now: first those that an earlier call left, then new ones."""
+        running, chosen = list(self._running.values()), list[int]()
+        while len(chosen) < min(most, self.settings.workers - len(running)):
+            if self.session.stopping or self.kernel.ending:
+                break
+            affordable = self._affordable(running + chosen)
+            if ready := [n for n in waiting if affordable or self._unmeasured(n)]:
+                waiting.remove(ready[0])
+            elif not affordable:
+                break
+            chosen.append(ready[0] if ready else self.open_candidate())
+        # Set before any of them starts, so that their dollar caps add up to what is left.
+        self.campaign.desk.in_flight = max(1, len(running) + len(chosen))
+        return chosen
+
+    def _salvage(self, waiting: list[int]) -> None:
+        """Finalize the candidates that had done all their steps when the campaign ended."""
+        self.session.scope.cancel()
+        for node_id in filter(self._unmeasured, waiting):
+            with contextlib.suppress(StepCancelled):
+                self.run_by_hand(node_id, None)
+
+    def _start(self, pool: futures.Executor, node_id: int) -> None:
         brief = brief_for(self.campaign, node_id, self.open[node_id])
-        self.campaign.desk.in_flight = len(self._running) + 1
         self._running[pool.submit(make, self.campaign, brief, self.open[node_id])] = node_id
 
     def _collect(self) -> None:
@@ -100,9 +123,9 @@ class Loop:
                 self.finalize(future.result())
             elif not isinstance(error, StepCancelled):
                 self._fail(error)
-        self.campaign.desk.in_flight = max(1, len(self._running))
 
-    def run_by_hand(self, node_id: int, edit: ByHand) -> None:
+    def run_by_hand(self, node_id: int, edit: ByHand | None) -> None:
+        """Take a candidate through its workflow in this thread."""
         brief = brief_for(self.campaign, node_id, self.open[node_id])
         self.finalize(make(self.campaign, brief, self.open[node_id], edit))
 
@@ -182,6 +205,10 @@ class Loop:
         spent = self.session.spent_budget(self.settings) and not self.session.stopping
         if spent and not any(self._unmeasured(node_id) for node_id in self.open):
             kernel.ending = kernel.ending or "budget_exhausted"
+        if kernel.ending and isinstance(self._error, RunStoppedError):
+            # Another worker's trouble is no reason to withhold a goal that was reached.
+            self.session.say(str(self._error), warning=True)
+            self._error, self.session.draining = None, False
         concluded = self._conclude()
         if kernel.ending and concluded:
             self.ledger.status, kernel.stopped_reason = "completed", kernel.ending

@@ -150,6 +150,9 @@ class Session:
             if previous.pid and Path(previous.scratch).name.startswith(_SCRATCH_PREFIX):
                 with contextlib.suppress(OSError):
                     remove(previous.scratch)
+        # Before the announcement, after which a copy can no longer be told from the original.
+        for journal, step in cut:
+            journal.append("interrupted", key=step.key)
         self.lock.announce(self.scratch, self.seconds)
         self.stack.enter_context(self._heartbeat())
         state = self.folder / STATE_FOLDER
@@ -161,8 +164,6 @@ class Session:
                 steps_folder(self.folder).mkdir()
                 for folder in (state, self.folder, self.folder.parent):
                     sync(folder)
-        for journal, step in cut:
-            journal.append("interrupted", key=step.key)
 
     @contextlib.contextmanager
     def _heartbeat(self) -> Iterator[None]:

@@ -6,6 +6,7 @@ event is a note of the journal's owner. The set-up and each verdict have journal
 """
 
 import json
+import math
 import os
 import threading
 from pathlib import Path
@@ -75,12 +76,14 @@ class Journal:
         for line in self.path.read_bytes().split(b"\n")[:-1]:
             try:
                 record = json.loads(line)
-            except ValueError:
+            except (ValueError, RecursionError):
                 torn = True
                 continue
             try:
-                if torn:
-                    raise ValueError("a line in its middle is not JSON")
+                if torn:  # a power cut can leave a hole, but not before a line that was synced
+                    if record["event"] in _ENDINGS:
+                        raise ValueError("a line in its middle is not JSON")
+                    continue
                 if self._size:
                     self._apply(record)
                 elif record["format"] != FORMAT:
@@ -110,6 +113,8 @@ class Journal:
             step = self._latest[record["key"]]
             if record.get("cost") is not None:
                 step.cost = float(record["cost"])
+                if not 0 <= step.cost < math.inf:
+                    raise ValueError(f"a step costs {step.cost}")
             if event != "usage":
                 step.status, step.seconds = event, record.get("seconds", 0.0)
                 step.result = record.get("result")

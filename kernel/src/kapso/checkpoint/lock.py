@@ -1,5 +1,6 @@
 """Admits one writer to a campaign. The lock file also says who that is, or was."""
 
+import contextlib
 import fcntl
 import json
 import os
@@ -10,11 +11,14 @@ from pathlib import Path
 import attrs
 
 from kapso.checkpoint.files import STATE_FOLDER, writing
-from kapso.contracts.errors import CampaignInUseError
+from kapso.contracts.codec import structure
+from kapso.contracts.errors import CampaignInUseError, ConfigurationError
 from kapso.processes.trees import is_alive, start_time
 
 _RECORD_BYTES = 2048
 _SILENT_SECONDS = 15
+_PATIENCE_SECONDS = 3
+_held: set["WriterLock"] = set()
 
 
 @attrs.frozen(kw_only=True)
@@ -50,32 +54,44 @@ class WriterLock:
 
     def holder(self) -> Holder:
         try:
-            return Holder(**json.loads(self.path.read_bytes()))
-        except (OSError, ValueError, TypeError):
+            return structure(json.loads(self.path.read_bytes()), Holder)
+        except (OSError, ValueError, ConfigurationError):
             return Holder()
 
     def live_holder(self) -> Holder | None:
         """The process that is writing now, found without taking the lock."""
         holder = self.holder()
-        return holder if holder.alive and holder.inode == self.path.stat().st_ino else None
+        with contextlib.suppress(OSError):
+            if holder.alive and holder.inode == self.path.stat().st_ino:
+                return holder
+        return None
 
     def acquire(self, create: bool) -> None:
         """Take the lock. Without `create`, do nothing in a folder that has no lock file."""
-        if self._descriptor is not None or not (create or self.path.is_file()):
-            return
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while self._descriptor is None and (create or self.path.is_file()) and not self._take():
+            # A holder without a live record is about to announce itself, or is just dying.
+            if (holder := self.live_holder()) or time.monotonic() > deadline:
+                who = f"process {holder.pid} on {holder.host}" if holder else "a starting process"
+                raise CampaignInUseError(
+                    f"The campaign {self.campaign} is in use by {who}. Wait for it, or stop it."
+                )
+            time.sleep(0.02)
+
+    def _take(self) -> bool:
         with writing(self.path):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o644)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(descriptor)
-            holder = self.live_holder()
-            who = f"process {holder.pid} on {holder.host}" if holder else "a starting process"
-            raise CampaignInUseError(
-                f"The campaign {self.campaign} is in use by {who}. Wait for it, or stop it."
-            ) from None
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:
+                os.close(descriptor)
+                if isinstance(error, BlockingIOError):
+                    return False
+                raise
         self._descriptor = descriptor
+        _held.add(self)
+        return True
 
     def announce(self, scratch: Path, seconds: float) -> None:
         self._own = Holder(
@@ -98,5 +114,22 @@ class WriterLock:
 
     def release(self) -> None:
         if self._descriptor is not None:
-            os.close(self._descriptor)
-            self._descriptor = None
+            # Closing is not enough while another thread's child is between fork and exec.
+            with contextlib.suppress(OSError):
+                fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+            self._close()
+
+    def _close(self) -> None:
+        assert self._descriptor is not None
+        _held.discard(self)
+        os.close(self._descriptor)
+        self._descriptor = None
+
+
+def _forget() -> None:
+    """A forked child would keep the lock after its holder's death."""
+    for lock in list(_held):
+        lock._close()
+
+
+os.register_at_fork(after_in_child=_forget)

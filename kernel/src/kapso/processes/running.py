@@ -182,7 +182,7 @@ def run_process(
     out.feed(b"")
     err.feed(b"")
     log.close()
-    if not finished:
+    if not finished or process.returncode:  # a shutdown signals the program along with us
         step.check()
     return ProcessResult(
         returncode=process.returncode,

@@ -72,10 +72,14 @@ def end_trees(
     tags = {mark.tag for mark in marks}
     sessions = {m.pid for m in marks if m.pid and (own or is_alive(m.pid, m.started))}
     seen: set[psutil.Process] = set()
+
+    def search() -> set[psutil.Process]:
+        return set(filter(_running, seen | _members(tags, sessions, older)))
+
     deadline = time.monotonic() + grace
     while time.monotonic() < deadline + 5:
-        alive = set(filter(_running, seen | _members(tags, sessions, older)))
-        if not alive:
+        # Look twice: a process in the middle of a fork or an exec can escape one search.
+        if not (alive := search() or search()):
             break
         late = time.monotonic() >= deadline
         for process in alive if late else alive - seen:

@@ -11,7 +11,8 @@ import threading
 from kapso.contracts.steps import ProcessMark
 from kapso.processes.trees import end_trees
 
-_SCRIPT = 'notes=$(tail -n 1); [ -z "$notes" ] || exec "$@" $notes'
+# Only built-ins, since PATH may lack everything else. A torn last line is passed over.
+_SCRIPT = 'notes=; while read -r line; do notes=$line; done; [ -z "$notes" ] || exec "$@" $notes'
 _lock = threading.Lock()
 _running: dict[str, ProcessMark] = {}
 _pipe: int | None = None
