@@ -8,6 +8,7 @@ import attrs
 from kapso.campaign.baseline import Baseline
 from kapso.campaign.campaign import Campaign
 from kapso.campaign.config import lay_over
+from kapso.campaign.lab import links_of
 from kapso.campaign.ledger import Ledger
 from kapso.campaign.preparing import assemble, check_surroundings, new_kernel
 from kapso.campaign.session import Session
@@ -19,6 +20,7 @@ from kapso.checkpoint.store import CheckpointStore, RunCheckpoint
 from kapso.checkpoint.validation import check_lineage, describe_change
 from kapso.contracts.codec import unstructure
 from kapso.contracts.errors import (
+    ConfigurationError,
     RunCheckpointCompletedError,
     RunCheckpointCorruptError,
     RunCheckpointIncompatibleError,
@@ -69,14 +71,28 @@ def _check_call(old: OldCampaign, wanted: Mapping[str, Any]) -> dict[str, Any]:
     return dict(wanted)
 
 
-def _with_commits(old: OldCampaign, workspace: Workspace) -> list[SearchNode]:
-    nodes = []
+def _with_commits(old: OldCampaign, workspace: Workspace, main: str) -> list[SearchNode]:
+    """A node that has neither a score nor a branch stands at its parent's commit."""
+    check_lineage(old.nodes)
+    commits: dict[int | None, str] = {None: main}
     for node in old.nodes:
-        if not (commit := node.commit or workspace.tip(node.branch_name)):
-            raise ValueError(f"the branch {node.branch_name!r} of node {node.node_id} is gone")
-        nodes.append(attrs.evolve(node, commit=commit))
-    check_lineage(nodes)
-    return nodes
+        commit = node.commit or workspace.tip(node.branch_name)
+        if not commit and (node.score is not None or not node.branch_name):
+            raise ValueError(
+                f"the branch {node.branch_name!r} of node {node.node_id} is gone. Restore it with "
+                "`git branch`; `git reflog` or `git fsck` may show its commit"
+            )
+        commits[node.node_id] = commit or commits[node.parent_node_id]
+    return [attrs.evolve(node, commit=commits[node.node_id]) for node in old.nodes]
+
+
+def _check_links(links: Mapping[str, str], workspace: Workspace, main: str) -> None:
+    for name in links:
+        if name in workspace.tree(main):
+            raise ConfigurationError(
+                f"The old campaign's commits hold {name}, so it cannot be linked. Leave out "
+                "--data-dir or --link: every checkout gets what was committed."
+            )
 
 
 def replay(ledger: Ledger, nodes: list[SearchNode]) -> None:
@@ -107,7 +123,7 @@ def migrate(
     try:
         if not (main := workspace.tip(BASELINE_BRANCH)):
             raise ValueError(f"it has no branch {BASELINE_BRANCH}")
-        nodes = _with_commits(old, workspace)
+        nodes = _with_commits(old, workspace, main)
     except ValueError as error:
         raise RunCheckpointCorruptError(f"{session.folder} cannot be migrated: {error}.") from None
     files = workspace.files(main)
@@ -115,6 +131,7 @@ def migrate(
     origin = Origin(folder=team.settings.initial_repo if team.settings.link else None)
     kernel = new_kernel(session, given, team, origin)
     check_evaluable(team, files)
+    _check_links(links_of(team.settings, origin), workspace, main)
     notes += check_surroundings(session, team, origin, files)
     kernel.next_node_id = max(old.next_node_id, *(node.node_id + 1 for node in nodes), 0)
     kernel.inherited_below, kernel.migration, kernel.notes = kernel.next_node_id, name, [*old.notes]

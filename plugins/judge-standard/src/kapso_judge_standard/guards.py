@@ -118,6 +118,8 @@ class Guards:
 
     def _objection(self, change: kapso.Change, trial: kapso.Trial) -> str | None:
         path, added = change.path, change.status == "added"
+        if path.startswith(".kapso/"):  # no candidate can commit there, but migrated parents did
+            return None
         if self.has_suite and f"{path}/".startswith(SUITE):
             if added and not _is_source(path, trial.files.get(path)):
                 return None

@@ -54,6 +54,10 @@ class LegacyPickleMigration(kapso.Migration):
     def after_save(self, folder: Path) -> None:
         source, retired = folder / _PICKLE, folder / f"{_PICKLE}.migrated"
         if source.is_file():
+            # The kernel has made this file. Old workspaces' own ignore rules lack the name.
+            if (exclude := folder / ".git" / "info" / "exclude").is_file():
+                with exclude.open("a") as file:
+                    file.write(f"\n/{retired.name}*\n")
             if retired.exists():
                 spares = (Path(f"{retired}.{number}") for number in itertools.count(1))
                 retired.rename(next(spare for spare in spares if not spare.exists()))

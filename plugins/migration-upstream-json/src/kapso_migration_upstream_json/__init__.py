@@ -19,15 +19,13 @@ _STRATEGIES = {"generic": strategies.from_generic, "benchmark_tree_search": stra
 
 
 class UpstreamJsonMigration(kapso.Migration):
-    """Adopts schema 1 and keeps a copy of the file. Refuses schemas 2 and 3 by name."""
+    """Adopts schema 1 and keeps a copy of the file. The kernel refuses schemas 2 and 3."""
 
     def recognize(self, folder: Path) -> kapso.RunCheckpointError | None:
         try:
             document = _load(folder)
         except kapso.RunCheckpointCorruptError:
             return None
-        if refusal := _later_schema(folder, document):
-            return refusal
         if document.get("schema_version") != 1 or _was_ours(document):
             return None
         return kapso.RunCheckpointIncompatibleError(
@@ -38,8 +36,6 @@ class UpstreamJsonMigration(kapso.Migration):
 
     def read(self, folder: Path) -> kapso.OldCampaign:
         document, source = _load(folder), folder / _CHECKPOINT
-        if refusal := _later_schema(folder, document):
-            raise refusal
         try:
             run = kapso.structure(document, records.RunState)
         except kapso.ConfigurationError as error:
@@ -110,16 +106,6 @@ def _was_ours(document: dict[str, Any]) -> bool:
         case {"kernel": _} | {"strategy_state": {"node_history": [{"outcome": _}, *_]}}:
             return True
     return False
-
-
-def _later_schema(folder: Path, document: dict[str, Any]) -> kapso.RunCheckpointError | None:
-    if (schema := document.get("schema_version")) not in (2, 3) or _was_ours(document):
-        return None
-    return kapso.RunCheckpointIncompatibleError(
-        f"{folder / _CHECKPOINT} has upstream Kapso's schema {schema}, and only its schema 1 can "
-        "be migrated. Go on with upstream Kapso, or start a new campaign with this one's folder as "
-        "--initial-repo."
-    )
 
 
 def _corrupt(source: Path, cause: object) -> kapso.RunCheckpointCorruptError:

@@ -18,10 +18,6 @@ class _Record:
         return {name: value[name] for name in known if value.get(name) is not None}
 
 
-def _not_finite(value: Any) -> bool:
-    return isinstance(value, float) and not math.isfinite(value)
-
-
 @attrs.frozen(kw_only=True)
 class Node(_Record):
     node_id: int = attrs.field(validator=ge(0))
@@ -55,10 +51,8 @@ class Node(_Record):
             return value
         fields = super().from_shorthand(value)
         fields["states_parent"] = "parent_node_id" in value
-        if _not_finite(fields.get("score")):
+        if isinstance(score := fields.get("score"), float) and not math.isfinite(score):
             fields.update(score=None, unusable_score=True)
-        if isinstance(metrics := fields.get("metrics"), dict):
-            fields["metrics"] = {k: v for k, v in metrics.items() if not _not_finite(v)}
         return fields
 
 
