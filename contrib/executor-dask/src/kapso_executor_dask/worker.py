@@ -17,6 +17,8 @@ import kapso
 
 _ASK_AGAIN_SECONDS = 5.0
 _SHUTDOWN_SECONDS = 0.5
+# As on the driver, neither .gitattributes nor the user's Git configuration converts a file.
+_AS_COMMITTED = "* -text -ident -filter -working-tree-encoding\n"
 
 _lock = threading.Lock()
 _sites: dict[Path, kapso.Site] = {}
@@ -74,8 +76,10 @@ def _site(worker: Worker, campaign: str) -> kapso.Site:
     folder = Path(worker.local_directory, "kapso", campaign).absolute()
     with _lock:
         if folder not in _sites:
-            pygit2.init_repository(folder / "repository.git", bare=True)
-            _sites[folder] = kapso.EvaluationSite(folder / "repository.git", folder / "scratch")
+            repository = folder / "repository.git"
+            pygit2.init_repository(repository, bare=True).config["core.symlinks"] = True
+            (repository / "info" / "attributes").write_text(_AS_COMMITTED)
+            _sites[folder] = kapso.EvaluationSite(repository, folder / "scratch")
         return _sites[folder]
 
 
