@@ -164,6 +164,13 @@ def test_all_but_the_literal_stays_byte_for_byte(tmp_path_factory, bom, newline,
     assert (folder / "f").stat().st_mode & 0o777 == 0o755
 
 
+def test_a_change_is_described_by_its_variable_or_else_by_its_line(tmp_path):
+    lines = ["DEPTH: int = 1", '"width": 1,', "f(1)", "n = 1", "n = 1"]
+    write_files(tmp_path, {"a": "".join(f"{line} # tune: 0..4\n" for line in lines)})
+    said = TUNE.write(tmp_path, dict(zip(TUNE.tunables(tmp_path), [2, 3, 4, 0, 1], strict=True)))
+    assert said == "Changed DEPTH from 1 to 2, width from 1 to 3, a:3 from 1 to 4, a:4 from 1 to 0."
+
+
 def test_write_refuses_a_value_that_the_marker_does_not_allow(tmp_path):
     before = snapshot(write_files(tmp_path, {"a": "1 # tune: 0..4", "b": "1 # tune: 0..4"}))
     with pytest.raises(ValueError, match="b:1 does not allow 5"):

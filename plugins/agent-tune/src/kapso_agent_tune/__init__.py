@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from random import Random
@@ -91,7 +92,12 @@ class TuneAgent(kapso.Agent):
         Raises ValueError, before it writes anything, for a value that its marker does not allow.
         """
         changed = {tunable: value for tunable, value in values.items() if value != tunable.value}
-        lines = [f"{t.name} from {spell(t, t.value)} to {spell(t, v)}" for t, v in changed.items()]
+        uses = Counter(tunable.variable for tunable in values)
+        lines = [
+            f"{t.variable if t.variable and uses[t.variable] == 1 else t.name} "
+            f"from {spell(t, t.value)} to {spell(t, value)}"
+            for t, value in changed.items()
+        ]
         for path in {tunable.path for tunable in changed}:
             own = {tunable: value for tunable, value in changed.items() if tunable.path == path}
             text = files.decode((workdir / path).read_bytes())

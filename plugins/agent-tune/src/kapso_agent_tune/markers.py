@@ -29,6 +29,7 @@ _RANGE = re.compile(
 )
 _CHOICE = re.compile(r"""\s*("[^"]*"|'[^']*'|'?[^|,"'`]+?)\s*(?:[|,]|\Z)""")
 _END = re.compile(rf"{_STRING}|(\*/|-->|\s(?:#|//|--|;|%)+(?:\s|$))")
+_ASSIGNED = re.compile(r"""(?<!\w)([^\W\d]\w{0,59})["']?\s*(?::[\w ]*)?[:=][\s"']*$""")
 _LONGEST_LINE = 2000
 
 
@@ -46,6 +47,8 @@ class Tunable:
     choices: tuple[str, ...] = ()
     span: tuple[int, int] = (0, 0)
     """Where the literal stands in the file's text."""
+    variable: str = ""
+    """What the literal is assigned to, where the line shows that."""
 
     @property
     def name(self) -> str:
@@ -152,6 +155,8 @@ def read_markers(path: str, text: str) -> Iterator[Tunable]:
         except ValueError as error:
             raise kapso.ConfigurationError(f"{path}, line {number}: {error}") from None
         if fields:
+            if assigned := _ASSIGNED.search(line[1][: fields["span"][0]]):
+                fields["variable"] = assigned[1]
             fields["span"] = tuple(line.start() + column for column in fields["span"])
             yield Tunable(path=path, line=number, **fields)
 
