@@ -150,6 +150,17 @@ def test_a_silent_agent_times_out(call):
     assert call(agent_that("time.sleep(999)"), timeout=0.3).failure == "timeout"
 
 
+def test_an_agent_that_sits_out_a_limit_until_the_timeout_is_rate_limited(call):
+    agent = AcpAgent({"command": "sh -c 'echo Rate limit reached >&2; exec sleep 999'"})
+
+    assert call(agent, timeout=1).failure == "rate_limited"
+
+
+def test_updates_of_a_later_protocol_are_passed_over_in_silence(call, caplog):
+    assert call(agent_that("update('novelty'); say('Done.')")).text == "Done."
+    assert caplog.records == []
+
+
 def test_a_cancelled_step_ends_the_wait_also_inside_an_event_loop(call):
     reports = []
     scope = kapso.StepScope(on_usage=lambda usage: (reports.append(usage), scope.cancel()))

@@ -13,6 +13,7 @@ from support.model_server_agents import COST, KEY, Rig
 FILES = {"a.py": "x = 1\n"}
 GOOD = "Raised it.\n\na.py\n<<<<<<< SEARCH\nx = 1\n=======\nx = 2\n>>>>>>> REPLACE\n"
 BAD = GOOD.replace("x = 1", "x = 7")
+FINAL = {"x-should-retry": "false"}
 
 
 @pytest.fixture
@@ -128,10 +129,10 @@ def test_a_repository_too_large_for_the_context_points_to_editable(rig):
     [
         (Refuse(401, f"Bad key {KEY[:12]}***"), "unavailable", "Put a valid one in SCRIPTED"),
         (Refuse(404, "No such model"), "unavailable", "--model"),
-        (Refuse(429, details={"code": "insufficient_quota"}), "unavailable", "Add credit"),
-        (Refuse(429, "Slow down"), "rate_limited", "Slow down"),
+        (Refuse(429, "Empty", FINAL, {"code": "insufficient_quota"}), "unavailable", "Add credit"),
+        (Refuse(429, "Slow down", FINAL), "rate_limited", "Slow down"),
         (Refuse(400, "The maximum context length is 2048"), "failed", "--editable"),
-        (Refuse(500, f"Crashed on {KEY}", {"retry-after-ms": 1}), "failed", "Crashed on"),
+        (Refuse(500, f"Crashed on {KEY}", FINAL), "failed", "Crashed on"),
         (Raw({"error": "Busy"}), "failed", "no chat completion"),
     ],
 )

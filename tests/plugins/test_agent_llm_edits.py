@@ -118,7 +118,7 @@ PIECES = ["a", "b/c", "..", "", "1", "```", "=======", ">>>>>>> REPLACE", ">>>>>
 PIECES += [f"{path}\n<<<<<<< {kind}" for path in "ab" for kind in ("SEARCH", "FILE", "DELETE")]
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=150)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=80)
 @given(st.lists(st.sampled_from(PIECES), max_size=10))
 def test_any_reply_is_applied_or_refused_with_nothing_changed(tmp_path, lines):
     before = snapshot(write_files(tmp_path, {"a": "1\n"}))

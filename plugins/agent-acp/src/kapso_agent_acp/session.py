@@ -1,16 +1,14 @@
 """The client's side of one prompt: answers the agent's requests and gathers what it says."""
 
-import asyncio
-import contextlib
 import json
 import subprocess
-from collections.abc import AsyncIterator
 from typing import Any, cast
 
 import acp
 from acp import schema
 
 import kapso
+from kapso_agent_acp.pipes import pipes_of
 from kapso_agent_acp.presets import Tokens
 from kapso_agent_acp.transcript import Transcript
 
@@ -19,25 +17,6 @@ _LOOKING = ("read", "search", "think", "fetch")
 
 class Unsupported(Exception):
     """The agent cannot do what its parameters ask for."""
-
-
-@contextlib.asynccontextmanager
-async def _streams(process: "subprocess.Popen[bytes]") -> AsyncIterator[tuple[Any, Any, Any]]:
-    """The process's input, output and errors as streams of the running loop."""
-    loop = asyncio.get_running_loop()
-    with contextlib.ExitStack() as stack:
-        readers = []
-        for pipe in (process.stdout, process.stderr):
-            readers.append(asyncio.StreamReader())
-            source, _ = await loop.connect_read_pipe(
-                lambda: asyncio.StreamReaderProtocol(readers[-1]), pipe
-            )
-            stack.callback(source.close)
-        sink, protocol = await loop.connect_write_pipe(
-            lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), process.stdin
-        )
-        stack.callback(lambda: None if sink.is_closing() else sink.abort())
-        yield asyncio.StreamWriter(sink, protocol, None, loop), readers[0], readers[1]
 
 
 class Session:
@@ -62,17 +41,12 @@ class Session:
         mode: str | None,
     ) -> str:
         """Put the prompt to the agent, and return its reason for stopping."""
-        async with _streams(process) as (writer, reader, errors):
-            copying = asyncio.create_task(self._transcript.copy(errors))
-            self._agent = acp.connect_to_agent(cast(acp.Client, self), writer, reader)
+        async with pipes_of(process, self._transcript) as pipes:
+            self._agent = acp.connect_to_agent(cast(acp.Client, self), pipes)
             try:
                 await self._open(model, mode)
                 return await self._prompt()
-            except ConnectionError:
-                await asyncio.wait([copying], timeout=0.5)  # for its last words
-                raise
             finally:
-                copying.cancel()
                 self._end_message()
                 await self._agent.close()
 

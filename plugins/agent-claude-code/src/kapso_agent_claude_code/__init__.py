@@ -128,7 +128,8 @@ class ClaudeCodeAgent(kapso.Agent):
             return AgentResult(error=message, failure="unavailable", usage=Usage(cost=0))
         except kapso.StepCancelled:
             kapso.current_step().check()
-        if request.resume_state is not None and events.conversation_is_gone:
+        no_start = done and done.returncode > 0 and not done.timed_out and not events.began
+        if no_start and request.resume_state is not None:  # the conversation is gone
             prompt = request.fallback_prompt or request.prompt
             return self.run(attrs.evolve(request, prompt=prompt, resume_state=None))
         return events.outcome(done)

@@ -29,6 +29,8 @@ class Events:
 
     def __init__(self, request: kapso.AgentRequest, prices: kapso.Prices | None) -> None:
         self.scope = kapso.StepScope(kapso.current_step())
+        self.began = False
+        """Whether it got as far as opening the conversation."""
         self._request, self._prices = request, prices
         self._messages: dict[str, _Tokens] = {}
         self._usage = Usage()
@@ -44,10 +46,13 @@ class Events:
         except ValueError:
             return
         match event:
+            case {"type": "system", "subtype": "init"}:
+                self.began = True
             case {"type": "assistant", "error": str(kind)}:
                 self._api_error = kind
             case {"type": "assistant", "message": {"id": str(name), "usage": dict(used)}}:
-                self._api_error = None
+                if not self.scope.cancelled:
+                    self._api_error = None
                 self._accrue(name, used)
             case {"subtype": "api_retry", "error": "authentication_failed", "attempt": int(n)}:
                 # One retry can refresh a login. Left alone, it would go on for three minutes.
@@ -99,10 +104,6 @@ class Events:
             cost = self._prices.cost(read, written, sum(part.cached for part in tokens))
         self._usage = Usage(cost, read, written)
         self.scope.report(self._usage)
-
-    @property
-    def conversation_is_gone(self) -> bool:
-        return "No conversation found" in str(self._result.get("errors"))
 
     def outcome(self, done: kapso.ProcessResult | None) -> AgentResult:
         """How the run ended. `done` is None if `scope` ended it."""

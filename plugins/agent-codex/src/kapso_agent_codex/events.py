@@ -71,6 +71,7 @@ class Events:
                 self.thread = thread
             case {"type": "item.completed", "item": {"type": "agent_message", "text": str(text)}}:
                 self._text = text
+                return  # if this is the answer, the turn is about to end by itself
             case {"type": "turn.completed", "usage": dict(totals)}:
                 self._completed = True
                 self._count(totals)
