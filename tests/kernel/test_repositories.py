@@ -145,6 +145,14 @@ def test_an_agent_that_misuses_git_harms_neither_main_nor_a_node(misuse):
     git("campaign", "fsck", "--no-dangling")
 
 
+def test_each_agent_finds_a_clean_status_and_its_ignore_files_hold():
+    rule = "echo scrap$KAPSO_NODE_ID > .gitignore; touch scrap$KAPSO_NODE_ID new$KAPSO_NODE_ID"
+    clean = 'test -z "$(git status --porcelain)"'
+    evolve(agent_command=f"{clean} && {INCREMENT} && {rule}", max_iterations=3)
+    assert [node.score for node in nodes()] == [1, 2, 3]
+    assert tracked("node-2") == [".gitignore", "evaluate.sh", "new0", "new1", "new2", "value.txt"]
+
+
 def test_a_huge_file_rejects_the_candidate_and_is_not_stored():
     evolve(agent_command=f"{INCREMENT}; dd if=/dev/zero of=huge bs=1 count=1 seek=60000000")
     assert nodes()[0].outcome == "rejected" and "huge is larger" in nodes()[0].error

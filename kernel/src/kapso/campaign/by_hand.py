@@ -17,11 +17,13 @@ from kapso.contracts.errors import ConfigurationError, RunCheckpointCompletedErr
 from kapso.contracts.steps import StepCancelled
 from kapso.contracts.text import redact
 from kapso.workspace.repository import git_errors
-from kapso.workspace.worktrees import Worktree, make_links, remove
+from kapso.workspace.worktrees import Tracker, Worktree, make_links, remove
 
 
 def _worktree(loop: Loop, node_id: int, path: Path, commit: str) -> Worktree:
-    return Worktree(loop.campaign.workspace, path, f"{OPEN_WORKTREE}{node_id}", commit)
+    workspace, name = loop.campaign.workspace, f"{OPEN_WORKTREE}{node_id}"
+    tracker = Tracker(workspace, path, loop.session.scratch / name)
+    return Worktree(workspace, tracker, path, name, commit)
 
 
 def offer(loop: Loop) -> OpenCandidate:

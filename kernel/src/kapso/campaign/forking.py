@@ -42,7 +42,10 @@ _MEASUREMENT = (
     *("evaluator", "judge", "metric", "check", "editable", "setup", "keep", "link", "pass_env"),
     *("repeats", "eval_timeout", "data_dir", "holdout"),
 )
-_NOT_COPIED = ("lock", "run_state.json*", "subagents.json*", "setup", "setup-ready", "*.tmp")
+_NOT_COPIED = (
+    *("lock", "run_state.json*", "subagents.json*", "setup", "setup-ready"),
+    *("*.tmp", "*.html"),
+)
 
 
 def _settings(stored: Stored, given: Mapping[str, Any]) -> dict[str, Any]:

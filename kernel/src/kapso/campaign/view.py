@@ -148,9 +148,14 @@ class CampaignView:
         ]
 
     def measure(
-        self, commit: str, repository: str | os.PathLike[str] | None = None, seed: int = 0
+        self,
+        commit: str,
+        repository: str | os.PathLike[str] | None = None,
+        seed: int = 0,
+        *,
+        checks: bool = True,
     ) -> EvaluationResult:
-        """Run the campaign's checks and evaluator once on a commit, and record nothing.
+        """Run the campaign's `checks` and evaluator once on a commit, and record nothing.
 
         `repository` holds the commit, by default the campaign's own, and is only read.
         """
@@ -168,7 +173,7 @@ class CampaignView:
             with blaming(team.label("executor")):
                 team.executor.open()
             stack.callback(team.executor.close)
-            job = instruments.job(commit, -1, seed, checks=self.settings.check)
+            job = instruments.job(commit, -1, seed, checks=self.settings.check if checks else ())
             return instruments.execute(job, scratch / "log")
 
 

@@ -132,9 +132,8 @@ class Snapshot:
         if repo.workdir:
             inside = f"{prefix}/" * bool(prefix)
             edits = [p[len(inside) :] for p in repo.status("normal") if p.startswith(inside)]
-            if edits := [
-                p for p in edits if self._wanted(p.rstrip("/")) and not matches(p, LITTER)
-            ]:
+            quiet = (*LITTER, "/kapso.yaml")  # which is read where it lies
+            if edits := [p for p in edits if self._wanted(p.rstrip("/")) and not matches(p, quiet)]:
                 more = f" and {len(edits) - 5} more" * (len(edits) > 5)
                 self.notes.append(
                     f"Uncommitted changes are left out: {', '.join(edits[:5])}{more}."

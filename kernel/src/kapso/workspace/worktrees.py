@@ -77,43 +77,78 @@ def make_links(root: Path, links: Mapping[str, str]) -> None:
                 path.symlink_to(target)
 
 
+class Tracker:
+    """Our own Git view of `folder`, with an index in `private` that no program is pointed to.
+
+    The folder has to be in this one place whenever it is read, since libgit2 caches the paths
+    of ignore files.
+    """
+
+    def __init__(self, workspace: Workspace, folder: Path, private: Path) -> None:
+        self.folder, self._head, self.index = folder, private / "HEAD", private / "index"
+        with git_errors(f"write {private}"):
+            private.mkdir(parents=True, exist_ok=True)
+            self._head.write_text("0" * 40 + "\n")
+            (private / "commondir").write_bytes(bytes(workspace.git) + b"\n")
+            self._repo = open_repository(private)
+
+    def _look(self, commit: str) -> pygit2.Tree:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        _sweep(str(self.folder))
+        self._repo.workdir = str(self.folder)
+        with self._head.open("r+b") as head:  # replacing a file costs a flush
+            head.write(commit.encode())
+        return self._repo[commit].peel(pygit2.Tree)
+
+    def reset(self, commit: str) -> None:
+        tree = self._look(commit)
+        self._repo.checkout_tree(tree, strategy=_PRISTINE | CheckoutStrategy.DONT_WRITE_INDEX)
+        self._repo.index.read_tree(tree)  # which keeps the time stamps of unchanged files
+        self._repo.index.write()
+
+    def commit(self, base: str, message: str, left_out: Sequence[str]) -> str:
+        before, index = self._look(base), self._repo.index
+        if not len(index):
+            index.read_tree(before)
+        edits = [
+            (delta.status != DeltaStatus.DELETED, delta.new_file.path)
+            for delta in index.diff_to_workdir(_EDITS).deltas
+            if not any(f"{delta.new_file.path}/".startswith(f"{p}/") for p in left_out)
+        ]
+        for present, path in edits:
+            if present and (self.folder / path).lstat().st_size > MAX_FILE_BYTES:
+                raise OversizedFileError(f"{path} is larger than the limit of 50 MiB.")
+        for present, path in sorted(edits):
+            index.add(path) if present else index.remove(path)
+        tree = index.write_tree()
+        return base if tree == before.id else write_commit(self._repo, tree, message, base)
+
+
 class Worktree:
-    """A folder with a detached checkout of `commit`."""
+    """A folder with a detached checkout of `commit`, which Git lists under `name`."""
 
-    def __init__(self, workspace: Workspace, path: Path, name: str, commit: str) -> None:
-        self.workspace, self.path, self.commit = workspace, path, commit
-        self.entry = workspace.git / "worktrees" / name
-        self.index: Path | None = None
-        """Our own copy of the index, out of the reach of whoever works in the folder."""
-
-    def _register(self) -> pygit2.Repository:
-        """Write Git's entry afresh, whatever a program in the folder did to the last one."""
-        self.unregister()
-        self.path.mkdir(parents=True, exist_ok=True)
-        _sweep(str(self.path))
-        self.entry.mkdir(parents=True)
-        (self.entry / "HEAD").write_text(f"{self.commit}\n")
-        (self.entry / "commondir").write_text("../..\n")
-        (self.entry / "gitdir").write_bytes(bytes(self.path / ".git") + b"\n")
-        (self.path / ".git").write_bytes(b"gitdir: " + bytes(self.entry) + b"\n")
-        if self.index and self.index.exists():
-            shutil.copy2(self.index, self.entry / "index")  # the time stamp tells racy files
-        return open_repository(self.path)
-
-    def _write_index(self, repo: pygit2.Repository) -> None:
-        if self.index:
-            shutil.copy2(self.entry / "index", self.index)
-        repo.free()
+    def __init__(
+        self, workspace: Workspace, tracker: Tracker, path: Path, name: str, commit: str
+    ) -> None:
+        self._tracker, self.path, self.commit = tracker, path, commit
+        self._entry = workspace.git / "worktrees" / name
 
     def check_out(self) -> None:
-        repo = self._register()
-        repo.checkout_tree(repo[self.commit], strategy=_PRISTINE)
-        if not (self.entry / "index").exists():
-            repo.index.write()
-        self._write_index(repo)
+        self._tracker.reset(self.commit)
+        self._tracker.folder.rename(self.path)
+        self.unregister()
+        self._entry.mkdir(parents=True)
+        (self._entry / "HEAD").write_text(f"{self.commit}\n")
+        (self._entry / "commondir").write_text("../..\n")
+        (self._entry / "gitdir").write_bytes(bytes(self.path / ".git") + b"\n")
+        shutil.copy2(self._tracker.index, self._entry / "index")  # its time tells racy files
+        self._link()
+
+    def _link(self) -> None:
+        (self.path / ".git").write_bytes(b"gitdir: " + bytes(self._entry) + b"\n")
 
     def unregister(self) -> None:
-        remove(self.entry)
+        remove(self._entry)
 
     def commit_edits(self, message: str, left_out: Sequence[str]) -> str:
         """Commit the folder's content but for ignored files and the paths in `left_out`.
@@ -121,27 +156,15 @@ class Worktree:
         Commits and branch switches that were made in the folder count only through the files
         that they leave. Returns the old commit if nothing changed.
         """
+        if not self.path.is_dir() or self.path.is_symlink():
+            return self.commit
         with git_errors(f"commit the edits in {self.path}"):
-            if not self.path.is_dir() or self.path.is_symlink():
-                return self.commit
-            repo = self._register()
-            index, before = repo.index, repo[self.commit].peel(pygit2.Tree)
-            if not self.index:
-                index.read_tree(before)
-            edits = [
-                (delta.status != DeltaStatus.DELETED, delta.new_file.path)
-                for delta in index.diff_to_workdir(_EDITS).deltas
-                if not any(f"{delta.new_file.path}/".startswith(f"{p}/") for p in left_out)
-            ]
-            for present, path in edits:
-                if present and (self.path / path).lstat().st_size > MAX_FILE_BYTES:
-                    raise OversizedFileError(f"{path} is larger than the limit of 50 MiB.")
-            for present, path in sorted(edits):
-                index.add(path) if present else index.remove(path)
-            tree = index.write_tree()
-            if tree == before.id:
-                return self.commit
-            return write_commit(repo, tree, message, self.commit)
+            self.path.rename(self._tracker.folder)
+            try:
+                return self._tracker.commit(self.commit, message, left_out)
+            finally:
+                if self.path == self._tracker.folder:  # it stays in use
+                    self._link()
 
 
 class WorktreePool:
@@ -150,7 +173,7 @@ class WorktreePool:
     def __init__(self, workspace: Workspace, scratch: Path) -> None:
         self.workspace, self.scratch = workspace, scratch.resolve()
         self._prefix = f"kapso-{os.urandom(3).hex()}"
-        self._parked: dict[str, deque[Path]] = defaultdict(deque)
+        self._parked: dict[str, deque[Tracker]] = defaultdict(deque)
         self._numbers = itertools.count()
 
     @contextlib.contextmanager
@@ -160,23 +183,21 @@ class WorktreePool:
         """A clean checkout. Files are recycled only between leases of one `purpose`.
 
         The paths in `keep` carry over between leases, and the checkout then keeps its location,
-        since products such as virtual environments hold absolute paths.
+        since products such as virtual environments hold absolute paths. A commit ends the use
+        of a lease.
         """
         self.workspace.tree(commit)
         number = next(self._numbers)
         try:
-            slot = self._parked[purpose].pop()
+            tracker = self._parked[purpose].pop()
         except IndexError:
             slot = self.scratch / f"{self._prefix}-slot-{number}"
-        name = f"{self._prefix}-{number}"
+            tracker = Tracker(self.workspace, slot / "files", slot / "git")
+        slot, name = tracker.folder.parent, f"{self._prefix}-{number}"
         path = self.scratch / (f"{slot.name}-checkout" if keep else name)
-        worktree = Worktree(self.workspace, path, name, commit)
-        worktree.index = slot / "index"
+        worktree = Worktree(self.workspace, tracker, path, name, commit)
         try:
             with git_errors(f"check out {commit[:12]} in {path}"):
-                slot.mkdir(parents=True, exist_ok=True)
-                if (slot / "files").exists():
-                    (slot / "files").rename(path)
                 worktree.check_out()
                 make_links(path, links)
                 for position, relative in enumerate(keep):
@@ -188,16 +209,17 @@ class WorktreePool:
         finally:
             with contextlib.suppress(OSError):
                 worktree.unregister()
-                self._park(path, slot, keep)
-                self._parked[purpose].append(slot)
+                if not tracker.folder.exists():
+                    self._park(path, tracker.folder, keep)
+                self._parked[purpose].append(tracker)
             with contextlib.suppress(OSError):
                 remove(path)
 
-    def _park(self, path: Path, slot: Path, keep: Sequence[str]) -> None:
-        if path.is_symlink():
+    def _park(self, path: Path, folder: Path, keep: Sequence[str]) -> None:
+        if path.is_symlink() or not path.is_dir():
             raise NotADirectoryError(path)
         for position, relative in enumerate(keep):
             if (place := _inside(path, relative)) and os.path.lexists(place):
-                remove(slot / str(position))
-                place.rename(slot / str(position))
-        path.rename(slot / "files")
+                remove(kept := folder.with_name(str(position)))
+                place.rename(kept)
+        path.rename(folder)
