@@ -17,7 +17,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 from unittest import mock
 
-DEMO = Path(__file__).resolve().parents[3] / "plugins/command-demo/src/kapso_command_demo/problem"
+DEMO = Path(__file__).resolve().parents[2] / "plugins/command-demo/src/kapso_command_demo/problem"
 KNOB = re.compile(r"^(\w+) = (\S+) +# tune: (\S+?)\.\.(\S+)$", re.MULTILINE)
 
 Point = tuple[float, ...]

@@ -1,6 +1,6 @@
 """Runs OpenEvolve on one task and prints a curve for each seed. Needs OpenEvolve's environment.
 
-python peer.py TASK SEEDS EVALUATIONS default|greedy|loopback
+python search_peer.py TASK SEEDS EVALUATIONS default|greedy|loopback
 """
 
 import asyncio
@@ -11,9 +11,7 @@ import random
 import re
 import sys
 import tempfile
-import threading
 from concurrent.futures import Future
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +19,8 @@ from openevolve import OpenEvolve
 from openevolve.config import Config
 from openevolve.database import Program as Record, ProgramDatabase
 from openevolve.process_parallel import ProcessParallelController, SerializableResult
-from tasks import Problem, Program, problem
+from peers import loopback_model
+from search_tasks import Problem, Program, problem
 
 GREEDY = {
     "num_islands": 1,
@@ -30,7 +29,7 @@ GREEDY = {
     "exploitation_ratio": 0.95,
 }
 EVALUATOR = """
-from tasks import Program, problem
+from search_tasks import Program, problem
 
 def evaluate(path):
     with open(path) as file:
@@ -80,38 +79,17 @@ def over_loopback(name: str, seed: int, evaluations: int) -> list[Program]:
     task, numbers = problem(name, seed), itertools.count()
     programs: list[Program] = []
 
-    class Model(BaseHTTPRequestHandler):
-        def do_POST(self) -> None:
-            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            prompt = request["messages"][-1]["content"]
-            [code] = re.findall(r"# Current Program\n```\w*\n(.*?)\n```", prompt, re.DOTALL)
-            programs.append(task.edit(Program.parse(code), next(numbers)))
-            message = {"role": "assistant", "content": f"```python\n{programs[-1].text}\n```"}
-            self.send_response(200)
-            self.send_header("Content-Type", "application/json")
-            self.end_headers()
-            self.wfile.write(json.dumps({"choices": [{"index": 0, "message": message}]}).encode())
+    def write(prompt: str) -> str:
+        [code] = re.findall(r"# Current Program\n```\w*\n(.*?)\n```", prompt, re.DOTALL)
+        programs.append(task.edit(Program.parse(code), next(numbers)))
+        return programs[-1].text
 
-        def log_message(self, *_: Any) -> None:
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Model) as server, tempfile.TemporaryDirectory() as folder:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with loopback_model(write) as settings, tempfile.TemporaryDirectory() as folder:
         start, evaluator = Path(folder, "start.py"), Path(folder, "evaluator.py")
         start.write_text(task.start.text)
         evaluator.write_text(EVALUATOR.format(name, seed))
-        model = {"api_base": f"http://127.0.0.1:{server.server_port}/v1", "api_key": "dummy"}
-        settings = {
-            "llm": {**model, "models": [{"name": "simulated", **model}]},
-            "evaluator": {"cascade_evaluation": False},
-            "diff_based_evolution": False,
-            "language": "python",
-            "log_level": "ERROR",
-            "random_seed": seed,
-        }
-        peer = OpenEvolve(str(start), str(evaluator), Config.from_dict(settings), folder)
-        asyncio.run(peer.run(evaluations))
-        server.shutdown()
+        config = Config.from_dict(settings | {"random_seed": seed})
+        asyncio.run(OpenEvolve(str(start), str(evaluator), config, folder).run(evaluations))
     return programs
 
 

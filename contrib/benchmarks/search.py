@@ -4,17 +4,15 @@ import argparse
 import hashlib
 import json
 import math
-import os
 import statistics
-import subprocess
 import sys
-import venv
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from random import Random
 from typing import Any
 
-from tasks import DEMO, HELD_OUT, TUNING, Problem, Program, problem
+from peers import CACHE, Peer
+from search_tasks import DEMO, HELD_OUT, TUNING, Problem, Program, problem
 
 import kapso
 
@@ -62,30 +60,14 @@ def search(spec: object, task: Problem) -> list[float]:
     return task.curve(programs)
 
 
-class Peer:
-    """OpenEvolve in an environment of its own. Its results are kept until their inputs change."""
-
-    def __init__(self, cache: Path) -> None:
-        self.cache, self.python = cache, cache / "venv/bin/python"
-        if not (cache / "installed").exists():
-            venv.create(cache / "venv", with_pip=True, clear=True, symlinks=True)
-            install = ["-m", "pip", "install", "-q", "openevolve==0.4.0", "matplotlib>=3.8"]
-            subprocess.run([self.python, *install], check=True, stdout=sys.stderr)
-            (cache / "installed").touch()
-
-    def run(self, script: str, *arguments: object, text: str = "") -> str:
-        # No key and no proxy. OpenEvolve samples from sets, so the hash seed is fixed.
-        environment = {"HOME": str(self.cache), "PYTHONHASHSEED": "0", "PATH": os.defpath}
-        command = [str(self.python), "-B", str(HERE / script), *map(str, arguments)]
-        return subprocess.check_output(command, input=text, text=True, env=environment)
-
-    def curves(self, task: str, seeds: int, mode: str) -> Curves:
-        inputs = [HERE / "tasks.py", HERE / "peer.py", *sorted(DEMO.glob("*.py"))]
-        digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()[:12]
-        saved = self.cache / f"{task}-{seeds}-{EVALUATIONS}-{mode}-{digest}.json"
-        if not saved.exists():
-            saved.write_text(self.run("peer.py", task, seeds, EVALUATIONS, mode))
-        return list(json.loads(saved.read_text()))
+def peer_curves(peer: Peer, task: str, seeds: int, mode: str) -> Curves:
+    """OpenEvolve's results, which are kept until their inputs change."""
+    inputs = [HERE / "search_tasks.py", HERE / "search_peer.py", *sorted(DEMO.glob("*.py"))]
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()[:12]
+    saved = peer.cache / f"{task}-{seeds}-{EVALUATIONS}-{mode}-{digest}.json"
+    if not saved.exists():
+        saved.write_text(peer.run(HERE / "search_peer.py", task, seeds, EVALUATIONS, mode))
+    return list(json.loads(saved.read_text()))
 
 
 def interval(
@@ -174,18 +156,17 @@ def closer_look(seeds: int) -> None:
 def cross_check(peer: Peer, results: Results, seeds: int) -> None:
     rows = []
     for task in CROSS_CHECKED:
-        whole, quick = peer.curves(task, seeds, "loopback"), results[task]["OpenEvolve"]
+        whole, quick = peer_curves(peer, task, seeds, "loopback"), results[task]["OpenEvolve"]
         rows.append([task, *(cell(ratio(whole, quick, s), ".2f") for s in (50, EVALUATIONS))])
     caption = f"OpenEvolve's loss by loopback divided by its loss in process, over {seeds} seeds:"
     table(caption, ["Task", "At 50", f"At {EVALUATIONS}"], rows)
 
 
 def main() -> None:
-    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "kapso-search-benchmark")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=20, help="runs per task and method (20)")
     parser.add_argument("--loopback", type=int, default=10, help="seeds to cross-check (10)")
-    parser.add_argument("--cache", type=Path, default=cache, help=f"for the peer ({cache})")
+    parser.add_argument("--cache", type=Path, default=CACHE, help=f"for the peer ({CACHE})")
     parser.add_argument("--plot", type=Path, help="an .svg or .png file to write")
     options = parser.parse_args()
     if options.seeds < 1 or options.loopback < 0:
@@ -199,7 +180,7 @@ def main() -> None:
         for seed in range(seeds):
             for method, spec in OURS.items():
                 methods[method].append(search(spec, problem(task, seed)))
-        methods |= {method: peer.curves(task, seeds, mode) for method, mode in PEERS.items()}
+        methods |= {method: peer_curves(peer, task, seeds, mode) for method, mode in PEERS.items()}
     report(results)
     closer_look(seeds)
     if options.loopback:
@@ -213,7 +194,7 @@ def main() -> None:
             }
             for task, methods in results.items()
         }
-        peer.run("plot.py", options.plot, text=json.dumps(panels))
+        peer.run(HERE / "search_plot.py", options.plot, text=json.dumps(panels))
 
 
 if __name__ == "__main__":

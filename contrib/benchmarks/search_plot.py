@@ -1,6 +1,6 @@
-"""Draws the curves that `run.py` sends to standard input. Needs matplotlib.
+"""Draws the curves that `search.py` sends to standard input. Needs matplotlib.
 
-python plot.py FILE
+python search_plot.py FILE
 """
 
 import json
