@@ -1,0 +1,198 @@
+"""Merges a node into the user's `HEAD`. Their repository is only read until `Merge.publish`."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import attrs
+import pygit2
+from pygit2.enums import DiffOption, FileMode, RepositoryOpenFlag
+
+import kapso
+
+GIT_ERRORS = (pygit2.GitError, OSError, KeyError, ValueError)
+_OWN = (".kapso", ".kapso-campaigns", kapso.EVALUATION_FOLDER)
+
+
+def _open(path: str | Path) -> pygit2.Repository:
+    return pygit2.Repository(str(path), RepositoryOpenFlag.NO_SEARCH)
+
+
+def _folder(tree: pygit2.Tree, path: str) -> pygit2.Tree | None:
+    if path and path not in tree:
+        return None
+    found = tree[path] if path else tree
+    return found if isinstance(found, pygit2.Tree) else None
+
+
+@attrs.frozen
+class Target:
+    """The user's repository, and the folder in it that the campaign worked on."""
+
+    repo: pygit2.Repository
+    top: Path
+    head: pygit2.Commit | None
+    prefix: str
+
+
+def find_target(view: kapso.CampaignView, to: str | None) -> Target | None:
+    """`to`, or else where the campaign came from. None if that is not a repository."""
+    if (place := view.origin.folder if to is None else to) is None:
+        return None
+    folder = Path(place).expanduser().resolve()
+    if not folder.is_dir():
+        if to is None:
+            return None
+        raise kapso.ConfigurationError(f"--to takes a repository's folder, and {to!r} is none.")
+    if not (found := pygit2.discover_repository(folder)):
+        if to is None:
+            return None
+        raise kapso.ConfigurationError(
+            f"{to} is not in a Git repository. Run `git init` and commit there, or use --patch."
+        )
+    repo = _open(found)
+    top = Path(repo.workdir or repo.path).resolve()
+    if top == view.path.resolve():
+        raise kapso.ConfigurationError("--to names the campaign itself. Name your own repository.")
+    head = None if repo.head_is_unborn else repo.head.peel(pygit2.Commit)
+    prefix = "/".join(folder.relative_to(top).parts) if repo.workdir else ""
+    if not prefix and head is not None and _folder(head.tree, view.origin.prefix) is not None:
+        prefix = view.origin.prefix
+    tracked = head is not None and _folder(head.tree, prefix) is not None
+    if to is None and view.origin.commit is None and not tracked:
+        return None  # a plain folder, which may lie in a repository that knows nothing of it
+    return Target(repo, top, head, prefix)
+
+
+class Merge:
+    """A node's changes since the baseline, on top of the target or else of the baseline."""
+
+    def __init__(
+        self, view: kapso.CampaignView, commit: str, target: Target | None, scratch: Path
+    ) -> None:
+        self._view, self._target, self.path = view, target, scratch
+        pygit2.init_repository(str(scratch), bare=True)
+        self._borrow(_open(view.path))
+        if target:
+            self._borrow(target.repo)
+        self._empty = self._tree(self._repo.TreeBuilder().write())
+        self._baseline, node = self._tree(view.baseline_commit), self._tree(commit)
+        for path in view.origin.submodules:
+            if _folder(self._baseline, path) != _folder(node, path):
+                raise kapso.WorkspaceError(
+                    f"The node changed the submodule {path}, which a commit of your repository "
+                    "cannot hold. Take those changes over by hand from `kapso diff`."
+                )
+        apart = [*_OWN, *view.origin.submodules]
+        apart += [kapso.DATA_FOLDER] * (kapso.DATA_FOLDER not in self._baseline)
+        base, theirs = self._without(self._baseline, apart), self._without(node, apart)
+        self.is_empty = base == theirs
+        self._prefix = target.prefix if target else ""
+        self.before = base if not target else target.head.tree if target.head else self._empty
+        ours = self._inner(self.before)
+        if target and len(base) and not {e.name for e in base} & {e.name for e in ours}:
+            raise kapso.ConfigurationError(
+                f"HEAD has none of the campaign's files in {target.top / self._prefix}. "
+                "Switch to a branch that has them, or name their folder with --to."
+            )
+        index = self._repo.merge_trees(base, ours, theirs)
+        paths = {entry.path for sides in index.conflicts or () for entry in sides if entry}
+        self.conflicts = sorted(str(Path(self._prefix, path)) for path in paths)
+        merged = ours if paths else self._tree(index.write_tree(self._repo))
+        self.after = self._with(self.before, self._prefix, merged)
+
+    def _borrow(self, other: pygit2.Repository) -> None:
+        git = Path(other.path)
+        if (git / "commondir").exists():
+            git /= (git / "commondir").read_text().strip()
+        with open(self.path / "objects/info/alternates", "ab") as file:
+            file.write(bytes(git.resolve() / "objects") + b"\n")
+        self._repo = _open(self.path)
+
+    def _tree(self, name: str | pygit2.Oid) -> pygit2.Tree:
+        return self._repo[name].peel(pygit2.Tree)
+
+    def _inner(self, tree: pygit2.Tree) -> pygit2.Tree:
+        return self._tree((_folder(tree, self._prefix) or self._empty).id)
+
+    def _with(self, tree: pygit2.Tree, path: str, folder: pygit2.Tree | None) -> pygit2.Tree:
+        """`tree` with `folder`, or with nothing, in place of whatever is at `path`."""
+        if not path:
+            return folder or self._empty
+        name, _, rest = path.partition("/")
+        inner = self._with(_folder(tree, name) or self._empty, rest, folder)
+        builder = self._repo.TreeBuilder(tree.id)
+        if len(inner):
+            builder.insert(name, inner.id, FileMode.TREE)
+        elif name in tree:
+            builder.remove(name)
+        return self._tree(builder.write())
+
+    def _without(self, tree: pygit2.Tree, paths: Iterable[str]) -> pygit2.Tree:
+        for path in paths:
+            tree = self._with(tree, path, None) if path in tree else tree
+        return tree
+
+    def diff(self) -> pygit2.Diff:
+        before = self._tree(self.before.id)
+        return before.diff_to_tree(self._tree(self.after.id), DiffOption.SHOW_BINARY)
+
+    def _with_submodules(self, tree: pygit2.Tree, checkout: Path) -> pygit2.Tree:
+        index = pygit2.Index()
+        index.read_tree(tree)
+        for path, commit in [(str(e.path), e.id) for e in index if e.mode == FileMode.COMMIT]:
+            try:
+                self._borrow(_open(checkout / path))
+                pinned = self._tree(commit)
+            except GIT_ERRORS:
+                raise kapso.WorkspaceError(
+                    f"--verify needs the submodule {checkout / path} at its pinned commit. "
+                    "Run `git submodule update --init --recursive`."
+                ) from None
+            inner = self._with_submodules(pinned, checkout / path)
+            tree = self._with(tree, path, inner)
+        return tree
+
+    def measurable(self, tree: pygit2.Tree) -> str:
+        """A scratch commit of `before` or `after`, laid out as the campaign's commits are."""
+        view = self._view
+        linked = [str(Path(path)) for path in view.settings.link]
+        linked += [kapso.DATA_FOLDER] * bool(view.settings.data_dir)
+        tree = self._without(self._inner(tree), linked)
+        if self._target:
+            tree = self._with_submodules(tree, self._target.top / self._prefix)
+        for path in (kapso.EVALUATION_FOLDER, *(() if self._target else view.origin.submodules)):
+            tree = self._with(tree, path, _folder(self._baseline, path))
+        who = pygit2.Signature("Kapso", "kapso@localhost")
+        return str(self._repo.create_commit(None, who, who, "Verify\n", tree.id, []))
+
+    def _copy(self, entry: pygit2.Object, repo: pygit2.Repository, old: pygit2.Tree) -> None:
+        """Write what `entry` has and `old` lacks, the contents before their folder."""
+        for child in entry if isinstance(entry, pygit2.Tree) else ():
+            name = child.name or ""
+            if name not in old or old[name].id != child.id:
+                self._copy(child, repo, _folder(old, name) or self._empty)
+        repo.odb.write(entry.type, entry.read_raw())
+
+    def publish(self, branch: str, message: str) -> str:
+        """Commit the result on a new branch of the target. No hook runs, and nothing signs."""
+        assert self._target
+        repo, head = self._target.repo, self._target.head
+        author, committer = _signature(repo, "author"), _signature(repo, "committer")
+        self._copy(self.after, repo, self.before)
+        parents = [head.id] if head else []
+        commit = repo.create_commit(None, author, committer, message, self.after.id, parents)
+        repo.create_branch(branch, repo[commit].peel(pygit2.Commit))
+        return str(commit)
+
+
+def _signature(repo: pygit2.Repository, role: str) -> pygit2.Signature:
+    """The user as Git would name them, or Kapso where they have set no identity."""
+
+    def setting(field: str, default: str) -> str:
+        keys = (f"{role}.{field}", f"user.{field}")
+        values = [os.environ.get(f"GIT_{role}_{field}".upper())]
+        values += [repo.config[key] for key in keys if key in repo.config]
+        return next((text for value in values if (text := (value or "").strip(" <>"))), default)
+
+    return pygit2.Signature(setting("name", "Kapso"), setting("email", "kapso@localhost"))
