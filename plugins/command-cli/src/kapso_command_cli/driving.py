@@ -24,20 +24,27 @@ _PATIENCE = 5
 
 
 @contextlib.contextmanager
-def stopping_on_signals(progress: Progress, gently: bool = True) -> Iterator[kapso.StopToken]:
-    """The first Ctrl-C lets running steps finish; a second, SIGTERM or SIGHUP cuts them off."""
+def stopping_on_signals(
+    progress: Progress, scope: kapso.StepScope | None = None
+) -> Iterator[kapso.StopToken]:
+    """The first Ctrl-C lets running steps finish; a second, SIGTERM or SIGHUP cuts them off.
+
+    `scope` is for work that keeps nothing: with one, the first signal cuts off both.
+    """
     token, cut_at = kapso.StopToken(), None
     # A handler may interrupt a write, so another thread does the telling.
     news: queue.SimpleQueue[str | None] = queue.SimpleQueue()
 
     def handle(number: int, _: Any) -> None:
         nonlocal cut_at
-        if gently and number == signal.SIGINT and not token.requested:
+        if not scope and number == signal.SIGINT and not token.requested:
             token.stop()
             news.put("Stopping once the running steps end. Press Ctrl-C again to stop them now.")
         elif cut_at is None:
             cut_at = time.monotonic()
             token.stop(now=True)
+            if scope:
+                scope.cancel()
             news.put("Stopping now.")
         elif time.monotonic() - cut_at > _PATIENCE:
             news.put("")

@@ -1,5 +1,7 @@
 """The options that commands share. Values stay texts, which the kernel converts and checks."""
 
+import os
+import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -82,7 +84,12 @@ _OPTIONS: dict[str, tuple[str, str | None, str, dict[str, Any]]] = {
     "model": ("--model", "NAME", "The agent's model.", {}),
     "agent_command": ("--agent-command", "CMD", "Use a shell command as the agent.", {}),
     "eval": ("--eval", "CMD", "The command that prints a candidate's score.", {}),
-    "evaluator": ("--evaluator", "NAME", "Another evaluator than that.", _plugin("evaluators")),
+    "evaluator": (
+        "--evaluator",
+        "NAME",
+        "An evaluator plugin. Default: command.",
+        _plugin("evaluators"),
+    ),
     "metric": ("--metric", "NAME", "The metric to optimize. Default: score.", {}),
     "maximize": (
         "--maximize/--minimize",
@@ -164,10 +171,27 @@ def keywords(values: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in given.items() if value is not None}
 
 
-def is_campaign(word: str) -> bool:
-    import os
+def campaign_and(name: str) -> Decorator:
+    """The arguments `[DIR] name`, for `split`."""
+    return click.argument("words", metavar=f"[DIR] {name}", nargs=-1, type=FILE)
 
-    return os.path.isdir(os.path.join(word, ".kapso"))
+
+def split(words: tuple[str, ...]) -> tuple[str | None, str | None]:
+    """DIR and the argument after it. A lone word is DIR if it is a campaign or reads as a path."""
+    match words:
+        case (folder, word):
+            return folder, word
+        case (word,):
+            is_path = re.fullmatch(r"\.\.?|[./~]*/\S*|\S*/", word)
+            is_folder = is_path or os.path.isdir(os.path.join(word, ".kapso"))
+            return (word, None) if is_folder and word else (None, word)
+        case ():
+            return None, None
+    raise click.UsageError("There are too many arguments. Put a text with spaces in quotes.")
+
+
+def node_number(word: str) -> int | None:
+    return int(word) if word.strip().isdecimal() and len(word) <= 18 else None
 
 
 def node_in(view: "kapso.CampaignView", word: str) -> int | None:
@@ -182,6 +206,6 @@ def node_in(view: "kapso.CampaignView", word: str) -> int | None:
     for node in view.nodes:
         if node.branch_name == word:
             return node.node_id
-    if not word.isdecimal() or len(word) > 18:
+    if (node_id := node_number(word)) is None:
         raise click.UsageError(f"NODE is a number, a branch, `best` or `baseline`, not {word!r}.")
-    return int(word)
+    return node_id

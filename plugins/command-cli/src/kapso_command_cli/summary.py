@@ -29,6 +29,11 @@ def elapsed(settings: "kapso.Settings", seconds: float) -> str:
     return duration(seconds) + budget
 
 
+def baseline(score: float | None, metric: str, direction: str) -> str:
+    way = "higher" if direction == "maximize" else "lower"
+    return f"{number(score)} ({metric}, {way} is better)"
+
+
 def _verdict(status: Mapping[str, Any]) -> str:
     words = status["verdict"].replace("_", " ")
     if (gain := status["gain"]) is not None and status["verdict"] != "no_improvement":
@@ -42,14 +47,13 @@ def _verdict(status: Mapping[str, Any]) -> str:
 
 def standing(status: Mapping[str, Any], settings: "kapso.Settings") -> list[tuple[str, str]]:
     """The verdict, the scores and the spend. `status` is a status or a result's metadata."""
-    way = "higher" if status["direction"] == "maximize" else "lower"
     best = "none"
     if status["best_node_id"] is not None:
         best = f"{number(status['best_score'])} (node {status['best_node_id']}, "
         best += f"branch {status['best_branch']})"
     return [
         ("Verdict", _verdict(status)),
-        ("Baseline", f"{number(status['baseline_score'])} ({status['metric']}, {way} is better)"),
+        ("Baseline", baseline(status["baseline_score"], status["metric"], status["direction"])),
         ("Best", best),
         ("Cost", spend(settings, status["cumulative_cost"], status["unpriced_calls"])),
         ("Time", elapsed(settings, status["seconds"])),

@@ -50,6 +50,10 @@ def is_terminal(stream: Any) -> bool:
     return stream is not None and bool(stream.isatty()) and os.environ.get("TERM") != "dumb"
 
 
+def paint(text: str, colour: str | None) -> str:
+    return click.style(text, fg=colour) if colour and not os.environ.get("NO_COLOR") else text
+
+
 def one_line(text: str, limit: int = 100) -> str:
     line = " ".join(clean(text).split())
     return line if len(line) <= limit else line[: limit - 3] + "..."

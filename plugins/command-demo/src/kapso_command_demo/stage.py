@@ -63,7 +63,7 @@ def staged(given: Mapping[str, Any]) -> Iterator[list[str]]:
     If no campaign comes of it, all that was written here is taken away again.
     """
     # Another file takes the place of the demo's, and so must not be the one to choose who is paid.
-    own = ["--set", "coding_agent=tune"] if given["--config"] else []
+    own = ["--coding-agent=tune"] if given["--config"] and not given["--agent-command"] else []
     if given["--resume"]:
         if not given["--output"]:
             raise click.UsageError("Name the campaign with -o, or use `kapso resume`.")
@@ -91,6 +91,11 @@ def staged(given: Mapping[str, Any]) -> Iterator[list[str]]:
         places = {"--config": problem / _CONFIG, "--initial-repo": problem, "--output": campaign}
         try:
             yield [*own, *(f"{flag}={path}" for flag, path in places.items())]
+            if not given["--initial-repo"]:
+                where = kapso.printable(str(problem))
+                click.echo(
+                    f"The demo's repository, where `kapso apply` writes, is {where}.", err=True
+                )
         finally:
             if not was_there and (campaign / ".kapso").exists():
                 undo.pop_all()

@@ -1,0 +1,53 @@
+"""`kapso doctor`: tries a configuration before money is spent."""
+
+import contextlib
+from typing import Any
+
+import click
+
+import kapso
+from kapso_command_cli import options
+from kapso_command_cli.terminal import count, labelled, say, say_json
+
+
+@click.command(
+    epilog=options.examples(
+        "kapso doctor                   # with the settings in ./kapso.yaml",
+        'kapso doctor -g "Make it faster" --initial-repo . --eval "python3 bench.py"',
+    )
+)
+@options.settings(but=["output", "iterations", "resume", "allow_legacy_checkpoint"])
+@options.as_json
+@click.pass_context
+def doctor(ctx: click.Context, /, as_json: bool, config: str | None, **values: Any) -> None:
+    """Try the configuration without spending anything.
+
+    It checks the agent and its login, measures the baseline twice, and measures once more with
+    the editable files broken, to see that the evaluator notices. All this happens in a temporary
+    copy, and no agent gets a task. The exit status is 1 if a check fails.
+    """
+    from kapso_command_cli.driving import INTERRUPTED, stopping_on_signals
+    from kapso_command_cli.examination import examine
+    from kapso_command_cli.progress import Progress
+
+    say("Trying the settings in a temporary copy. This takes a few evaluations.", err=True)
+    findings, scope = [], kapso.StepScope()
+    with (
+        stopping_on_signals(Progress(), scope) as stop,
+        scope.entered(),
+        contextlib.suppress(kapso.StepCancelled),
+    ):
+        for finding in examine(config, options.keywords(values), stop):
+            findings.append(finding)
+            label = f"{finding.status:<8} {finding.name}"
+            say(*labelled([(label, finding.message)], width=20), err=as_json)
+    if scope.cancelled:
+        ctx.exit(INTERRUPTED)
+    failed = sum(finding.status == "failed" for finding in findings)
+    ending = "Ready for `kapso evolve`."
+    if failed:
+        ending = f"{count(failed, 'check')} failed. Mend that, and run `kapso doctor` again."
+    say("", ending, err=as_json)
+    if as_json:
+        say_json({"ok": not failed, "checks": [finding._asdict() for finding in findings]})
+    ctx.exit(1 if failed else 0)

@@ -1,0 +1,126 @@
+"""`kapso show`: all that is known of one node."""
+
+import json
+import textwrap
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import click
+
+import kapso
+from kapso_command_cli import options
+from kapso_command_cli.terminal import (
+    clean,
+    duration,
+    labelled,
+    money,
+    number,
+    say,
+    say_json,
+    typed,
+)
+
+_SHORT = 2000
+
+
+def _step(step: "kapso.StepRecord") -> dict[str, Any]:
+    result = step.result if isinstance(step.result, Mapping) else {}
+    reply = result.get("text") or ""
+    if not reply and result.get("result") is not None:
+        reply = json.dumps(result["result"], indent=2, ensure_ascii=False)
+    return {
+        "step": step.step,
+        "status": step.status,
+        "started_at": step.started_at,
+        "seconds": step.seconds,
+        "cost": step.cost,
+        "prompt": step.prompt,
+        "reply": reply,
+        "output": result.get("output") or "",
+        "error": result.get("error") or "",
+        "log_path": str(step.log_path) if step.log_path.exists() else None,
+    }
+
+
+def _gather(view: "kapso.CampaignView", node_id: int | None) -> dict[str, Any]:
+    """What `--json` prints. An open candidate has only its steps, and no outcome."""
+    steps = view.steps(node_id)
+    found: dict[str, Any] = {"node_id": node_id, "outcome": None}
+    if node_id is None:
+        steps = [step for step in steps if step.step != "confirm"]
+        found |= {"commit": view.baseline_commit, "score": view.objective.baseline_score}
+    elif any(each["node_id"] == node_id for each in view.status()["open_candidates"]):
+        return found | {"steps": list(map(_step, steps))}
+    else:
+        found |= view.node(node_id).to_dict()
+    record = view.record(node_id)
+    return found | {
+        "samples": list(record.samples),
+        "seconds": record.seconds,
+        "external_metrics": record.external_metrics,
+        "external_error": record.external_error,
+        "steps": list(map(_step, steps)),
+    }
+
+
+def _head(found: Mapping[str, Any]) -> list[tuple[str, str]]:
+    from kapso_command_cli.progress import metrics
+
+    if found["node_id"] is None:
+        rows = [("Node", "the baseline, branch main")]
+    elif found["outcome"] is None:
+        return [("Node", f"{found['node_id']}, still open")]
+    else:
+        parent = found["parent_node_id"]
+        rows = [
+            ("Node", f"{found['node_id']}, branch {found['branch_name']}"),
+            ("Parent", "main" if parent is None else f"node {parent}"),
+            ("Outcome", found["outcome"] + ("" if found["evaluation_valid"] else " (invalid)")),
+        ]
+    samples = found["samples"] if len(found["samples"]) > 1 else ()
+    return [
+        *rows,
+        ("Commit", found["commit"]),
+        ("Score", number(found["score"])),
+        ("Samples", ", ".join(map(number, samples))),
+        ("Metrics", metrics(found.get("metrics", {}))),
+        ("External", f"{metrics(found['external_metrics'])}\n{found['external_error']}"),
+        ("Cost", money(found["cost"]) if "cost" in found else ""),
+        ("Time", duration(found["seconds"])),
+        *((key.title(), found.get(key, "")) for key in ("idea", "summary", "error", "feedback")),
+    ]
+
+
+def _lines(index: int, step: Mapping[str, Any], full: bool) -> Iterator[str]:
+    facts = [step["status"], *[duration(step["seconds"])] * bool(step["seconds"])]
+    if step["cost"] or step["step"] in kapso.ROLES:
+        facts.append(f"cost {money(step['cost'])}")
+    yield f"\nStep {index}: {step['step']} ({', '.join(facts)})"
+    for key in ("prompt", "reply", "output", "error"):
+        if text := clean(step[key]).strip("\n"):
+            cut = not full and len(text) > _SHORT
+            yield f"  {key.title()}{' (--full shows all of it)' * cut}:"
+            yield textwrap.indent(kapso.clip(text, _SHORT) if cut else text, "    ")
+    if step["log_path"]:
+        yield f"  Log: {typed(step['log_path'])}"
+
+
+@click.command(epilog=options.examples("kapso show best", "kapso show ./campaign 3 --full"))
+@options.campaign_and("NODE")
+@click.option("--full", is_flag=True, help="Shorten no prompt, reply or output.")
+@options.as_json
+def show(words: tuple[str, ...], full: bool, as_json: bool) -> None:
+    """Show a node's idea, prompts, replies, output, cost and time.
+
+    NODE is a number, a branch, `best` or `baseline`. It may still be in flight.
+    """
+    folder, word = options.split(words)
+    if word is None:
+        raise click.UsageError("Name the NODE to show. `kapso log` lists them.")
+    view = kapso.CampaignView(folder)
+    found = _gather(view, options.node_in(view, word))
+    if as_json:
+        say_json(found)
+        return
+    steps = enumerate(found["steps"], 1)
+    say(*labelled(_head(found)), *(line for n, step in steps for line in _lines(n, step, full)))
