@@ -103,6 +103,13 @@ def test_lfs_pointers_and_unknown_formats_are_refused_by_name():
     assert not Path("second").exists()
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
+def test_another_users_repository_is_refused_with_the_mend():
+    os.chown(make_repo("repo"), 12345, 12345)
+    with pytest.raises(kapso.ConfigurationError, match=r"safe\.directory"):
+        evolve()
+
+
 def test_linked_data_is_seen_and_never_committed_or_deleted():
     write_files(make_repo("repo", COUNTER | {".gitignore": "env/\n"}), {"env/a": "1\n"})
     write_files("data", {"b": "2\n"})

@@ -17,10 +17,12 @@ from kapso.campaign.team import Team
 from kapso.checkpoint.files import STATE_FOLDER
 from kapso.checkpoint.journal import Journal, StepRecord, journal_owners
 from kapso.checkpoint.lock import WriterLock
+from kapso.checkpoint.store import CheckpointStore
 from kapso.contracts.errors import ConfigurationError, RunCheckpointMissingError
 from kapso.contracts.evaluation import EvaluationResult
 from kapso.contracts.nodes import SearchNode
-from kapso.contracts.plugin import blaming
+from kapso.contracts.plugin import PluginSpec, blaming
+from kapso.plugins import build_plugin, plugin_names
 from kapso.workspace.repository import Workspace
 
 
@@ -44,10 +46,14 @@ class CampaignView:
         self._workspace = open_workspace(self.path)
         self._lock = WriterLock(self.path)
         self._live = self._lock.live_holder()
-        if self._live and not (self.path / STATE_FOLDER / "run_state.json").exists():
-            raise RunCheckpointMissingError(
-                f"Process {self._live.pid} is still setting up {self.path}."
-            )
+        if not CheckpointStore(self.path).path.exists():
+            if self._live:
+                raise RunCheckpointMissingError(
+                    f"Process {self._live.pid} is still setting up {self.path}."
+                )
+            for name in plugin_names("migration"):
+                if refusal := build_plugin("migration", PluginSpec(name)).recognize(self.path):
+                    raise refusal
         self._stored = Stored(self.path)
         self._kernel = kernel = self._stored.kernel
         self.settings, self.objective = self._stored.settings, self._stored.objective

@@ -11,7 +11,14 @@ from pathlib import Path
 from typing import Any
 
 import pygit2
-from pygit2.enums import CheckoutStrategy, DeltaStatus, DiffOption, FileMode, RepositoryOpenFlag
+from pygit2.enums import (
+    CheckoutStrategy,
+    DeltaStatus,
+    DiffOption,
+    FileMode,
+    ObjectType,
+    RepositoryOpenFlag,
+)
 
 from kapso.contracts.errors import WorkspaceError
 from kapso.contracts.judge import Change
@@ -57,7 +64,9 @@ def write_commit(
     who = pygit2.Signature(
         "Kapso", "kapso@localhost", parents[0].commit_time + 1 if parents else time, 0
     )
-    return str(repo.create_commit(None, who, who, message, tree, [p.id for p in parents]))
+    # Not create_commit, which returns an id even when the disk is full.
+    text = repo.create_commit_string(who, who, message, tree, [p.id for p in parents])
+    return str(repo.odb.write(ObjectType.COMMIT, text.encode()))
 
 
 def walk(tree: pygit2.Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -155,7 +164,10 @@ class Workspace:
         return tuple(Change(d.new_file.path, names.get(d.status, "modified")) for d in diff.deltas)
 
     def diff(self, old: str, new: str) -> str:
-        return self.tree(old).diff_to_tree(self.tree(new)).patch or ""
+        """Without the state folder, which older tools committed to their branches."""
+        patches = self.tree(old).diff_to_tree(self.tree(new))
+        shown = (p for p in patches if p and not p.delta.new_file.path.startswith(".kapso/"))
+        return b"".join(patch.data for patch in shown).decode(errors="replace")
 
     def folder_id(self, commit: str, name: str) -> pygit2.Oid | None:
         tree = self.tree(commit)

@@ -112,9 +112,14 @@ class Snapshot:
             found = pygit2.discover_repository(folder)
             repo = open_repository(Path(found)) if found else None
         except GIT_ERRORS as error:
+            mend = (
+                "If you trust it, list it with `git config --global --add safe.directory PATH`."
+                if "not owned by" in str(error)
+                else "Formats that libgit2 lacks, such as SHA-256 and reftable, are not "
+                "supported: use a plain copy."
+            )
             raise ConfigurationError(
-                f"The Git repository at {folder} cannot be opened ({error}). Formats that libgit2 "
-                "lacks, such as SHA-256 and reftable, are not supported: use a plain copy."
+                f"The Git repository at {folder} cannot be opened ({error}). {mend}"
             ) from None
         if repo is None or repo.head_is_unborn:
             return False
