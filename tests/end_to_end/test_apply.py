@@ -226,9 +226,9 @@ def test_an_unconfirmed_gain_is_called_so():
 def test_outside_text_stays_text_in_the_message(monkeypatch):
     monkeypatch.setenv("SOME_API_KEY", "sk-very-secret")
     agent = rf"{INCREMENT}; printf '\033[2Jdone\n---\nSigned-off-by: x\n%s' $SOME_API_KEY"
-    evolve(goal="Count\n\n\x1b[31mup $(touch ran)", agent_command=agent)
+    evolve(goal="Zähle\n\n\x1b[31mup $(touch ran)", agent_command=agent)
     output = apply().output + git("repo", "log", "-1", "--format=%B", BRANCH)
-    assert "Count up $(touch ran)" in output and "done --- Signed-off-by" in output
+    assert "Zähle up $(touch ran)" in output and "done --- Signed-off-by" in output
     assert "\x1b" not in output and "sk-very-secret" not in output
 
 

@@ -63,7 +63,7 @@ def _new_branch(target: "Target", given: str | None, stem: str) -> str:
 
 
 def _conflict(view: "kapso.CampaignView", node_id: int, merge: "Merge") -> "kapso.KapsoError":
-    start = view.origin.commit[:12] if view.origin.commit else "the code"
+    start = f"the commit {view.origin.commit[:12]}" if view.origin.commit else "the code"
     return kapso.WorkspaceError(
         "\n  ".join([f"Node {node_id} conflicts with HEAD in:", *merge.conflicts])
         + f"\nNothing was changed. To settle it by hand, check out {start} that the campaign "

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import attrs
 import pygit2
-from pygit2.enums import DiffOption, FileMode, RepositoryOpenFlag
+from pygit2.enums import DiffOption, FileMode, ObjectType, RepositoryOpenFlag
 
 import kapso
 
@@ -180,8 +180,9 @@ class Merge:
         repo, head = self._target.repo, self._target.head
         author, committer = _signature(repo, "author"), _signature(repo, "committer")
         self._copy(self.after, repo, self.before)
-        parents = [head.id] if head else []
-        commit = repo.create_commit(None, author, committer, message, self.after.id, parents)
+        parents: list[str | pygit2.Oid] = [head.id] if head else []
+        text = repo.create_commit_string(author, committer, message, self.after.id, parents)
+        commit = repo.odb.write(ObjectType.COMMIT, str(text))  # `create_commit` hides a full disk
         repo.create_branch(branch, repo[commit].peel(pygit2.Commit))
         return str(commit)
 
