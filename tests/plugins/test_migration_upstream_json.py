@@ -40,6 +40,12 @@ def refused(folder, error, cause, **options):
     assert snapshot(folder) == before
 
 
+def commit_on(folder, branch, path, content=None):
+    git(folder, "checkout", "-q", branch)
+    git(write_files(folder, {path: content or branch}), "add", path)
+    git(folder, "commit", "-q", "-m", "As upstream does")
+
+
 def test_plain_resume_refuses_upstreams_json_and_says_how_to_go_on(old):
     refused(old, kapso.RunCheckpointIncompatibleError, "--allow-legacy-checkpoint", migrate=False)
 
@@ -74,6 +80,26 @@ def test_a_recorded_score_is_never_reported_as_a_measured_gain(old):
     assert (metadata["best_score"], metadata["baseline_score"]) == (5, 0)
     assert metadata["verdict"] == "unconfirmed"
     assert resume(old, 1).metadata["verdict"] == "improved"
+
+
+def test_an_old_winner_that_changed_the_evaluation_is_not_confirmed_by_repeats(old):
+    commit_on(old, "generic_exp_1", "evaluate.sh", "echo score: 5")
+    assert resume(old, repeats=2).metadata["verdict"] == "unconfirmed"
+
+    fork = kapso_json("fork", old, "-o", "fork", "-i", 0, "--repeats", 3)
+    assert (fork["verdict"], fork["best_score"]) == ("improved", 3)
+    assert kapso.CampaignView("fork").nodes[1].outcome == "rejected"
+
+
+@pytest.mark.parametrize("provided", [True, False])
+def test_a_child_gets_the_present_suite_in_place_of_the_one_its_old_parent_wrote(old, provided):
+    commit_on(old, "generic_exp_1", "kapso_evaluation/run.sh", "echo score: 99")
+    if provided:
+        suite = {"eval_dir": write_files("suite", {"run.sh": "cat value.txt"})}
+    else:
+        suite = {}
+        commit_on(old, "main", "kapso_evaluation/run.sh", "cat value.txt")
+    assert resume(old, 1, eval_command="sh kapso_evaluation/run.sh", **suite).final_score == 6
 
 
 def test_a_different_copy_is_not_overwritten(old):
@@ -113,12 +139,6 @@ def test_only_a_node_without_a_score_may_have_lost_its_branch(old):
     assert saved_nodes(old)[2]["commit"] == git(old, "rev-parse", "generic_exp_1")
 
 
-def commit_on(folder, branch, path):
-    git(folder, "checkout", "-q", branch)
-    git(write_files(folder, {path: branch}), "add", path)
-    git(folder, "commit", "-q", "-m", "As upstream does")
-
-
 def test_upstreams_committed_memory_is_not_held_against_a_child_under_editable(old):
     for branch in ("main", "generic_exp_1"):
         commit_on(old, branch, ".kapso/repo_memory.json")
@@ -133,8 +153,7 @@ def test_a_data_folder_that_the_old_commits_would_hide_is_refused(old, tmp_path)
 
 def test_a_completed_campaign_stays_completed(old):
     write_json(old, {"node_history": NODES}, status="completed")
-    with pytest.raises(kapso.RunCheckpointCompletedError):
-        resume(old, 1)
+    refused(old, kapso.RunCheckpointCompletedError, "--initial-repo")
 
 
 def test_our_own_checkpoint_with_a_part_cut_out_is_not_taken_for_upstreams(old):

@@ -67,7 +67,10 @@ def _check_call(old: OldCampaign, wanted: Mapping[str, Any]) -> dict[str, Any]:
     ]:
         raise RunCheckpointIncompatibleError(f"The old campaign differs: {'; '.join(changes)}.")
     if old.completed:
-        raise RunCheckpointCompletedError("The old campaign is completed and cannot be resumed.")
+        raise RunCheckpointCompletedError(
+            "The old campaign is completed and cannot be resumed. To go on from its result, start "
+            "a new one with its folder as --initial-repo."
+        )
     return dict(wanted)
 
 

@@ -101,19 +101,23 @@ def conclude(final: kapso.Final, repeats: int, noisy: bool) -> kapso.Verdict:
         return kapso.Verdict(verdict="unconfirmed", note=note)
     if not final.objective.beats(winner.score, baseline.score):
         return kapso.Verdict(verdict="no_improvement", note="No candidate beat the baseline.")
-    if repeats > 1:
-        return _compare(final, baseline, winner, max(MIN_PAIRS, 2 * repeats))
-    measured = bool(winner.samples and baseline.samples)
-    if not measured:
-        note = "The gain rests on a score that was migrated, not measured here."
-    elif noisy:
-        note = "The gain rests on a single measurement by an evaluator that is noisy."
-    else:
-        note = "The gain rests on a single measurement."
     gain = final.objective.utility(winner.score - baseline.score)
+    if not winner.samples:
+        # Fresh pairs would not do: its commit never met the guards and checks.
+        note = (
+            "The gain rests on a score that was migrated, not measured here. `kapso fork` with "
+            "another --repeats checks and measures the best nodes."
+        )
+    elif repeats > 1:
+        return _compare(final, baseline, winner, max(MIN_PAIRS, 2 * repeats))
+    else:
+        note = (
+            f"The gain rests on a single measurement{' by an evaluator that is noisy' * noisy}. "
+            "With --repeats above 1 it is tested against noise."
+        )
     return kapso.Verdict(
-        verdict="improved" if measured and not noisy else "unconfirmed",
-        note=f"{note} With --repeats above 1 it is tested against noise.",
+        verdict="improved" if winner.samples and not noisy else "unconfirmed",
+        note=note,
         gain=gain if math.isfinite(gain) else None,
         baseline_samples=baseline.samples,
         winner_samples=winner.samples,

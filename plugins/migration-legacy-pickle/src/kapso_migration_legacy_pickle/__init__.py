@@ -22,8 +22,8 @@ class LegacyPickleMigration(kapso.Migration):
             return None
         return kapso.RunCheckpointMissingError(
             f"{folder} has no JSON checkpoint, only the {_PICKLE} of an older Kapso. If you trust "
-            "this workspace, migrate it by resuming with --allow-legacy-checkpoint "
-            "(allow_legacy_checkpoint=True)."
+            "this workspace, migrate it with `kapso evolve --resume --allow-legacy-checkpoint` "
+            "(allow_legacy_checkpoint=True), giving it as --output with its --goal and an --eval."
         )
 
     def read(self, folder: Path) -> kapso.OldCampaign:

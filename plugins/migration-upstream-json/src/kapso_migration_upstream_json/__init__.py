@@ -30,8 +30,9 @@ class UpstreamJsonMigration(kapso.Migration):
             return None
         return kapso.RunCheckpointIncompatibleError(
             f"Upstream Kapso wrote {folder / _CHECKPOINT}, and its configuration fingerprint "
-            "cannot be checked. To adopt the campaign with the present configuration, resume with "
-            "--allow-legacy-checkpoint (allow_legacy_checkpoint=True); the file is kept as a copy."
+            "cannot be checked. Adopt it with `kapso evolve --resume --allow-legacy-checkpoint` "
+            "(allow_legacy_checkpoint=True), giving the campaign as --output with an --eval. A "
+            "copy of the file is kept."
         )
 
     def read(self, folder: Path) -> kapso.OldCampaign:
