@@ -1,0 +1,63 @@
+"""What a release stored opens, whole, in every later one. The files in formats/ never change.
+
+Each campaign there has four nodes and some guidance, and was killed while it measured a fifth.
+"""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import kapso
+from support import git
+from support.campaigns import nodes
+
+FORMATS = Path(__file__).parent / "formats"
+# The five scores, and the cost of one edit.
+CAMPAIGNS = {
+    "campaign-1-tree": ([2, None, 2, 3, 4], 0.25),
+    "campaign-1-generic": ([57, None, 43, 59, 67], 0),
+}
+
+
+def unpack(name):
+    git(".", "init", "-q", "-b", "main", "campaign")
+    with open(FORMATS / name / "history.git-export") as stream:
+        subprocess.run(["git", "fast-import", "--quiet"], cwd="campaign", stdin=stream, check=True)
+    git("campaign", "checkout", "-qf", "node-3")
+    shutil.copytree(FORMATS / name / "state", "campaign/.kapso")
+
+
+@pytest.mark.parametrize("name", CAMPAIGNS)
+def test_a_stored_campaign_is_read_whole(name):
+    unpack(name)
+    view, (_, cost) = kapso.CampaignView("campaign"), CAMPAIGNS[name]
+    stored = json.loads((FORMATS / name / "state/experiment_history.json").read_text())
+    assert all(old.items() <= new.items() for old, new in zip(stored, view.log(), strict=True))
+    assert (view.status()["cumulative_cost"], view.verdict.verdict) == (5 * cost, "improved")
+    assert [(step.step, step.status) for step in view.steps(4)] == [
+        ("implement", "finished"),
+        ("measure", "interrupted"),
+    ]
+    assert view.steps(0)[1].log_path.read_text() == f"score: {view.nodes[0].score:g}\n"
+    assert [entry.text for entry in kapso.Steering("campaign").entries()] == ["Take small steps."]
+
+
+@pytest.mark.parametrize("name", CAMPAIGNS)
+def test_a_stored_campaign_resumes_and_reuses_its_journalled_edit(name):
+    unpack(name)
+    scores, cost = CAMPAIGNS[name]
+    solution = kapso.Kapso().resume("campaign", iterations=2)
+    assert [node.score for node in nodes()[:5]] == scores
+    assert nodes()[4].commit == git("campaign", "rev-parse", "refs/open/4")
+    assert [step.step for step in kapso.CampaignView("campaign").steps(4)].count("implement") == 1
+    assert (nodes()[5].outcome, solution.metadata["cumulative_cost"]) == ("scored", 6 * cost)
+
+
+@pytest.mark.parametrize("name", CAMPAIGNS)
+def test_a_stored_campaign_can_be_forked(name):
+    unpack(name)
+    kapso.Kapso().fork("campaign", output="fork", iterations=0)
+    assert nodes("fork") == nodes()
