@@ -65,8 +65,8 @@ def write_commit(
         "Kapso", "kapso@localhost", parents[0].commit_time + 1 if parents else time, 0
     )
     # Not create_commit, which returns an id even when the disk is full.
-    text = repo.create_commit_string(who, who, message, tree, [p.id for p in parents])
-    return str(repo.odb.write(ObjectType.COMMIT, text.encode()))
+    text = str(repo.create_commit_string(who, who, message, tree, [p.id for p in parents]))
+    return str(repo.odb.write(ObjectType.COMMIT, text))
 
 
 def walk(tree: pygit2.Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
