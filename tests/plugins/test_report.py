@@ -86,6 +86,15 @@ def test_an_unknown_cost_is_never_zero_and_a_part_is_not_the_whole():
     assert "Cost at least $2.00" in Page().text and "1 call is unknown" in Page().text
 
 
+def test_a_cost_that_no_node_accounts_for_is_not_called_free():
+    evolve(**writing(1))
+    assert "No money was spent" in Page().text
+    edit_checkpoint(lambda state: state.update(cumulative_cost=3.0))
+    assert "Cost $3.00" in Page().text and "No money was spent" not in Page().text
+    edit_checkpoint(lambda state: state["kernel"]["records"][0].update(seconds=0))
+    assert Page().text.count("Score by") == 1
+
+
 @pytest.mark.parametrize(
     ("verdict", "headline"),
     [("unconfirmed", "Unconfirmed gain of 0.25"), ("no_improvement", "No improvement")],

@@ -37,7 +37,8 @@ def _spending(
     seconds = list(itertools.accumulate(record.seconds for record in records))
     units = (("Hours", 3600.0), ("Minutes", 60.0), ("Seconds", 1.0))
     unit, size = next((pair for pair in units if seconds[-1] >= 3 * pair[1]), units[-1])
-    note = "The cost in dollars is unknown" if unpriced else "No money was spent"
+    free = not unpriced and not status["cumulative_cost"]
+    note = "No money was spent" if free else "The nodes' cost in dollars is unknown"
     times = [each / size for each in seconds]
     return "time spent", f"{unit} of work", times, f"{note}, so time stands in for cost."
 
@@ -63,10 +64,9 @@ def charts(view: kapso.CampaignView, status: Mapping[str, Any]) -> list[Chart]:
     }
     subject, label, spent, note = _spending(view, status)
     by_cost = [attrs.evolve(point, x=x) for point, x in zip(points, spent, strict=True)]
-    drawn = [
-        plot("Score by iteration", "Iteration", points, objective, **shared),
-        plot(f"Score by {subject}", label, by_cost, objective, note=note, **shared),
-    ]
+    drawn = [plot("Score by iteration", "Iteration", points, objective, **shared)]
+    if any(spent):  # migrated nodes have neither a cost nor a time
+        drawn.append(plot(f"Score by {subject}", label, by_cost, objective, note=note, **shared))
     if held not in (None, objective.metric):  # another unit, and its direction is not known
         others = [
             Point(point.node_id, point.x, None, view.record(point.node_id).holdout.get(held))
