@@ -27,6 +27,7 @@ from kapso.workspace.branches import BranchGuard
 from kapso.workspace.worktrees import OversizedFileError, Worktree, WorktreePool
 
 _REPLY_LIMIT = 100_000
+_LONGEST_WAIT = 32 * 86_400
 
 
 @attrs.frozen(kw_only=True)
@@ -60,6 +61,11 @@ class Answer:
     state: Any = None
     run: Any = None
     """The registry's record, if the conversation may be continued."""
+
+
+def _believable(retry_at: float | None) -> float | None:
+    """A limit's end, unless it is past or absurdly far off."""
+    return retry_at if retry_at and 0 < retry_at - time.time() < _LONGEST_WAIT else None
 
 
 def commit_edits(worktree: Worktree, left_out: list[str], message: str, answer: Answer) -> Answer:
@@ -155,7 +161,7 @@ class Desk:
                 result=value,
                 error=error and clip(redact(error), 8000),
                 failure=result.failure,
-                retry_at=result.retry_at,
+                retry_at=_believable(result.retry_at),
                 capped=(result.usage.cost or 0.0) >= share - 1e-6,
                 state=result.state,
                 run=record,

@@ -11,7 +11,7 @@ from typing import Any
 
 import attrs
 
-from kapso.checkpoint.files import STATE_FOLDER, sync, writing
+from kapso.checkpoint.files import STATE_FOLDER, storage_errors, sync, writing
 from kapso.checkpoint.journal import Journal, steps_folder
 from kapso.checkpoint.lock import WriterLock
 from kapso.contracts.errors import StorageError
@@ -86,6 +86,7 @@ class Session:
         self.scope = StepScope(call.stop._scope)
         self.draining = False
         """Set when an error or the end of the campaign lets no further step start."""
+        stack.enter_context(storage_errors())
         with writing(Path(tempfile.gettempdir())):
             self.scratch = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX)).resolve()
         stack.callback(remove, self.scratch)
@@ -113,7 +114,7 @@ class Session:
 
     def spent_budget(self, settings: Settings) -> str | None:
         """The key of a budget that is used up."""
-        if settings.cost_budget and self.accounts.totals()[0] >= settings.cost_budget:
+        if settings.cost_budget and self.accounts.totals()[0] >= settings.cost_budget - 1e-9:
             return "cost_budget"
         return (
             "time_budget" if settings.time_budget and self.seconds >= settings.time_budget else None
@@ -147,7 +148,7 @@ class Session:
         if not previous.alive:
             if marks := [mark for _, step in cut for mark in step.processes]:
                 end_trees(marks)
-            if previous.pid and Path(previous.scratch).name.startswith(_SCRATCH_PREFIX):
+            if Path(previous.scratch).name.startswith(_SCRATCH_PREFIX):
                 with contextlib.suppress(OSError):
                     remove(previous.scratch)
         # Before the announcement, after which a copy can no longer be told from the original.

@@ -11,6 +11,7 @@ from typing import Any
 import attrs
 
 from kapso.campaign.session import Session
+from kapso.checkpoint.files import is_full
 from kapso.checkpoint.journal import Journal
 from kapso.contracts.errors import StorageError
 from kapso.contracts.events import StepFinished, StepStarted
@@ -72,9 +73,22 @@ class Steps:
             with contextlib.suppress(StorageError):
                 self._end("interrupted", key, began)
             raise
-        ending = "refused" if done.refused else "finished"
+        full = self._full_folder(done)
+        ending = "refused" if done.refused or full else "finished"
         self._end(ending, key, began, cost=done.cost, result=done.result)
+        if full:
+            journal.append("disk_full")
+            raise StorageError(
+                f"The step {step!r} failed, and the disk of {full} is full. Free some space, or "
+                "point TMPDIR at a larger disk, then go on; the step will be tried again."
+            )
         return done
+
+    def _full_folder(self, done: Done) -> Path | None:
+        """The excuse for a failure. It holds once, since a candidate can fill a disk by itself."""
+        failed = isinstance(done.result, dict) and done.result.get("error")
+        folder = self.session.scratch.parent
+        return folder if failed and not self.journal.note("disk_full") and is_full(folder) else None
 
     def _end(self, ending: str, key: str, began: float, **fields: Any) -> None:
         seconds = round(time.monotonic() - began, 3)

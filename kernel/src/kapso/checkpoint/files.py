@@ -1,13 +1,19 @@
 """Writes that survive a kill or a power cut."""
 
 import contextlib
+import errno
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from kapso.contracts.errors import StorageError
+from kapso.contracts.errors import StorageError, WorkspaceError
 
 STATE_FOLDER = ".kapso"
+
+_MEND = "What was saved before is intact; free some space or make the folder writable, then go on."
+_CAUSES = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EROFS)]
+_LEAST_FREE_BYTES = 1 << 20
 
 
 @contextlib.contextmanager
@@ -16,10 +22,23 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise StorageError(
-            f"Cannot write {path}: {error.strerror or error}. What was saved before is intact; "
-            "free some space or make the folder writable, then go on."
-        ) from error
+        raise StorageError(f"Cannot write {path}: {error.strerror or error}. {_MEND}") from error
+
+
+@contextlib.contextmanager
+def storage_errors() -> Iterator[None]:
+    """Do the same for any other write. Git gives the cause in words alone."""
+    try:
+        yield
+    except (OSError, WorkspaceError) as error:
+        if not any(cause in str(error) for cause in _CAUSES):
+            raise
+        raise StorageError(f"{str(error).rstrip('.')}. {_MEND}") from error
+
+
+def is_full(folder: Path) -> bool:
+    usage = shutil.disk_usage(folder)
+    return bool(usage.total) and usage.free < _LEAST_FREE_BYTES
 
 
 def sync(path: Path) -> None:

@@ -72,8 +72,13 @@ class Journal:
             self._read()
 
     def _read(self) -> None:
-        torn = False
-        for line in self.path.read_bytes().split(b"\n")[:-1]:
+        try:
+            lines, torn = self.path.read_bytes().split(b"\n")[:-1], False
+        except OSError as error:
+            raise RunCheckpointCorruptError(
+                f"The journal {self.path} cannot be read: {error.strerror}."
+            ) from None
+        for line in lines:
             try:
                 record = json.loads(line)
             except (ValueError, RecursionError):

@@ -48,7 +48,10 @@ class Log(Tail):
                 with self.path.open("ab") as file:
                     file.write(data)
             except OSError as error:
-                raise StorageError(f"Cannot write {self.path}: {error.strerror}.") from error
+                raise StorageError(
+                    f"Cannot write {self.path}: {error.strerror}. To go on, free some space or "
+                    "make the folder writable."
+                ) from error
 
 
 class Stream(Tail):

@@ -22,6 +22,7 @@ from kapso.processes.trees import GRACE_SECONDS, end_trees, start_time
 
 # These would point a child's `git` at the repository of whoever started us, such as a hook.
 _GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+_SHUT_DOWN = (-signal.SIGTERM, 128 + signal.SIGTERM)
 
 
 @attrs.frozen(kw_only=True)
@@ -182,7 +183,9 @@ def run_process(
     out.feed(b"")
     err.feed(b"")
     log.close()
-    if not finished or process.returncode:  # a shutdown signals the program along with us
+    if finished and process.returncode in _SHUT_DOWN:
+        step.sleep(0.5)  # a shutdown signals the program along with us, in either order
+    if not finished or process.returncode:
         step.check()
     return ProcessResult(
         returncode=process.returncode,

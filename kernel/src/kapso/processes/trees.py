@@ -72,6 +72,7 @@ def end_trees(
     tags = {mark.tag for mark in marks}
     sessions = {m.pid for m in marks if m.pid and (own or is_alive(m.pid, m.started))}
     seen: set[psutil.Process] = set()
+    asked: set[psutil.Process] = set()
 
     def search() -> set[psutil.Process]:
         return set(filter(_running, seen | _members(tags, sessions, older)))
@@ -82,9 +83,11 @@ def end_trees(
         if not (alive := search() or search()):
             break
         late = time.monotonic() >= deadline
-        for process in alive if late else alive - seen:
-            with contextlib.suppress(psutil.Error):
-                process.send_signal(signal.SIGKILL if late else first_signal)
+        # What a program starts in order to tidy up is left in peace while that program lives.
+        if late or asked.isdisjoint(alive):
+            for process in (asked := alive):
+                with contextlib.suppress(psutil.Error):
+                    process.send_signal(signal.SIGKILL if late else first_signal)
         seen |= alive
         pause(0.02)
     return len(seen)
