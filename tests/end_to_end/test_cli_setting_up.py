@@ -173,6 +173,13 @@ def test_init_guesses_from_the_files(files, wanted):
     assert len(Path("kapso.yaml").read_text().splitlines()) < 30
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_init_copes_with_odd_file_names():
+    write_files(make_repo("."), {"a [b].py": "", "#c.py": "", "caf\udce9.py": ""})
+    call("init")
+    assert all(kapso.matches(n, kapso.Kapso().settings().editable) for n in ("a [b].py", "#c.py"))
+
+
 @pytest.mark.parametrize("goal", ["yes", "1e3", "a: b # c\n- d 'é\"", "\x1b[2J\x85" + "long " * 40])
 def test_init_writes_what_it_is_given_as_it_is_meant(goal):
     command = f"{sys.executable} -c 'print(\"error: 1\")' # note"

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
@@ -62,6 +63,8 @@ def _survey(folder: Path) -> tuple[list[str], list[str]]:
 
     def kept(path: Path, slash: str = "") -> bool:
         name = path.relative_to(folder).as_posix()
+        if not name.isprintable():  # such as bytes that are no UTF-8, which YAML cannot name
+            return False
         if repository and repository.workdir:
             inside = path.relative_to(Path(repository.workdir).resolve()).as_posix()
             if repository.path_is_ignored(inside + slash) and inside not in repository.index:
@@ -86,7 +89,9 @@ def _python_sources(files: Sequence[str], scripts: Sequence[str]) -> list[str]:
         if len(path.parts) > 1 and (path.name == "__init__.py" or path.parts[0] == "src")
     }
     patterns = [f"{package}/**/*.py" for package in sorted(packages)]
-    patterns = patterns or [f"/{path}" for path in paths if len(path.parts) == 1]
+    patterns = patterns or [
+        re.sub(r"[][*?\\]", r"\\\g<0>", f"/{p}") for p in paths if len(p.parts) == 1
+    ]
     inside = [file for file in files if kapso.matches(file, patterns)]
     return patterns + [f"!{t}" for t in _TESTS if any(kapso.matches(f, [t]) for f in inside)]
 
