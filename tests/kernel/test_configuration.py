@@ -88,6 +88,8 @@ def test_paths_are_relative_to_the_file_and_a_goal_file_reads_like_a_goal(tmp_pa
         ("role_agents: {review: tune}", "lacks the role 'review'"),
         ("profiles: {a: {subagents: [b]}}", "'b', which is no profile"),
         ("profiles: {review: {read_only: false}}", "fixed by the role"),
+        ("seed:\N{NO-BREAK SPACE}1\nworkers: 2", "no-break spaces"),
+        ("modes: {A: {goal_file: /dev/null}}", "goal file /dev/null is empty"),
         ("link: ../up", "paths inside the repository"),
         ("link: data", "does not exist"),
         ("eval_dir: nowhere", "no folder"),

@@ -96,7 +96,9 @@ def _layer(given: Any, name: str) -> dict[str, Any]:
     if (path := layer.pop("goal_file", None)) is not None:
         if layer.get("goal") is not None:
             raise ConfigurationError(f"{name} has both a goal and a goal file. Keep one.")
-        layer["goal"] = read_input(structure(path, Path, "goal_file")).strip()
+        layer["goal"] = read_input(path := structure(path, Path, "goal_file")).strip()
+        if not layer["goal"]:
+            raise ConfigurationError(f"The goal file {path} is empty.")
     source = layer.get("initial_repo")
     if isinstance(source, os.PathLike) or (isinstance(source, str) and not is_url(source)):
         layer["initial_repo"] = os.path.normpath(structure(source, Path, "initial_repo"))

@@ -54,6 +54,8 @@ def parse_yaml(text: str, name: str, folder: Path) -> Any:
         hint = (
             " Text with ': ', or that starts with * or a bracket, needs quotes; indent with spaces."
         )
+        if "\N{NO-BREAK SPACE}" in text:
+            hint = " The text has no-break spaces, which YAML does not take for spaces."
         raise ConfigurationError(f"{place}: {error.problem}.{hint}") from None
     except (yaml.YAMLError, RecursionError, TypeError, ValueError) as error:
         raise ConfigurationError(f"{name} is not usable YAML: {error}") from None
