@@ -93,6 +93,10 @@ class TestTheProgram:
         rig.run(script)
         assert (rig.files, (rig.folder / "beside").exists()) == ({"a": "\n"}, False)
 
+        table = {"sandbox_workspace_write": {"network_access": True}}
+        rig.run(script, params={"config": table})
+        assert (rig.files, (rig.folder / "beside").exists()) == ({"a": "\n"}, False)
+
         rig.run(script, params={"sandbox": "danger-full-access"})
         assert (rig.folder / "beside").exists()
 

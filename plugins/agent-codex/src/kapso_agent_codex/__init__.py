@@ -34,6 +34,18 @@ def _toml(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def _over_defaults(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Codex would let a table replace the defaults in it, so such a table is set key by key."""
+    tables = {key.partition(".")[0] for key in _DEFAULTS}
+    merged: dict[str, Any] = dict(_DEFAULTS)
+    for key, value in config.items():
+        if key in tables and isinstance(value, Mapping):
+            merged |= {f"{key}.{name}": inner for name, inner in value.items()}
+        else:
+            merged[key] = value
+    return merged
+
+
 def _server(tool: kapso.ToolServer, request: AgentRequest) -> dict[str, Any]:
     """A server's entry. A private script starts it, since its variables may hold a token."""
     lines = [f"export {shlex.quote(f'{name}={value}')}" for name, value in tool.env.items()]
@@ -152,8 +164,7 @@ class CodexAgent(kapso.Agent):
         # A checkout that the user's settings trust could start its own hooks and servers.
         places = {str(request.workdir), str(request.workdir.resolve())}
         config = {
-            **_DEFAULTS,
-            **self.params.config,
+            **_over_defaults(self.params.config),
             "approval_policy": "never",
             "projects": {place: {"trust_level": "untrusted"} for place in sorted(places)},
             **{f"mcp_servers.{tool.name}": _server(tool, request) for tool in request.tools},
