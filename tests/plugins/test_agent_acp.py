@@ -74,17 +74,21 @@ class TestContractWithGemini(AgentContract):
             yield rig.agent()
 
 
-@pytest.mark.parametrize(
-    ("read_only", "answers"),
-    [(False, "allow allow allow allow allow"), (True, "allow reject reject reject allow")],
-)
-def test_a_read_only_call_is_refused_all_but_looking_and_our_tools(call, read_only, answers):
-    asks = "read:a", "edit:b", "execute:ruler", "other:d", "other:measure (ruler)"
-    agent = agent_that(f"say('Hm.'); say(' '.join([ask(*a.split(':')) for a in {asks}]))")
+@pytest.mark.parametrize("read_only", [False, True])
+def test_a_read_only_call_is_refused_all_but_looking_and_our_tools(call, read_only):
+    harmless = ["read:a", "other:measure (ruler MCP Server)", "other:mcp__ruler__measure"]
+    others = ["edit:b", "execute:ruler_c", "other:d", "other:save (files MCP Server)"]
+    others += ["other:Save /tmp/ruler-1/work/e", "other:Save ruler_evaluation/f"]
+    agent = agent_that(f"say(' '.join([ask(*a.split(':')) for a in {harmless + others}]))")
 
-    result = call(agent, read_only=read_only, tools=(RULER,))
+    answers = call(agent, read_only=read_only, tools=(RULER,)).text.split()
 
-    assert result.text == " ".join(f"{answer}_once" for answer in answers.split())
+    rest = "reject_once" if read_only else "allow_once"
+    assert answers == ["allow_once"] * len(harmless) + [rest] * len(others)
+
+
+def test_the_answer_leaves_out_what_was_said_before_a_tool_call(call):
+    assert call(agent_that("say('Hm.'); ask('read', 'a'); say('Do'); say('ne.')")).text == "Done."
 
 
 def test_model_mode_and_tools_reach_it_and_secrets_stay_out_of_the_log(call, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """The client's side of one prompt: answers the agent's requests and gathers what it says."""
 
 import json
+import re
 import subprocess
 from typing import Any, cast
 
@@ -17,6 +18,13 @@ _LOOKING = ("read", "search", "think", "fetch")
 
 class Unsupported(Exception):
     """The agent cannot do what its parameters ask for."""
+
+
+def _is_tool_of(server: str, title: str) -> bool:
+    """Titles are free text, in which a server's name may also be part of a path or an argument."""
+    name = re.escape(server)
+    forms = rf"(Tool: |mcp_+)?{name}[_/][\w-]+|[\w-]+ \({name}( MCP Server)?\)"
+    return re.fullmatch(forms, title) is not None
 
 
 class Session:
@@ -129,7 +137,8 @@ class Session:
         # A request need not repeat what the call's announcement said.
         announced = self._tool_calls.get(tool_call.tool_call_id, tool_call)
         kind, title = tool_call.kind or announced.kind, tool_call.title or announced.title or ""
-        ours = kind in (None, "other") and any(t.name in title for t in self._request.tools)
+        servers = self._request.tools if kind in (None, "other") else ()
+        ours = any(_is_tool_of(server.name, title) for server in servers)
         allowed = not self._request.read_only or kind in _LOOKING or ours
         self._transcript.add(f"{'Allowed' if allowed else 'Refused'}: {title}")
         # An answer for always would be saved in the user's settings.
