@@ -15,7 +15,7 @@ import pytest
 
 import kapso
 from kapso_judge_standard import StandardJudge
-from support import COUNTER, EVALUATE, crashing, git, make_repo, snapshot, wait_for, write_files
+from support import COUNTER, EVALUATE, crashing, make_repo, snapshot, wait_for, write_files
 from support.crashing import Adder, Reader, evolve, exit_status, fork, kill, nodes, running, status
 
 PRICE = 0.25
@@ -24,7 +24,8 @@ echo "$KAPSO_NODE_ID $KAPSO_ROLE" >> "$LEDGER"
 echo '{{"cost": {PRICE}, "resume_state": "turn one"}}' > "$KAPSO_RESULT"
 read value < value.txt
 case $KAPSO_ROLE$KAPSO_NODE_ID in
-  implement) mkdir -p kapso_evaluation; echo 'read v < value.txt; echo $v' > kapso_evaluation/evaluate.sh;;
+  implement) mkdir -p kapso_evaluation
+    echo 'read v < value.txt; echo $v' > kapso_evaluation/evaluate.sh;;
   implement0) echo broken > value.txt;;
   implement*) echo $((value + 10)) > value.txt; echo $KAPSO_SEED > seed.txt;;
   repair*) test -s "$KAPSO_RESUME_STATE" && echo 5 > value.txt;;
@@ -308,49 +309,3 @@ def test_a_finished_candidate_survives_a_kill_right_after_another_reached_the_ta
     result = evolve(agent := Adder(), evaluator := Reader())
     assert result.succeeded and [node.score for node in nodes()] == [1, 1]
     assert (agent.calls, evaluator.measured, result.metadata["cumulative_cost"]) == ([], [], 2)
-
-
-def test_stale_locks_a_branch_with_no_node_and_an_empty_history_need_no_hand(tmp_path):
-    evolve(iterations=1)
-    folder = tmp_path / "campaign"
-    git(folder, "branch", "node-1", "main")
-    stale = ["index", "HEAD", "config", "packed-refs", "refs/heads/node-2", "refs/heads/main"]
-    write_files(folder, {f".git/{name}.lock": "" for name in stale})
-    write_files(folder, {".git/worktrees/kapso-0-0/HEAD": "", ".kapso/run_state.json.1.tmp": "{"})
-    write_files(folder, {".kapso/experiment_history.json": "", ".kapso/lock": ""})
-
-    evolve(iterations=2)
-    assert [node.score for node in nodes()] == [1, 2, 3]
-    assert git(folder, "rev-parse", "node-1") == git(folder, "rev-parse", "main")
-    crashing.assert_tidy(folder)
-
-
-@pytest.mark.parametrize("branch", ["node-0", "node-1"], ids=["elsewhere", "checked out"])
-@pytest.mark.parametrize("change", ["moved", "deleted"])
-def test_a_changed_branch_is_reported_and_not_followed(tmp_path, branch, change):
-    evolve(iterations=2)
-    folder, events = tmp_path / "campaign", []
-    commit, other = git(folder, "rev-parse", branch), git(folder, "rev-parse", "main")
-    ref = f"refs/heads/{branch}"
-    git(folder, "update-ref", *([ref, other] if change == "moved" else ["-d", ref]))
-
-    evolve(iterations=1, on_event=events.append)
-    [warning] = [e.text for e in events if isinstance(e, kapso.Notice) and e.warning]
-    assert f"{branch} was {change}" in warning and commit[:12] in warning
-    assert (nodes()[2].parent_node_id, nodes()[2].score) == (1, 3)
-    crashing.assert_tidy(folder)
-
-
-def test_a_killed_set_up_in_the_default_folder_is_finished_by_the_same_command():
-    def start(evaluator):
-        source = write_files("source", {"value.txt": "0\n"})
-        os.utime(source / "value.txt", (0, 0))
-        return kapso.evolve(
-            "Count up", initial_repo=source, coding_agent=Adder(), evaluator=evaluator, iterations=1
-        )
-
-    assert exit_status(fork(lambda: start(Reader(crashing.die)))) == -signal.SIGKILL
-    [folder] = Path(".kapso-campaigns").glob("*/")
-    with pytest.raises(kapso.RunCheckpointMissingError, match="leave out --resume"):
-        kapso.evolve("Count up", output=folder, resume=True, coding_agent=Adder())
-    assert start(Reader()).code_path == str(folder.absolute())

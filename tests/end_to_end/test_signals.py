@@ -52,7 +52,8 @@ def press_ctrl_c(driver):
 
 
 def go_on_as_printed(pattern):
-    assert "Traceback" not in (output := Path("output").read_text())
+    output = Path("output").read_text()
+    assert "Traceback" not in output
     Path("go").touch()
     run_kapso(*shlex.split(re.search(pattern, output)[0])[1:])
     assert [node.score for node in nodes("my campaign")] == [1, 1]

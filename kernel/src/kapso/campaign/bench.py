@@ -50,9 +50,11 @@ class CandidateBench:
         key = self._steps.next_key(role)
         if earlier := self._steps.journal.finished.get(key):
             answer = Answer(**earlier.result)
-            if answer.run:
-                self._desk.registry.import_run(answer.run)
-            return answer
+            # No branch holds an open candidate's commit, so `git prune` may have taken it.
+            if not answer.commit or self._workspace.has(answer.commit):
+                if answer.run:
+                    self._desk.registry.import_run(answer.run)
+                return answer
         parent = self.brief.proposal.parent.node_id
         task = Task(role=role, prompt=prompt, commit=self.commit, parent_node_id=parent, **fields)
         if self._by_hand:

@@ -27,6 +27,13 @@ class BranchGuard:
                 stamp.append(os.stat(f"{self._workspace.git}/{name}").st_ctime_ns)
         return stamp
 
+    def _write(self, name: str, commit: str) -> None:
+        file = self._workspace.git / "refs" / "heads" / name
+        if file.is_file() and self._workspace.tip(name) is None:  # torn, so Git refuses it
+            with git_errors(f"write the branch {name}"):
+                file.unlink()
+        self._workspace.set_branch(name, commit)
+
     def expect(self, branches: dict[str, str]) -> None:
         with self._lock:
             self._expected.update(branches)
@@ -37,7 +44,7 @@ class BranchGuard:
         with self._lock:
             self.restore()
             name = self._workspace.free_branch(wanted, commit)
-            self._workspace.set_branch(name, commit)
+            self._write(name, commit)
             self._expected[name], self._seen = commit, self._stamp()
             return name
 
@@ -58,5 +65,5 @@ class BranchGuard:
                         self._workspace.repo.create_reference_direct(
                             kept, pygit2.Oid(hex=tip), True
                         )
-                self._workspace.set_branch(name, commit)
+                self._write(name, commit)
                 self._report(f"The branch {name} {fate}. It is back on its commit {commit[:12]}.")
