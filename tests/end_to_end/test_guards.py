@@ -266,12 +266,15 @@ def test_an_openevolve_task_runs_unchanged(prompts):
     assert "x was 5" in prompts.read_text()
 
 
+DEVICES = 'executor: {type: local, params: {devices: [3, "5"]}}'
+
+
 def test_evaluations_take_turns_on_the_devices():
     slot = f"'{Path.cwd()}'/gpu$CUDA_VISIBLE_DEVICES"
     nodes = evolve(
         *[INCREMENT] * 4,
         eval_command=f"mkdir {slot} && sleep 0.05 && rm -r {slot} && echo $CUDA_VISIBLE_DEVICES",
-        executor={"type": "local", "params": {"devices": [3, 5]}},
+        config_path=write_files(".", {"devices.yaml": DEVICES}) / "devices.yaml",
         workers=4,
     )
     assert set(scores(nodes)) == {3, 5}

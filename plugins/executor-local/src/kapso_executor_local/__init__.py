@@ -15,7 +15,8 @@ __all__ = ["LocalExecutor"]
 
 def _slots(_: Any, __: Any, devices: tuple[Any, ...]) -> None:
     for device in devices:
-        if type(device) not in (int, str) or not str(device).strip() or "\0" in str(device):
+        name_or_number = isinstance(device, int | str) and not isinstance(device, bool)
+        if not name_or_number or not str(device).strip() or "\0" in str(device):
             raise ValueError(f"'devices' takes numbers or names of devices, not {device!r}")
 
 
