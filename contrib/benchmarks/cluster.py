@@ -7,6 +7,7 @@ Starts a scheduler and worker processes on 127.0.0.1, and runs whole campaigns a
 
 import argparse
 import contextlib
+import importlib.metadata
 import os
 import platform
 import subprocess
@@ -58,6 +59,7 @@ def measure(folder: Path, address: str, slots: int, sleep: float, rounds: int) -
         initial_repo=str(source),
         output_path=folder / "campaign",
         agent_command=AGENT,
+        editable=["value.txt"],
         eval_command=f"sleep {sleep}; cat value.txt",
         executor={"type": "dask", "params": {"address": address}},
         workers=slots,
@@ -93,15 +95,17 @@ def main() -> None:
         parser.error("--rounds must be at least 1")
     print(
         f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python "
-        f"{platform.python_version()}, distributed {distributed.__version__}\n\n"
-        "| Workers | Evaluation | Candidates/s | Of linear | Of the ideal | Driver CPU | Machine |\n"
+        f"{platform.python_version()}, distributed {importlib.metadata.version('distributed')}\n\n"
+        "| Workers | Evaluation | Candidates/s | Of linear | Of ideal | Driver CPU | Machine |\n"
         "|---|---|---|---|---|---|---|"
     )
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         folder = Path(scratch)
         start(stack, folder, "scheduler", "--port", "0")
         client = stack.enter_context(
-            distributed.Client(scheduler_file=folder / "scheduler.json", set_as_default=False)
+            distributed.Client(  # type: ignore[no-untyped-call]
+                scheduler_file=str(folder / "scheduler.json"), set_as_default=False
+            )
         )
         address, started, single = client.scheduler.address, 0, 0.0
         for workers, sleep in [*((n, SLEEP_SECONDS) for n in (1, 2, 4, 8, 16)), (16, 0)]:
@@ -117,10 +121,11 @@ def main() -> None:
                 f"| {result.driver_ms:.0f} ms | {result.machine_busy:.0%} busy |",
                 flush=True,
             )
-    ceiling = 1000 / result.driver_ms
     print(
-        f"\nWith a core to itself, the driver could pass some {ceiling:.0f} candidates a second, "
-        f"which keeps {ceiling * SLEEP_SECONDS:.0f} workers busy at {SLEEP_SECONDS} s each."
+        f"\nWith nothing to wait for, the driver passed {result.per_second:.0f} candidates a "
+        f"second, which keeps {result.per_second * SLEEP_SECONDS:.0f} workers busy at "
+        f"{SLEEP_SECONDS} s each. It shared the machine with the cluster. One core of its own "
+        f"would allow about {1000 / result.driver_ms:.0f} a second, going by its processor time."
     )
 
 

@@ -55,6 +55,8 @@ WORLDS = {
     "gain of 3, skewed noise": World(skewed, gain=3),
     "gain of 3, noise and drift, one candidate": World(drifting, gain=3, alone=True),
 }
+# Drift lifts the late candidates above the better one, so this tests the search, not the verdict.
+WITHOUT_TARGET = {"gain of 3, noise and drift, all candidates": World(drifting, gain=3)}
 
 
 def says_improved(world: World, repeats: int, candidates: int, seed: int) -> bool:
@@ -129,6 +131,9 @@ def main() -> int:
         cells = (f"{s:.1%}{'' if meets_target(world, s) else ' (missed)'} |" for s in shares)
         print(f"| {name} | {target} |", *cells, flush=True)
         missed |= not all(meets_target(world, share) for share in shares)
+    for name, world in WITHOUT_TARGET.items():
+        shares = [rate(world, n, options.candidates, options.campaigns) for n in options.repeats]
+        print(f"| {name} | none |", *(f"{share:.1%} |" for share in shares))
     return missed
 
 
