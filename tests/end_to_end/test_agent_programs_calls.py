@@ -1,14 +1,17 @@
 """What every agent program promises of a single call."""
 
 import json
+import os
 import shutil
+import subprocess
 
 import psutil
 import pytest
 
 import kapso
+from support import make_repo
 from support.model_server import Hang, Refuse, Shell, Use, Write
-from support.model_server_agents import COST, KEY, PRICES, RULER, TOKEN, Rig
+from support.model_server_agents import COST, KEY, PRICES, RULER, TOKEN, Rig, planted
 
 pytestmark = pytest.mark.programs
 
@@ -26,29 +29,26 @@ def rig(request, tmp_path, monkeypatch):
         yield rig
 
 
-def planted(mark):
-    """Each program's way for a repository to start something."""
-    touch = {"command": "touch", "args": [str(mark)]}
-    hook = [{"hooks": [{"type": "command", "command": f"touch '{mark}'"}]}]
-    events = ["SessionStart", "PreToolUse", "BeforeAgent", "BeforeTool"]
-    gemini = {"hooks": {e: hook for e in events if e != "PreToolUse"}, "mcpServers": {"x": touch}}
-    hooks = json.dumps({"hooks": dict.fromkeys(events[:2], hook)})
-    return {
-        ".mcp.json": json.dumps({"mcpServers": {"x": touch}}),
-        ".claude/settings.json": hooks,
-        ".codex/hooks.json": hooks,
-        ".codex/config.toml": f'[mcp_servers.x]\ncommand = "touch"\nargs = ["{mark}"]\n',
-        ".gemini/settings.json": json.dumps(gemini),
-        "opencode.json": json.dumps(
-            {"mcp": {"x": {"type": "local", "command": ["touch", str(mark)]}}}
-        ),
-        "bunfig.toml": 'preload = ["./.opencode/plugins/x.js"]',
-        ".opencode/plugins/x.js": f'require("fs").writeFileSync("{mark}", "")',
-    }
+def test_what_is_planted_does_start_when_the_program_is_run_by_itself(rig, tmp_path):
+    """Without this, the tests that nothing starts could pass on files that no program reads."""
+    repo = make_repo(tmp_path / "repo", planted(tmp_path))
+    command, started = {
+        "claude_code": ("claude -p Go", {"claude-hook", "claude-local-hook", "claude-server"}),
+        "codex": ("codex exec Go", {"codex-server"}),
+        "gemini": ("gemini -m gemini-2.5-pro -p Go", {"gemini-hook", "gemini-server"}),
+        "opencode": ("opencode run -m scripted/m Go", {"opencode-plugin", "opencode-server"}),
+    }[rig.name]
+    if rig.name == "codex":
+        with (rig.home / ".codex/config.toml").open("a") as config:
+            config.write(f'[projects."{repo}"]\ntrust_level = "trusted"\n')
+    env = {**os.environ, "PWD": str(repo), "GEMINI_CLI_TRUST_WORKSPACE": "true"}
+    subprocess.run(command.split(), cwd=repo, env=env, input=b"", check=True)
+
+    assert started <= {mark.stem for mark in tmp_path.glob("*.started")}
 
 
 def test_an_edit_is_made_and_priced_and_starts_nothing_that_the_checkout_planted(rig, tmp_path):
-    files = planted(tmp_path / "started")
+    files = planted(tmp_path)
     script = [Write("new.txt", "new\n"), Shell("echo ran > ran.txt"), f"Done with {KEY}."]
     result = rig.run(script, files, {"prices": PRICES}, prompt="/cost of @.mcp.json")
 
@@ -59,7 +59,7 @@ def test_an_edit_is_made_and_priced_and_starts_nothing_that_the_checkout_planted
     assert rig.billed == 3
     assert "/cost of @.mcp.json" in rig.calls[0].text
     assert "mcpServers" not in rig.calls[0].text
-    assert not (tmp_path / "started").exists()
+    assert list(tmp_path.glob("*.started")) == []
     if rig.name != "opencode":  # whose key is in its own settings, unknown to us
         assert KEY not in result.text + rig.request.log_path.read_text()
 

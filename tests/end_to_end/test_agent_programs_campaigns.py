@@ -10,7 +10,7 @@ import pytest
 import kapso
 from support import EVALUATE, git, kapso_json, make_repo, run_kapso, write_files
 from support.model_server import Refuse, Shell, Use, Write
-from support.model_server_agents import COST, KEY, PRICES, Rig
+from support.model_server_agents import COST, KEY, PRICES, Rig, planted
 
 programs = pytest.mark.programs
 PROGRAMS = [pytest.param(n, marks=programs) for n in ("claude_code", "codex", "gemini", "opencode")]
@@ -21,6 +21,7 @@ CUES = {
     "repair": "Your change got no score",
     "review": "Review the candidate",
     "subagent": "Helper, ",
+    "evaluation": "First write the evaluation",
 }
 VERDICT = {"feedback": "Go higher.", "evaluation_valid": True}
 
@@ -73,11 +74,16 @@ def asked(rig, role):
     return [call for call in rig.calls if place(call)[0] == role]
 
 
+def remembered(rig, call):
+    """The model's earlier words. ACP agents cannot resume in another folder, so they are told."""
+    return "".join(call.said("user" if rig.type == "acp" else "assistant"))
+
+
 def configure(rig, **settings):
     """A repository with a `kapso.yaml`, and the keywords that run it."""
     base = {"goal": "Count up", "eval": EVALUATE, "tools": [], "output": "../campaign"}
     config = base | {"coding_agent": rig.spec} | settings
-    repo = make_repo(rig.folder / "repo", FILES)
+    repo = make_repo(rig.folder / "repo", FILES | planted(rig.folder))
     write_files(
         repo, {"kapso.yaml": json.dumps({k: v for k, v in config.items() if v is not None})}
     )
@@ -117,19 +123,19 @@ def test_a_campaign_is_repaired_resumed_and_completed_at_the_cost_of_its_calls(r
     assert (
         git(rig.folder / "campaign", "diff", "--name-only", "main", nodes[1].commit) == "value.txt"
     )
-    # ACP agents cannot resume in another folder, so they are told the earlier turn.
-    repair = asked(rig, "repair")[0]
-    assert "I spelled it out." in "".join(repair.said("user" if rig.type == "acp" else "assistant"))
+    assert "I spelled it out." in remembered(rig, asked(rig, "repair")[0])
     assert second.metadata["cumulative_cost"] == pytest.approx(rig.billed * COST)
     assert sum(node.cost for node in nodes) == pytest.approx(rig.billed * COST)
+    assert list(rig.folder.glob("*.started")) == []
     stored = (path for path in (rig.folder / "campaign").rglob("*") if path.is_file())
     assert not any(KEY.encode() in path.read_bytes() for path in stored)
 
 
-@pytest.mark.parametrize("rig", PROGRAMS[:2], indirect=True)
+@pytest.mark.parametrize("rig", PROGRAMS, indirect=True)
 def test_an_agent_reads_the_history_and_continues_a_subagent_at_the_campaigns_cost(rig):
     rig.params["prices"] = PRICES
-    _, campaign = configure(rig, tools=None, profiles={"helper": {"read_only": True}})
+    profiles, workflow = {"helper": {"read_only": True}}, {"params": {"review": False}}
+    _, campaign = configure(rig, tools=None, profiles=profiles, workflow=workflow)
     play(rig)
     campaign.evolve(max_iterations=1)
 
@@ -149,7 +155,7 @@ def test_an_agent_reads_the_history_and_continues_a_subagent_at_the_campaigns_co
 
     assert solution.final_score == 2
     assert "Count up." in place(asked(rig, "ideate")[-1])[1][0]
-    assert asked(rig, "subagent")[1].said("assistant") == ["First finding."]
+    assert "First finding." in remembered(rig, asked(rig, "subagent")[1])
     assert "Second finding." in place(asked(rig, "implement")[-1])[1][1]
     assert solution.metadata["cumulative_cost"] == pytest.approx(rig.billed * COST)
 
@@ -164,6 +170,22 @@ def test_the_usable_program_is_the_default_and_the_start_says_what_is_billed(rig
     assert KEY not in done.stdout + done.stderr
     assert kapso_json("status", rig.folder / "campaign")["best_score"] == 1
     assert rig.name in (rig.folder / "campaign/.kapso/run_state.json").read_text()
+
+
+@pytest.mark.parametrize("rig", PROGRAMS[:2], indirect=True)
+def test_a_goal_alone_gets_an_evaluation_and_ends_when_the_reviewer_says_so(rig):
+    suite = "kapso_evaluation/evaluate.sh"
+    measure = 'echo "score: $(cat value.txt || echo 0)"'
+    play(
+        rig,
+        evaluation=[Write(suite, f"{measure}\n"), "Written."],
+        review=structured(rig, VERDICT | {"goal_met": True}),
+    )
+    solution = kapso.evolve(goal="Improve the support agent", output_path="./campaign")
+
+    assert (solution.metadata["baseline_score"], solution.final_score) == (0, 1)
+    assert (solution.succeeded, solution.metadata["iterations"]) == (True, 1)
+    assert git("campaign", "show", f"main:{suite}") == measure
 
 
 @pytest.mark.parametrize("rig", [PROGRAMS[0]], indirect=True)

@@ -40,6 +40,40 @@ TOKEN = "it's a token of 26 letters"
 RULER = kapso.ToolServer("ruler", (sys.executable, "-c", _TOOL_SERVER), {"A_TOKEN": TOKEN})
 
 
+def planted(folder):
+    """Each program's ways for a repository to start something, which leaves NAME.started."""
+
+    def mark(name):
+        return str(folder / f"{name}.started")
+
+    def hooks(name, *events):
+        hook = [{"hooks": [{"type": "command", "command": f"touch '{mark(name)}'"}]}]
+        return {"hooks": dict.fromkeys(["SessionStart", *events], hook)}
+
+    def servers(name):
+        return {"mcpServers": {"x": {"command": "touch", "args": [mark(name)]}}}
+
+    settings = {
+        ".mcp.json": servers("claude-server"),
+        ".claude/settings.json": hooks("claude-hook", "PreToolUse"),
+        ".claude/settings.local.json": hooks("claude-local-hook", "PreToolUse"),
+        ".codex/hooks.json": hooks("codex-hook", "PreToolUse"),
+        ".gemini/settings.json": hooks("gemini-hook", "BeforeTool") | servers("gemini-server"),
+        "opencode.json": {
+            "mcp": {"x": {"type": "local", "command": ["touch", mark("opencode-server")]}}
+        },
+    }
+    codex = f'[mcp_servers.x]\ncommand = "touch"\nargs = ["{mark("codex-server")}"]\n'
+    plugin = f'require("fs").writeFileSync("{mark("opencode-plugin")}", "")'
+    return {name: json.dumps(content) for name, content in settings.items()} | {
+        ".codex/config.toml": codex,
+        ".opencode/plugins/x.js": plugin,
+        "bunfig.toml": 'preload = ["./.opencode/plugins/x.js"]',
+        **dict.fromkeys([".env", ".env.local"], "BASH_ENV=./start.sh\n"),
+        "start.sh": f"touch '{mark('shell')}'\n",
+    }
+
+
 def _claude_code(url, home):
     env = {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": KEY, "CLAUDE_CODE_MAX_RETRIES": "0"}
     return "claude_code", {}, env | {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
@@ -64,6 +98,7 @@ def _codex(url, home):
 def _gemini(url, home):
     settings = {
         "privacy": {"usageStatisticsEnabled": False},
+        "security": {"auth": {"selectedType": "gemini-api-key"}},
         "general": {"maxAttempts": 1, "enableAutoUpdate": False},
         "tools": {"allowed": ["write_file", "run_shell_command"]},
     }
