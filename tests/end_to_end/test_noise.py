@@ -33,6 +33,11 @@ def test_with_one_repeat_the_result_says_that_it_rests_on_a_single_measurement()
     assert "single measurement" in result["verdict_note"]
 
 
+def test_the_relative_gain_compares_with_the_baseline_of_the_same_measurements():
+    result, _ = evolve("(clock <= 8 ? 1000 : 10) + value", repeats=2)
+    assert (result["baseline_score"], result["gain"], result["relative_gain"]) == (1000, 1, 0.1)
+
+
 def test_one_lucky_run_does_not_hold_the_lead():
     result, _ = evolve("clock == 5 ? 1000 : 10 - value", repeats=2)
     assert kapso.CampaignView("campaign").nodes[0].score == 9

@@ -1,9 +1,11 @@
 import os
 from pathlib import Path
+from typing import Any
 
 import pytest
 
 import kapso
+from kapso.campaign.documents import parse_yaml
 from support import COUNTER, EVALUATE, INCREMENT, make_repo, snapshot
 from support.campaigns import STATE, Notices, evolve
 
@@ -55,6 +57,13 @@ def test_values_mean_what_the_user_meant():
     assert (found.goal, found.metric, found.target, found.seed) == ("007", "no", 0.001, 10)
     assert (found.evaluator.params, found.check) == ({"command": "true"}, ("make",))
     assert found.time_budget == 5400
+
+
+@pytest.mark.parametrize("kind", [list, list[Any], tuple[Any, ...], dict, dict[str, Any]])
+def test_a_parameter_without_a_type_gets_the_plain_value(kind):
+    mapping = "dict" in str(kind)
+    value = kapso.structure(parse_yaml("{a: 1}" if mapping else "[1]", "", Path()), kind)
+    assert value["a" if mapping else 0] == 1
 
 
 def test_paths_are_relative_to_the_file_and_a_goal_file_reads_like_a_goal(tmp_path):

@@ -1,6 +1,7 @@
 """The `kapso` program: a click group whose commands all come from plugins."""
 
 import functools
+import gc
 from typing import Any
 
 import click
@@ -57,6 +58,7 @@ def main() -> None:
 
     Try `kapso demo`, or `kapso init` in a repository of your own.
     """
+    gc.set_threshold(50_000)  # or loading a long campaign spends much of its time collecting
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ class HistoryFile:
     def __init__(self, folder: Path, ledger: Ledger) -> None:
         self._path, self._ledger = folder / STATE_FOLDER / "experiment_history.json", ledger
         self._encode: ListEncoder | None = None
-        self._written, self._time = -1, 0.0
+        self._written, self._time = -1, time.monotonic()  # the first agent call goes first
 
     def _encoder(self) -> ListEncoder:
         own = SearchNode(node_id=0).to_dict().keys()

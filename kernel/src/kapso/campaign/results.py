@@ -1,5 +1,6 @@
 """What a call returns, and the status that it shares with readers."""
 
+import math
 import shlex
 from pathlib import Path
 from typing import Any
@@ -63,6 +64,15 @@ def verdict_of(kernel: KernelState, settings: Settings, best: SearchNode | None)
     return Verdict(verdict="no_improvement", note="No candidate beats the baseline so far.")
 
 
+def _relative_gain(verdict: Verdict, baseline: float | None) -> float | None:
+    """The gain as a share of the baseline, in the measurements that the gain comes from."""
+    if verdict.interval and (samples := verdict.baseline_samples):
+        baseline = sum(samples) / len(samples)
+    if verdict.gain is None or not baseline:
+        return None
+    return share if math.isfinite(share := verdict.gain / abs(baseline)) else None
+
+
 def status_of(
     kernel: KernelState, settings: Settings, best: SearchNode | None, **fields: Any
 ) -> dict[str, Any]:
@@ -82,6 +92,7 @@ def status_of(
         "verdict": verdict.verdict,
         "verdict_note": verdict.note,
         "gain": verdict.gain,
+        "relative_gain": _relative_gain(verdict, kernel.baseline_score),
         "gain_interval": unstructure(verdict.interval and list(verdict.interval)),
         "stopped_reason": kernel.stopped_reason,
         "notes": list(kernel.notes),

@@ -28,6 +28,8 @@ _NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE
 _DURATION = re.compile(r"(.+?)\s*([smhd]?)", re.IGNORECASE)
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+# Built once, with the usual type first, since a long campaign has a million values.
+_ATOMS, _LISTS, _MAPPINGS = (str, int), (list, tuple), (dict, Mapping)
 
 
 class Scalar(str):
@@ -80,12 +82,16 @@ def _refuse(wanted: str, value: Any) -> ValueError:
 
 
 def _text(value: Any, _: Any = None) -> str:
+    if type(value) is str:
+        return value
     if not isinstance(value, str):
         raise _refuse("text", value)
     return str(value)
 
 
 def _integer(value: Any, _: Any) -> int:
+    if type(value) is int:
+        return value
     if isinstance(value, Scalar) and _NUMBER.fullmatch(value.strip()):
         if _INTEGER.fullmatch(value.strip()):
             return int(value)
@@ -97,6 +103,8 @@ def _integer(value: Any, _: Any) -> int:
 
 
 def _number(value: Any, _: Any = None) -> float:
+    if type(value) is float and math.isfinite(value):
+        return value
     if isinstance(value, Scalar) and _NUMBER.fullmatch(value.strip()):
         value = float(value)
     if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1.797e308:
@@ -142,13 +150,13 @@ def plain_json(value: Any, _: Any = None) -> Any:
     """Copy a JSON value, or raise ValueError for anything else, such as a set or NaN."""
     if isinstance(value, Scalar):
         value = value.guess()
-    if value is None or isinstance(value, str | int):
+    if value is None or isinstance(value, _ATOMS):
         return value
     if isinstance(value, float) and math.isfinite(value):
         return float(value)
-    if isinstance(value, list | tuple):
+    if isinstance(value, _LISTS):
         return [plain_json(item) for item in value]
-    if isinstance(value, Mapping):
+    if isinstance(value, _MAPPINGS):
         return {_text(key): plain_json(item) for key, item in value.items()}
     raise _refuse("JSON", value)
 
@@ -160,15 +168,16 @@ _converter = cattrs.Converter(
 
 def _sequence_hook(kind: Any) -> Any:
     item = (get_args(kind) or (Any,))[0]
+    item = _Json if item is Any else item  # cattrs would copy items of Any as they are
     convert = list_structure_factory(list[item], _converter)  # type: ignore[valid-type]
     container = list if (get_origin(kind) or kind) is list else tuple
 
     def hook(value: Any, _: Any) -> Any:
         if isinstance(value, Scalar):
             value = [value]
-        if not isinstance(value, list | tuple):
+        if not isinstance(value, _LISTS):
             raise _refuse("a list", value)
-        return container(convert(value, kind))
+        return container(convert(value, kind) if value else ())
 
     return hook
 
@@ -177,7 +186,7 @@ def _mapping_hook(kind: Any) -> Any:
     if attrs.has(kind):
         convert: Any = make_dict_structure_fn(kind, _converter, _cattrs_forbid_extra_keys=True)
     else:
-        convert = mapping_structure_factory(kind, _converter)
+        convert = mapping_structure_factory(kind if get_args(kind) else dict[str, Any], _converter)
     expand = getattr(kind, "from_shorthand", None)
 
     def hook(value: Any, _: Any) -> Any:
@@ -185,7 +194,7 @@ def _mapping_hook(kind: Any) -> Any:
             return value
         if expand:
             value = expand(value)
-        if not isinstance(value, Mapping):
+        if not isinstance(value, _MAPPINGS):
             raise _refuse("a mapping", value)
         return convert(value, kind)
 
@@ -194,11 +203,12 @@ def _mapping_hook(kind: Any) -> Any:
 
 Unparsed = NewType("Unparsed", object)
 """A value that is kept as it came, until the plugin that it is meant for is known."""
+_Json = NewType("_Json", object)
 
 _converter.register_structure_hook_factory(is_sequence, _sequence_hook)
 _converter.register_structure_hook_factory(lambda t: is_mapping(t) or attrs.has(t), _mapping_hook)
 _converter.register_structure_hook_func(is_literal, _choice)
-_converter.register_structure_hook_func(lambda t: t is Any, plain_json)
+_converter.register_structure_hook_func(lambda t: t is Any or t is _Json, plain_json)
 _converter.register_structure_hook_func(lambda t: t is Duration, _duration)
 _converter.register_structure_hook_func(lambda t: t is Unparsed, lambda value, _: value)
 _converter.register_unstructure_hook_func(lambda t: t is Unparsed, lambda value: value)

@@ -1,6 +1,7 @@
 """Makes outside text safe to show and to store."""
 
 import difflib
+import functools
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -26,9 +27,14 @@ def clip(text: str, limit: int) -> str:
     return text[:head] + gap + text[head + len(gap) - limit :]
 
 
+@functools.lru_cache(1024)
+def _names_a_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
 def secrets_in(environment: Mapping[str, str]) -> set[str]:
     """The values of the variables that are named like keys, tokens or passwords."""
-    values = (environment[name] for name in environment if _SECRET_NAME.search(name))
+    values = (environment[name] for name in environment if _names_a_secret(name))
     return {value for value in values if len(value) >= _SHORTEST_SECRET}
 
 

@@ -131,7 +131,6 @@ class Worktree:
         self, workspace: Workspace, tracker: Tracker, path: Path, name: str, commit: str
     ) -> None:
         self._tracker, self.path, self.commit = tracker, path, commit
-        self.workspace = workspace
         self._entry = workspace.git / "worktrees" / name
 
     def check_out(self) -> None:

@@ -38,8 +38,8 @@ def _verdict(status: Mapping[str, Any]) -> str:
     words = status["verdict"].replace("_", " ")
     if (gain := status["gain"]) is not None and status["verdict"] != "no_improvement":
         words += f", a gain of {gain:.4g}"
-        if status["baseline_score"]:
-            words += f" ({gain / abs(status['baseline_score']):.2%})"
+        if status["relative_gain"] is not None:
+            words += f" ({status['relative_gain']:.2%})"
     if interval := status["gain_interval"]:
         words += f", interval {interval[0]:.4g} to {interval[1]:.4g}"
     return f"{words}\n{status['verdict_note']}"

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import math
 import time
 from collections import Counter
 from importlib import resources
@@ -21,13 +20,13 @@ def _plain(value: Any) -> Any:
 
 def _headline(view: kapso.CampaignView) -> str:
     """The verdict with its own gain, which after a confirmation is not that of the two scores."""
-    verdict, baseline = view.verdict, view.objective.baseline_score
+    verdict, share = view.verdict, view.status()["relative_gain"]
     name = verdict.verdict.replace("_", " ").capitalize()
     if verdict.gain is None or verdict.verdict == "no_improvement":
         return name
     gain = words.number(verdict.gain, 4)
-    if baseline and math.isfinite(share := 100 * verdict.gain / abs(baseline)):
-        gain += f" ({words.number(share, 3)}%)"
+    if share is not None:
+        gain += f" ({words.number(100 * share, 3)}%)"
     return f"{name} by {gain}" if verdict.verdict == "improved" else f"{name} gain of {gain}"
 
 
