@@ -113,7 +113,8 @@ def test_a_dollar_cap_is_what_is_left_and_there_is_none_without_a_budget():
 def test_parallel_calls_that_each_spend_their_cap_spend_the_budget_exactly():
     def edit(request):
         if request.node_id:
-            hold(lambda: len(agent.calls) == 4)
+            # Node 1 ends well before the others, whose caps still hold the rest of the budget.
+            hold(lambda: len(agent.calls) >= 4 and (request.node_id == 1 or len(nodes()) > 1))
             return kapso.AgentResult(usage=kapso.Usage(request.max_cost))
 
     result = evolve(agent := Adder(edit), workers=3, cost_budget=11)

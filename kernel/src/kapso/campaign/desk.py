@@ -5,7 +5,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from kapso.campaign.ledger import Ledger
 from kapso.campaign.session import Session, derive_seed
 from kapso.campaign.steps import Done, Steps
 from kapso.campaign.team import CAMPAIGN_PROFILE
+from kapso.checkpoint.journal import Journal
 from kapso.contracts.agent import Agent, AgentResult, Attempt, Role, ToolContext, ToolServer
 from kapso.contracts.codec import plain_json, unstructure
 from kapso.contracts.errors import RunStoppedError
@@ -91,6 +92,7 @@ class Desk:
         self.registry, self.pool, self.guard, self.links = registry, pool, guard, links
         self.left_out = [".kapso", *links, *(str(Path(path)) for path in self.team.settings.keep)]
         self.in_flight = 1
+        self._ceilings: dict[Journal, float] = {}
         self._attempts: list[Attempt] = []
         self._lock = threading.Lock()
 
@@ -121,15 +123,34 @@ class Desk:
                 time.sleep(0.05)
         return None
 
-    def _share(self) -> float:
-        """The dollars that a call may spend if it starts now."""
-        left = (self.team.settings.cost_budget or math.inf) - self.session.accounts.totals()[0]
-        return max(left / self.in_flight, 0.01)
+    def promised(self, journal: Journal) -> float:
+        """What a candidate's running call may still spend under its cap."""
+        return max(0.0, self._ceilings.get(journal, 0.0) - journal.cost)
+
+    def _share(self, journal: Journal) -> float:
+        """The dollars that a call may spend if it starts now, beside the other candidates'."""
+        if (budget := self.team.settings.cost_budget) is None:
+            return math.inf
+        left = budget - self.session.accounts.totals()[0]
+        others = sum(self.promised(other) for other in list(self._ceilings) if other is not journal)
+        return max(min(left / self.in_flight, left - others), 0.01)
+
+    @contextlib.contextmanager
+    def _capped(self, journal: Journal) -> Iterator[float]:
+        with self._lock:
+            share = self._share(journal)
+            self._ceilings[journal] = journal.cost + share
+        try:
+            yield share
+        finally:
+            del self._ceilings[journal]
 
     def _work(self, steps: Steps, task: Task, log_path: Path) -> Done:
-        with self.pool.lease(task.commit, "agent", self.links) as worktree:
+        with (
+            self._capped(steps.journal) as share,
+            self.pool.lease(task.commit, "agent", self.links) as worktree,
+        ):
             results: list[AgentResult] = []
-            share = self._share()
 
             def launch(run: Launch) -> AgentResult:
                 if run.profile.name in ("ideate", "implement", "review") and not results:
@@ -180,7 +201,8 @@ class Desk:
         results = []
 
         def work(log_path: Path) -> Done:
-            result = self._call(run, steps, task, "subagent", workdir, log_path, self._share())
+            share = self._share(steps.journal)
+            result = self._call(run, steps, task, "subagent", workdir, log_path, share)
             results.append(result)
             reply = {"text": clip(redact(result.text), _REPLY_LIMIT), "profile": run.profile.name}
             return Done(reply | {"error": result.error and redact(result.error)}, result.usage.cost)

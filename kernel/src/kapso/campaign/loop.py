@@ -43,7 +43,7 @@ class Loop:
         return node_id
 
     def _affordable(self, in_flight: list[int]) -> bool:
-        """Whether the budget has room beyond what those in flight are expected to cost."""
+        """Whether the budget has room beyond what those in flight should cost or may spend."""
         if self.session.spent_budget(self.settings):
             return False
         accounts, budget = self.session.accounts, self.settings.cost_budget
@@ -57,8 +57,9 @@ class Loop:
         if not own:  # the first candidate that gets through shows what one costs
             return False
         usual = sum(node.cost or 0.0 for node in own) / len(own)
-        spent = (accounts.open[str(node_id)].cost for node_id in in_flight)
-        return accounts.totals()[0] + sum(max(0.0, usual - cost) for cost in spent) < budget - 1e-9
+        journals = (accounts.open[str(node_id)] for node_id in in_flight)
+        reserved = sum(max(usual - j.cost, self.campaign.desk.promised(j)) for j in journals)
+        return accounts.totals()[0] + reserved < budget - 1e-9
 
     def run(self, iterations: int) -> Solution:
         if iterations and reaches_target(self.settings, self.kernel.baseline_score):
