@@ -155,3 +155,25 @@ def test_with_no_usable_agent_the_ways_to_get_one_are_listed():
     ):
         evolve(coding_agent=None)
     assert not Path("campaign").exists()
+
+
+def test_a_call_that_does_not_read_an_edited_file_says_so(monkeypatch):
+    monkeypatch.chdir(make_repo("repo", COUNTER | {"kapso.yaml": CONFIG + "iterations: 0\n"}))
+    folder = kapso.evolve().code_path
+
+    def warns(call, **options):
+        call(folder, on_event=(said := Notices()), iterations=0, **options)
+        return said.mention("kapso.yaml has been edited")
+
+    assert not warns(kapso.Kapso().resume)
+    Path("kapso.yaml").write_text(CONFIG + "cost_budget: 2\niterations: 0\n")
+    assert warns(kapso.Kapso().resume) and warns(kapso.Kapso().fork)
+    kapso.evolve(output=folder, resume=True)
+    assert not warns(kapso.Kapso().resume)
+
+
+def test_editable_patterns_that_cannot_match_are_pointed_out(tmp_path):
+    with pytest.raises(kapso.ConfigurationError, match=r"write value\.txt"):
+        evolve(editable=f"{tmp_path}/repo/value.txt")
+    evolve(editable="valeu.txt", max_iterations=0, on_event=(said := Notices()))
+    assert said.mention("No file matches 'editable'")

@@ -157,3 +157,13 @@ def test_an_open_candidate_outlasts_other_calls_and_a_move():
     Path("campaign").rename("moved")
     assert kapso.Kapso().submit("moved", candidate.node_id).metadata["best_node_id"] == 0
     assert [node.score for node in nodes("moved")] == [9, 1]
+
+
+def test_a_candidate_whose_worktree_is_gone_stays_open():
+    evolve(coding_agent="none", max_iterations=0)
+    worktree = kapso.Kapso().next("campaign").worktree
+    worktree.rename(worktree.with_name(f"{worktree.name}-moved"))
+    with pytest.raises(kapso.ConfigurationError, match="checked out afresh"):
+        kapso.Kapso().submit("campaign", 0)
+    write_files(worktree, {"value.txt": "4\n"})
+    assert kapso.Kapso().submit("campaign", 0).final_score == 4

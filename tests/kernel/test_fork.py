@@ -2,7 +2,7 @@ import pytest
 
 import kapso
 from support import git, snapshot, write_files
-from support.campaigns import Scripted, evolve, nodes
+from support.campaigns import Notices, Scripted, evolve, nodes
 
 
 def fork(**options):
@@ -51,3 +51,30 @@ def test_a_reached_target_has_to_be_moved_or_dropped():
         fork()
     assert fork(overrides=["target=null"]).final_score == 2
     assert fork(output="further", target=3, iterations=9).final_score == 3
+
+
+def test_another_seed_is_another_measurement():
+    evolve(eval_command="echo $(( KAPSO_SEED % 1000 ))")
+    result = fork(seed=2).metadata
+    assert {node.score for node in nodes("fork")} == {result["baseline_score"]}
+
+
+def test_the_paid_steps_of_an_open_candidate_are_not_paid_for_again():
+    def agent():
+        return Scripted(cost=1, ideate=lambda _: {"ideas": ["Add one."]})
+
+    evolve(coding_agent=agent(), cost_budget=3, max_iterations=9)
+    result = fork(coding_agent=(second := agent()), cost_budget=9, strategy="tree").metadata
+    assert [request.role for request in second.requests] == ["implement"]
+    assert (result["cumulative_cost"], nodes("fork")[1].cost) == (4, 2)
+    assert kapso.CampaignView("fork").status()["cumulative_cost"] == 4
+
+    result = fork(output="other", agent_command="true", cost_budget=9, on_event=(said := Notices()))
+    assert said.mention("open candidates", "node 1") and result.metadata["cumulative_cost"] == 3
+
+
+def test_the_hint_for_a_completed_campaign_has_the_budget_asked_for_and_a_free_folder():
+    evolve(coding_agent=Scripted(cost=1), cost_budget=1)
+    write_files("campaign-fork", {"taken": ""})
+    with pytest.raises(kapso.RunCheckpointCompletedError, match="campaign-fork2 --cost-budget 50"):
+        kapso.Kapso().resume("campaign", coding_agent=Scripted(), cost_budget=50)

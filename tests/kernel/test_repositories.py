@@ -51,6 +51,23 @@ def test_a_subfolder_of_a_monorepo_becomes_the_whole_campaign():
     assert tracked() == ["evaluate.sh", "value.txt"]
 
 
+def test_the_ignore_rules_from_outside_a_subfolder_hold_in_it():
+    rules = "*.o\n!kept.o\nbuild/\n/top\n/apps/*/out\n/apps/two/mine\n"
+    make_repo("repo", {f"apps/one/{k}": v for k, v in COUNTER.items()} | {".gitignore": rules})
+    write_files("repo", {".git/info/exclude": "notes\n", "apps/.gitignore": "one/cache\n"})
+    litter = "mkdir build; touch a.o kept.o build/a top out mine notes cache"
+    evolve(initial_repo="repo/apps/one", agent_command=litter)
+    assert tracked("node-0") == ["evaluate.sh", "kept.o", "mine", "top", "value.txt"]
+
+
+def test_an_absolute_link_into_the_users_folder_is_pointed_out(tmp_path):
+    (make_repo("repo") / "alias").symlink_to(tmp_path / "repo/value.txt")
+    git("repo", "add", "alias")
+    git("repo", "commit", "-qm", "Link")
+    evolve(max_iterations=0, on_event=(said := Notices()))
+    assert said.mention("alias is an absolute link")
+
+
 def test_a_linked_worktree_and_a_url_serve_as_the_source(tmp_path):
     git(make_repo("repo"), "worktree", "add", "-q", "../side")
     assert evolve(initial_repo="side").final_score == 1
@@ -128,7 +145,8 @@ def test_linked_data_is_seen_and_never_committed_or_deleted():
 
 MISUSE = {
     "commits": "git commit -qam mine",
-    "switches": "git switch -qc mine-$KAPSO_NODE_ID",
+    "switches": "git switch -qc mine",
+    "makes it bare": "git config core.bare true",
     "moves main": "git commit -qam mine; git update-ref refs/heads/main HEAD",
     "deletes branches": "git update-ref -d refs/heads/node-0; git pack-refs --all",
     "takes the next name": "git branch -f node-$KAPSO_NODE_ID main",

@@ -41,13 +41,16 @@ class Kapso:
         self._on_event, self._stop = on_event, stop
 
     @contextlib.contextmanager
-    def _session(self, options: dict[str, Any], by_hand: bool = False) -> Iterator[Session]:
+    def _session(
+        self, options: dict[str, Any], by_hand: bool = False, afresh: bool = False
+    ) -> Iterator[Session]:
         """Takes the keywords that are no settings out of `options`."""
         call = Call(
             on_event=options.pop("on_event", None) or self._on_event,
             stop=options.pop("stop", None) or self._stop or StopToken(),
             iteration_evaluator=options.pop("iteration_evaluator", None),
             allow_legacy_checkpoint=bool(options.pop("allow_legacy_checkpoint", False)),
+            reads_file=afresh or self._config_path is not None,
             by_hand=by_hand,
         )
         if call.iteration_evaluator is not None and not callable(call.iteration_evaluator):
@@ -82,7 +85,7 @@ class Kapso:
 
     def evolve(self, goal: str | None = None, *, resume: bool = False, **options: Any) -> Solution:
         """Start a campaign, or with `resume` go on with one whose settings are given again."""
-        with self._session(options) as session:
+        with self._session(options, afresh=True) as session:
             wanted = self._wanted(options | {"goal": goal}, afresh=True)
             if not resume:
                 if session.call.allow_legacy_checkpoint:

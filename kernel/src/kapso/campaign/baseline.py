@@ -4,6 +4,7 @@ import attrs
 
 from kapso.campaign.bench import CandidateBench
 from kapso.campaign.campaign import Campaign
+from kapso.campaign.links import linked_files
 from kapso.campaign.preparing import storable
 from kapso.campaign.state import Record
 from kapso.campaign.steps import Steps
@@ -113,9 +114,16 @@ class Baseline:
             workspace.check_out(BASELINE_BRANCH)
         make_links(workspace.path, campaign.desk.links)
 
+    def _linked(self) -> dict[str, str]:
+        instruments, settings = self.campaign.lab.instruments, self.team.settings
+        commands = [*instruments.commands, *settings.check, settings.holdout or ""]
+        return linked_files(instruments.links, commands)
+
     def _measure(self, commit: str) -> None:
         kernel, campaign = self.kernel, self.campaign
-        kernel.baseline, kernel.baseline_score = Record(), None
+        kernel.baseline, kernel.baseline_score, kernel.linked = Record(), None, {}
+        if (before := self._linked()) and not self.steps.journal.note("linked"):
+            self.steps.journal.append("linked", digests=before)
         found, state = self._assess(commit)
         if found.score is None:
             cause = f"{found.error}\n{found.output[-4000:]}".strip()
@@ -130,5 +138,7 @@ class Baseline:
         record = kernel.baseline = Record(samples=found.samples, evaluator_state=state)
         if found.score is not None:
             record = campaign.observer.holdout(self.steps, record, commit)
+        if note := self.steps.journal.note("linked"):  # what the evaluation changed is its output
+            kernel.linked = dict(sorted(note["digests"].items() & self._linked().items()))
         seconds = round(sum(step.seconds for step in self.steps.journal.steps), 3)
         kernel.baseline = attrs.evolve(record, seconds=seconds)

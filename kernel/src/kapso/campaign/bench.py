@@ -99,7 +99,8 @@ class CandidateBench:
     def measure(self) -> Assessment:
         if self._assessment is None:
             if self._workspace.tree(self.commit).id == self._workspace.tree(self.base).id:
-                self._assessment = Assessment(outcome="no_change", error="Nothing was changed.")
+                error = "Nothing was changed, ignored and linked files aside."
+                self._assessment = Assessment(outcome="no_change", error=error)
             else:
                 self._assessment, self.evaluator_state = self._assess(self.commit)
         return self._assessment

@@ -26,6 +26,12 @@ def _worktree(loop: Loop, node_id: int, path: Path, commit: str) -> Worktree:
     return Worktree(workspace, tracker, path, name, commit)
 
 
+def _check_out(loop: Loop, node_id: int, path: Path, commit: str) -> None:
+    with git_errors(f"check out {path}"):
+        _worktree(loop, node_id, path, commit).check_out()
+        make_links(path, loop.campaign.desk.links)
+
+
 def offer(loop: Loop) -> OpenCandidate:
     """Open a candidate, and run its workflow up to the edit."""
     if loop.kernel.ending or loop.session.spent_budget(loop.settings):
@@ -46,9 +52,7 @@ def offer(loop: Loop) -> OpenCandidate:
         with writing(home):
             home.mkdir(parents=True, exist_ok=True)
             path = Path(tempfile.mkdtemp(prefix=f"node-{node_id}-", dir=home))
-        with git_errors(f"check out {path}"):
-            _worktree(loop, node_id, path, task.commit).check_out()
-            make_links(path, loop.campaign.desk.links)
+        _check_out(loop, node_id, path, task.commit)
         steps.journal.append(
             "offered", durable=True, worktree=str(path), prompt=redact(task.prompt)
         )
@@ -79,6 +83,13 @@ def submit(loop: Loop, node_id: int, summary: str) -> Solution:
     own = not entry or not entry.exists() or entry.is_relative_to(loop.campaign.workspace.git)
 
     def take_edit(steps: Steps, key: str, task: Task) -> Answer:
+        if not path.is_dir():
+            _check_out(loop, node_id, path, task.commit)
+            raise ConfigurationError(
+                f"The worktree {path} was gone, and has been checked out afresh. Put your edit "
+                "there, and submit again."
+            )
+
         def work(_: Path) -> Done:
             worktree = _worktree(loop, node_id, path, task.commit)
             answer = Answer(text=redact(summary))

@@ -5,8 +5,9 @@ from typing import Any
 from kapso.campaign.desk import Desk
 from kapso.campaign.external import Observer
 from kapso.campaign.history import HistoryFile
-from kapso.campaign.lab import Lab, links_of
+from kapso.campaign.lab import Lab
 from kapso.campaign.ledger import Ledger
+from kapso.campaign.links import links_of
 from kapso.campaign.session import Session
 from kapso.campaign.steering import Steering
 from kapso.checkpoint.files import STATE_FOLDER
@@ -60,7 +61,7 @@ class Campaign:
         session = self.session
         session.begin()
         self.workspace.recover(keep_worktrees=OPEN_WORKTREE)
-        self.workspace.configure(self.desk.left_out)
+        self.workspace.configure(self.desk.left_out, self.ledger.kernel.origin.ignored)
         cost, unpriced = session.accounts.totals()
         session.emit(
             CampaignStarted(

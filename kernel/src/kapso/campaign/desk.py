@@ -176,6 +176,8 @@ class Desk:
                     record = self.registry.export_run(run.run_id)
             except SubagentRunError as failure:
                 error = results[0].error or caller.subagent_status(failure.run_id).error
+            if branch := worktree.new_branch():
+                self.guard.set_aside(branch)
             result = results[0]
             answer = Answer(
                 text=clip(redact(result.text), _REPLY_LIMIT),

@@ -10,8 +10,10 @@ import attrs
 from kapso.campaign import identity
 from kapso.campaign.baseline import Baseline
 from kapso.campaign.campaign import Campaign
+from kapso.campaign.candidates import opening_of
 from kapso.campaign.config import merge
 from kapso.campaign.ledger import Ledger
+from kapso.campaign.links import changed_files, links_of
 from kapso.campaign.migrating import replay
 from kapso.campaign.preparing import (
     absolute,
@@ -19,6 +21,7 @@ from kapso.campaign.preparing import (
     check_surroundings,
     new_kernel,
     refuse_spent_budget,
+    warn_of_unread_file,
 )
 from kapso.campaign.resuming import (
     check_commits,
@@ -30,8 +33,10 @@ from kapso.campaign.session import Session
 from kapso.campaign.starting import check_output, mark_ready, setting_up, setup_identity
 from kapso.campaign.state import KernelState, Record, Stored, best_of, reaches_target
 from kapso.campaign.steps import Steps
-from kapso.campaign.team import Team
+from kapso.campaign.team import PluginRecord, Team
 from kapso.checkpoint.files import STATE_FOLDER, sync, writing
+from kapso.checkpoint.journal import Journal, journal_owners
+from kapso.checkpoint.lock import WriterLock
 from kapso.contracts.codec import unstructure
 from kapso.contracts.errors import ConfigurationError
 from kapso.contracts.nodes import BASELINE_BRANCH, SearchNode
@@ -40,7 +45,7 @@ from kapso.workspace.repository import Workspace
 REMEASURED = 5
 _MEASUREMENT = (
     *("evaluator", "judge", "metric", "check", "editable", "setup", "keep", "link", "pass_env"),
-    *("repeats", "eval_timeout", "data_dir", "holdout"),
+    *("repeats", "eval_timeout", "data_dir", "holdout", "seed"),
 )
 _NOT_COPIED = (
     *("lock", "run_state.json*", "subagents.json*", "setup", "setup-ready"),
@@ -58,7 +63,7 @@ def _settings(stored: Stored, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _copy(old: Path, workspace: Workspace, node_ids: set[str]) -> None:
-    """The Git objects, and the files under `.kapso/` that tell of the finalized nodes."""
+    """The Git objects, and the files under `.kapso/` that tell of these candidates."""
 
     def durable_copy(source: str, target: str) -> None:
         shutil.copyfile(source, target)
@@ -76,6 +81,29 @@ def _copy(old: Path, workspace: Workspace, node_ids: set[str]) -> None:
             )
 
 
+def _open_work(
+    source: Path, stored: Stored, team: Team, same_measurement: bool
+) -> tuple[list[Journal], list[Journal]]:
+    """The journals that no node has settled: those that the fork goes on with, and the others.
+
+    Finished steps mean the same only to the same agents, workflow and measurement.
+    """
+
+    def makers(plugins: Mapping[str, PluginRecord]) -> dict[str, str]:
+        return {key: p.name for key, p in plugins.items() if p.kind in ("agent", "workflow")}
+
+    fits = same_measurement and makers(stored.kernel.plugins) == makers(team.records)
+    fits = fits and not WriterLock(source).live_holder()
+    settled = {str(record.node_id) for record in stored.kernel.records}
+    carried: list[Journal] = []
+    left: list[Journal] = []
+    for owner in sorted({*journal_owners(source)} - settled):
+        opening = opening_of(journal := Journal(source, owner))
+        wanted = fits and opening and not opening.by_hand and journal.finished
+        (carried if wanted else left).append(journal)
+    return carried, left
+
+
 def _carry_over(stored: Stored, kernel: KernelState, team: Team, same_measurement: bool) -> None:
     old = stored.kernel
     same = {
@@ -90,7 +118,7 @@ def _carry_over(stored: Stored, kernel: KernelState, team: Team, same_measuremen
     kernel.strategy_seed = old.strategy_seed if "search_strategy" in same else None
     if same_measurement:
         kernel.baseline, kernel.baseline_metrics = old.baseline, old.baseline_metrics
-        kernel.baseline_score = old.baseline_score
+        kernel.baseline_score, kernel.linked = old.baseline_score, old.linked
 
 
 def _remeasure(
@@ -158,32 +186,47 @@ def fork(session: Session, source: Path, given: Mapping[str, Any]) -> Campaign:
         stored.kernel.attachments.get("eval_dir"),
     )
     same = same_suite and all(before[key] == after[key] for key in _MEASUREMENT)
+    same = same and not changed_files(stored.kernel.linked, links_of(settings, kernel.origin))
     _carry_over(stored, kernel, team, same)
+    carried, left = _open_work(source, stored, team, same)
     best = best_of(nodes, kernel.objective(settings))
     if same and best and reaches_target(settings, best.score):
         raise ConfigurationError(
             f"Node {best.node_id} reaches the target already. Give another --target, or "
             "--set target=null."
         )
-    session.accounts.settled = stored.checkpoint.cumulative_cost
-    session.accounts.settled_unpriced = stored.kernel.unpriced_calls
+    accounts, finalized = session.accounts, stored.checkpoint.cumulative_cost
+    accounts.settled = max(0.0, round(finalized - stored.kernel.open_cost, 10))
+    accounts.settled_unpriced = stored.kernel.unpriced_calls
+    accounts.open = {journal.owner: journal for journal in (*carried, *left)}
+    for journal in left:
+        accounts.settle(journal)
     session.earlier_seconds = stored.kernel.seconds
     for key in ("cost_budget", "time_budget"):
         refuse_spent_budget(session, settings, key)
     notes += check_surroundings(session, team, kernel.origin, files)
+    accounts.open.clear()  # the copies take their places
 
+    owners = [journal.owner for journal in carried]
     name = setup_identity(kernel, settings.goal, f"{main} {nodes[-1].commit if nodes else ''}")
     with setting_up(session, settings, name) as ready:
         workspace = Workspace(session.folder) if ready else Workspace.create(session.folder)
         if not ready:
             workspace.configure(())
-            _copy(source, workspace, {str(node.node_id) for node in nodes})
+            _copy(source, workspace, {*(str(n.node_id) for n in nodes), *owners})
             workspace.populate(main)
             mark_ready(session)
+        for owner in owners:
+            session.journal(owner)
         ledger = Ledger(session.folder, team, kernel)
         ledger.feedback = stored.checkpoint.current_feedback if same else None
         campaign = Campaign(session, ledger, workspace, resumed=False)
         campaign.begin(notes, history=nodes if same else [])
+        if behind := [j.owner for j in left if j.owner.isdigit() and (j.finished or j.notes[1:])]:
+            text = f"The open candidates of {source} stay there: node {', '.join(behind)}."
+            session.say(f"{text} To take them along, finish them before you fork.", warning=True)
+        kernel.configured_at = stored.kernel.configured_at
+        warn_of_unread_file(session, kernel, "add --config kapso.yaml to `kapso fork`")
         baseline = Baseline(campaign, session.journal(f"setup-{name}"), main)
         baseline.settle(measure=not same)
         if not same:

@@ -7,26 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from kapso.campaign.ledger import Ledger
+from kapso.campaign.links import changed_files, links_of
 from kapso.campaign.session import Session, derive_seed
 from kapso.campaign.site import EvaluationSite
 from kapso.campaign.state import KernelState
 from kapso.campaign.steps import Done, Steps
 from kapso.campaign.team import Team
 from kapso.contracts.codec import structure, unstructure
-from kapso.contracts.errors import PluginError
-from kapso.contracts.evaluation import DATA_FOLDER, EvaluationJob, EvaluationResult
+from kapso.contracts.errors import PluginError, RunStoppedError
+from kapso.contracts.evaluation import EvaluationJob, EvaluationResult
 from kapso.contracts.judge import Assessment, Final, Standing, Survey, Trial, Verdict
 from kapso.contracts.plugin import SavedState, blaming
-from kapso.contracts.settings import Settings
 from kapso.workspace.branches import BranchGuard
 from kapso.workspace.repository import Workspace
-from kapso.workspace.source import Origin
-
-
-def links_of(settings: Settings, origin: Origin) -> dict[str, str]:
-    """What appears in every checkout, and where it really lies."""
-    links = {str(Path(path)): str(Path(origin.folder or "", path)) for path in settings.link}
-    return links | ({DATA_FOLDER: str(settings.data_dir)} if settings.data_dir else {})
 
 
 class Instruments:
@@ -111,6 +104,14 @@ class Lab:
                 self._free += need
                 self._freed.notify()
 
+    def _check_links(self) -> None:
+        if changed := changed_files(self.ledger.kernel.linked, self.instruments.links):
+            raise RunStoppedError(
+                f"The linked file {changed[0]} has changed since the baseline was measured, "
+                "perhaps by an agent, so scores would not compare. Restore it, or measure afresh "
+                "with `kapso fork`."
+            )
+
     def run(
         self, steps: Steps, step: str, job: EvaluationJob, keep_failure: bool = True
     ) -> EvaluationResult:
@@ -121,7 +122,9 @@ class Lab:
 
         def work(log_path: Path) -> Done:
             nonlocal result
+            self._check_links()
             result = self.instruments.execute(job, log_path)
+            self._check_links()
             return Done(unstructure(result), result.cost, bool(result.error) and not keep_failure)
 
         try:

@@ -218,6 +218,7 @@ class Loop:
         else:
             kernel.stopped_reason = "interrupted" if self.session.stopping else "max_iterations"
         try:
+            self.campaign.workspace.configure(())  # which an agent's `git config` can reach
             self.campaign.guard.restore(thorough=True)
             # The root moves first, since a completed campaign is never opened again.
             root = self._move_root()

@@ -8,8 +8,8 @@ import attrs
 from kapso.campaign.baseline import Baseline
 from kapso.campaign.campaign import Campaign
 from kapso.campaign.config import lay_over
-from kapso.campaign.lab import links_of
 from kapso.campaign.ledger import Ledger
+from kapso.campaign.links import links_of
 from kapso.campaign.preparing import assemble, check_surroundings, new_kernel
 from kapso.campaign.session import Session
 from kapso.campaign.starting import check_evaluable, setup_identity
@@ -48,7 +48,7 @@ def _recognize(session: Session, checkpoint: RunCheckpoint | None) -> tuple[str,
         raise store.corrupt("it lacks 'kernel'")
     raise RunCheckpointMissingError(
         f"There is no checkpoint at {store.path}. To start a campaign, or to finish one whose "
-        "set-up was cut off, leave out --resume."
+        "set-up was cut off, run its `kapso evolve` command, and leave out --resume."
     )
 
 

@@ -2,19 +2,21 @@
 
 import os
 import re
+import time
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from kapso.campaign.config import SECTIONS, read_section
 from kapso.campaign.identity import attachments, explicit_keys
-from kapso.campaign.lab import links_of
+from kapso.campaign.links import links_of
 from kapso.campaign.session import Session
 from kapso.campaign.state import KernelState
 from kapso.campaign.team import NO_AGENT, Team, choose_agent, preliminary
 from kapso.contracts.agent import AgentProbe
 from kapso.contracts.codec import unstructure
 from kapso.contracts.errors import ConfigurationError
+from kapso.contracts.patterns import matches
 from kapso.contracts.plugin import blaming
 from kapso.contracts.settings import Settings
 from kapso.workspace.source import Origin
@@ -62,7 +64,36 @@ def new_kernel(
         attachments=attachments(team.settings, session.call.iteration_evaluator),
         plugins=team.records,
         origin=origin,
+        configured_at=time.time(),
     )
+
+
+def warn_of_unread_file(session: Session, kernel: KernelState, command: str) -> None:
+    """Say so if kapso.yaml was edited in vain. `command` is the one that would read it."""
+    if session.call.reads_file:
+        kernel.configured_at = time.time()
+    elif kernel.origin.folder and kernel.configured_at:
+        file = Path(kernel.origin.folder, "kapso.yaml")
+        if os.path.isfile(file) and file.stat().st_mtime > kernel.configured_at:
+            text = f"{file} has been edited, and the stored settings hold. To use it: {command}"
+            session.say(text, warning=True)
+
+
+def _check_paths(settings: Settings, origin: Origin, files: Mapping[str, bytes]) -> list[str]:
+    for key in ("keep", "link"):
+        for path in map(PurePosixPath, getattr(settings, key)):
+            if found := next((name for name in files if f"{name}/".startswith(f"{path}/")), None):
+                raise ConfigurationError(
+                    f"{key!r} names {path}, but {found} is committed, and edits there would be "
+                    "lost. Name only what the campaign's commits lack."
+                )
+    for pattern in settings.editable:
+        if origin.folder and pattern.startswith(f"{origin.folder}/"):
+            relative = pattern.removeprefix(f"{origin.folder}/")
+            raise ConfigurationError(f"'editable' is relative to the repository: write {relative}.")
+    if settings.editable and not any(matches(name, settings.editable) for name in files):
+        return ["No file matches 'editable', so a candidate may only add new ones."]
+    return []
 
 
 def check_surroundings(
@@ -76,9 +107,9 @@ def check_surroundings(
         if not os.path.exists(target):
             raise ConfigurationError(f"{target} does not exist, so {name} cannot be linked to it.")
     by_hand = settings.coding_agent and settings.coding_agent.type == NO_AGENT
-    notes = []
+    notes = _check_paths(settings, origin, files)
     if agents and (settings.iterations or not by_hand):
-        notes = team.check_agents(AgentProbe(files=files, editable=settings.editable))
+        notes += team.check_agents(AgentProbe(files=files, editable=settings.editable))
     with blaming(team.label("executor")):
         team.executor.open()
     session.stack.callback(team.executor.close)

@@ -1,5 +1,6 @@
 """What a call returns, and the status that it shares with readers."""
 
+import itertools
 import math
 import shlex
 from pathlib import Path
@@ -50,9 +51,9 @@ def resume_hint(folder: Path) -> str:
 
 
 def fork_hint(folder: Path, options: str) -> str:
-    return (
-        f"kapso fork {typed_path(folder)} -o {typed_path(Path(f'{folder}-fork'))} {options}".strip()
-    )
+    names = (Path(f"{folder}-fork{n if n > 1 else ''}") for n in itertools.count(1))
+    output = next(name for name in names if not name.exists())
+    return f"kapso fork {typed_path(folder)} -o {typed_path(output)} {options}".strip()
 
 
 def verdict_of(kernel: KernelState, settings: Settings, best: SearchNode | None) -> Verdict:

@@ -12,6 +12,7 @@ from kapso.campaign.campaign import Campaign
 from kapso.campaign.candidates import opening_of
 from kapso.campaign.config import SECTIONS, merge
 from kapso.campaign.ledger import Ledger
+from kapso.campaign.links import changed_files, data_difference, links_of
 from kapso.campaign.migrating import migrate, retire_old_files
 from kapso.campaign.preparing import (
     absolute,
@@ -19,8 +20,9 @@ from kapso.campaign.preparing import (
     check_surroundings,
     refuse_spent_budget,
     storable,
+    warn_of_unread_file,
 )
-from kapso.campaign.results import fork_hint, resume_hint
+from kapso.campaign.results import fork_hint, resume_hint, typed_path
 from kapso.campaign.session import Session
 from kapso.campaign.state import Stored
 from kapso.campaign.team import Team
@@ -39,6 +41,7 @@ from kapso.contracts.errors import (
 )
 from kapso.contracts.nodes import BASELINE_BRANCH, SearchNode
 from kapso.contracts.plugin import Plugin
+from kapso.contracts.settings import Settings
 from kapso.plugins import plugin_names
 from kapso.workspace.repository import Workspace
 from kapso.workspace.worktrees import make_links
@@ -106,6 +109,8 @@ def _fork_options(old: Stored, new: Team, given: Mapping[str, Any]) -> str:
     options.sort(key=lambda option: ".params." in option[1])
     if new.settings.eval_dir:
         options.append(["--eval-dir", str(new.settings.eval_dir)])
+    if new.settings.data_dir and new.settings.data_dir != old.settings.data_dir:
+        options.append(["--data-dir", str(new.settings.data_dir)])
     return shlex.join(word for option in options for word in option)
 
 
@@ -161,6 +166,10 @@ def _compare(session: Session, stored: Stored, given: Mapping[str, Any], restate
     changes += identity.attachment_differences(kernel.attachments, attached)
     if new.settings.data_dir and not stored.settings.data_dir:
         changes.append(describe_change("data_dir", None, str(new.settings.data_dir)))
+    elif new.settings.data_dir != stored.settings.data_dir and new.settings.data_dir:
+        assert stored.settings.data_dir
+        if name := data_difference(stored.settings.data_dir, new.settings.data_dir):
+            changes.append(f"data_dir differs in {name}")
     if changes or team is None:
         raise RunCheckpointIncompatibleError(
             f"The campaign was started with other settings: {'; '.join(changes)}.\n"
@@ -171,15 +180,19 @@ def _compare(session: Session, stored: Stored, given: Mapping[str, Any], restate
     return team
 
 
-def _refuse_completed(folder: Path, stored: Stored) -> RunCheckpointCompletedError:
-    settings, kernel, spent = stored.settings, stored.kernel, stored.checkpoint.cumulative_cost
+def _refuse_completed(
+    folder: Path, stored: Stored, settings: Settings
+) -> RunCheckpointCompletedError:
+    """The hint has the budgets of the call's `settings`, or as much again where they are spent."""
+    kernel, spent = stored.kernel, stored.checkpoint.cumulative_cost
     options = ""
     if kernel.ending == "goal_achieved":
         options = "--set target=null" if settings.target is not None else ""
-    if settings.cost_budget and spent >= settings.cost_budget:
-        options += f" --cost-budget {spent + settings.cost_budget:.4g}"
-    if settings.time_budget and kernel.seconds >= settings.time_budget:
-        options += f" --time-budget {kernel.seconds + settings.time_budget + 1:.0f}s"
+    if (cost := settings.cost_budget) and (spent >= cost or cost != stored.settings.cost_budget):
+        options += f" --cost-budget {cost + spent * (spent >= cost):.4g}"
+    used = kernel.seconds
+    if (time := settings.time_budget) and (used >= time or time != stored.settings.time_budget):
+        options += f" --time-budget {time + (used + 1) * (used >= time):.0f}s"
     return RunCheckpointCompletedError(
         f"The campaign is completed ({kernel.ending or 'marked so'}) and cannot be resumed.\n"
         f"To go on from it: {fork_hint(folder, options.strip())}"
@@ -249,7 +262,7 @@ def resume(session: Session, folder: Path, given: Mapping[str, Any], restated: b
             ),
         )
     except RunCheckpointCompletedError:
-        raise _refuse_completed(folder, stored) from None
+        raise _refuse_completed(folder, stored, team.settings) from None
     check_state_versions(stored, team)
     ledger = Ledger(folder, team, kernel)
     ledger.take(_load_strategy(stored, team))
@@ -271,10 +284,16 @@ def resume(session: Session, folder: Path, given: Mapping[str, Any], restated: b
     notes = check_surroundings(
         session, team, kernel.origin, workspace.files(kernel.baseline_commit), agents
     )
+    if changed := changed_files(kernel.linked, links_of(team.settings, kernel.origin)):
+        raise RunCheckpointIncompatibleError(
+            f"The linked file {changed[0]} has changed since the baseline was measured. Restore "
+            f"it, or measure afresh with: {fork_hint(folder, '')}"
+        )
     campaign = Campaign(session, ledger, workspace, resumed=True)
     campaign.equip()
 
     campaign.begin([*notes, *campaign.lab.instruments.rules.notes])
+    warn_of_unread_file(session, kernel, f"kapso evolve --resume -o {typed_path(folder)}")
     campaign.guard.expect(commits)
     campaign.guard.restore()
     make_links(folder, campaign.desk.links)

@@ -51,6 +51,8 @@ class Call:
     stop: StopToken = attrs.field(factory=StopToken)
     iteration_evaluator: Callable[..., Any] | None = None
     allow_legacy_checkpoint: bool = False
+    reads_file: bool = False
+    """The settings come from a configuration file, or would if there were one."""
     by_hand: bool = False
     """The caller makes the edit, so no agent is run."""
 

@@ -48,7 +48,7 @@ _MARKER = "setup"
 
 def _snapshot(settings: Settings, scratch: Path) -> Snapshot:
     location, folder = settings.initial_repo, None
-    left_out = [STATE_FOLDER, CAMPAIGNS_FOLDER, *(str(Path(path)) for path in settings.link)]
+    left_out = [STATE_FOLDER, CAMPAIGNS_FOLDER]
     left_out += [DATA_FOLDER] * bool(settings.data_dir)
     if location and is_url(location):
         folder = scratch / "clone"
@@ -69,7 +69,7 @@ def _snapshot(settings: Settings, scratch: Path) -> Snapshot:
         if settings.data_dir and absolute(settings.data_dir).is_relative_to(folder):
             inside = str(absolute(settings.data_dir).relative_to(folder))
             left_out += [inside] * (not (folder / ".git").exists())
-    snapshot = Snapshot(folder, scratch, left_out)
+    snapshot = Snapshot(folder, scratch, left_out, [str(Path(path)) for path in settings.link])
     if location and is_url(location):
         snapshot.origin = attrs.evolve(snapshot.origin, folder=None, repository=None)
     return snapshot

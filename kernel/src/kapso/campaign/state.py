@@ -65,6 +65,10 @@ class KernelState:
     baseline_score: float | None = None
     baseline_metrics: Mapping[str, float] = attrs.field(factory=dict)
     baseline: Record = attrs.field(factory=Record)
+    linked: Mapping[str, str] = attrs.field(factory=dict)
+    """The digests of linked files that the baseline's score rests on."""
+    configured_at: float | None = None
+    """When a call last stated the settings, in seconds since the epoch."""
     next_node_id: int = attrs.field(default=0, validator=ge(0))
     inherited_below: int = 0
     """Nodes with lower ids came by fork or migration, and may lack the present suite."""

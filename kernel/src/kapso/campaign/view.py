@@ -54,6 +54,11 @@ class CampaignView:
             for name in plugin_names("migration"):
                 if refusal := build_plugin("migration", PluginSpec(name)).recognize(self.path):
                     raise refusal
+            if self._lock.path.exists():
+                raise RunCheckpointMissingError(
+                    f"The set-up of {self.path} was cut off. The `kapso evolve` or `kapso fork` "
+                    "command that began it will finish it."
+                )
         self._stored = Stored(self.path)
         self._kernel = kernel = self._stored.kernel
         self.settings, self.objective = self._stored.settings, self._stored.objective

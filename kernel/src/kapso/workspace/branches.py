@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import pygit2
 
-from kapso.workspace.repository import Workspace, git_errors
+from kapso.workspace.repository import GIT_ERRORS, Workspace, git_errors
 
 
 class BranchGuard:
@@ -34,6 +34,20 @@ class BranchGuard:
                 file.unlink()
         self._workspace.set_branch(name, commit)
 
+    def _keep(self, tip: str) -> str:
+        with git_errors(f"write {(kept := f'refs/kapso/moved/{tip[:12]}')}"):
+            self._workspace.repo.create_reference_direct(kept, pygit2.Oid(hex=tip), True)
+        return kept
+
+    def set_aside(self, name: str) -> None:
+        """Free the name of an agent's own branch, since the next agent may want it too."""
+        with self._lock:
+            tip = self._workspace.tip(name)
+            if name not in self._expected and tip and self._workspace.has(tip):
+                self._keep(tip)
+                with contextlib.suppress(*GIT_ERRORS):  # another agent may be using it
+                    self._workspace.repo.references.delete(f"refs/heads/{name}")
+
     def expect(self, branches: dict[str, str]) -> None:
         with self._lock:
             self._expected.update(branches)
@@ -59,11 +73,6 @@ class BranchGuard:
                     continue
                 fate = "was deleted"
                 if tip and self._workspace.has(tip):
-                    kept = f"refs/kapso/moved/{tip[:12]}"
-                    fate = f"was moved to {tip[:12]} (kept as {kept})"
-                    with git_errors(f"write {kept}"):
-                        self._workspace.repo.create_reference_direct(
-                            kept, pygit2.Oid(hex=tip), True
-                        )
+                    fate = f"was moved to {tip[:12]} (kept as {self._keep(tip)})"
                 self._write(name, commit)
                 self._report(f"The branch {name} {fate}. It is back on its commit {commit[:12]}.")

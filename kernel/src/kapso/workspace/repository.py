@@ -33,6 +33,7 @@ _CONFIG = {
     "user.name": "Kapso",
     "user.email": "kapso@localhost",
     "commit.gpgsign": "false",
+    "core.bare": "false",
     "core.hooksPath": os.devnull,
     "core.excludesFile": os.devnull,
     "core.autocrlf": "false",
@@ -129,15 +130,15 @@ class Workspace:
             pygit2.init_repository(str(path), initial_head=BASELINE_BRANCH)
         return cls(path)
 
-    def configure(self, never_committed: Iterable[str]) -> None:
-        """Shield the repository from the user's settings, and ignore the given paths."""
+    def configure(self, never_committed: Iterable[str], rules: Iterable[str] = ()) -> None:
+        """Shield the repository from the user's settings, and ignore these paths and `rules`."""
         with git_errors(f"configure {self.path}"):
             config = pygit2.Config(str(self.git / "config"))
             for key, value in _CONFIG.items():
                 if key not in config or config[key] != value:
                     config[key] = value
             (self.git / "info").mkdir(exist_ok=True)
-            ignored = [*LITTER, *(f"/{path}" for path in never_committed)]
+            ignored = [*rules, *LITTER, *(f"/{path}" for path in never_committed)]
             for name, wanted in {"exclude": ignored, "attributes": [_ATTRIBUTES]}.items():
                 with open(self.git / "info" / name, "a+", errors="surrogateescape") as file:
                     file.seek(0)

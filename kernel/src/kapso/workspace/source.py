@@ -1,9 +1,11 @@
 """Reads the user's repository or folder, which is never written, into one snapshot commit."""
 
+import fnmatch
 import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import attrs
 import pygit2
@@ -24,6 +26,7 @@ from kapso.workspace.repository import (
 from kapso.workspace.worktrees import MAX_FILE_BYTES
 
 _LFS_POINTER = b"version https://git-lfs"
+_PLACEHOLDERS = (".*", "README*")
 
 
 @attrs.frozen(kw_only=True)
@@ -39,6 +42,8 @@ class Origin:
     commit: str | None = None
     submodules: tuple[str, ...] = ()
     """Their files are ordinary files in the campaign."""
+    ignored: tuple[str, ...] = ()
+    """The repository's ignore rules that hold in `folder` but are not written there."""
 
 
 def _check_size(path: Path) -> None:
@@ -50,6 +55,45 @@ def _check_size(path: Path) -> None:
 
 def _mode(path: Path) -> FileMode:
     return FileMode.BLOB_EXECUTABLE if path.stat().st_mode & 0o100 else FileMode.BLOB
+
+
+def _is_pointer(entry: Any) -> bool:
+    return entry.filemode in REGULAR and entry.size < 1024 and entry.data.startswith(_LFS_POINTER)
+
+
+def _common_folder(repo: pygit2.Repository) -> Path:
+    git = Path(repo.path)
+    return git / (git / "commondir").read_text().strip() if (git / "commondir").exists() else git
+
+
+def _outer_rules(repo: pygit2.Repository, top: Path, prefix: str) -> Iterator[str]:
+    """The rules of `info/exclude` and of the folders above `prefix`, as seen from `prefix`."""
+    parts = Path(prefix).parts
+    files = [(_common_folder(repo) / "info/exclude", parts)]
+    files += [(Path(top, *parts[:n], ".gitignore"), parts[n:]) for n in range(len(parts))]
+    for file, way in files:
+        lines = file.read_text("utf-8-sig", "replace").splitlines() if file.is_file() else []
+        for line in (line for line in lines if line.strip() and line[0] != "#"):
+            sign, rule = ("!", line[1:]) if line[0] == "!" else ("", line)
+            steps = rule.lstrip("/").split("/")
+            if "/" not in rule.rstrip("/ ") or steps[0] == "**":
+                yield line
+            elif all(map(fnmatch.fnmatchcase, way, steps)) and any(steps[len(way) :]):
+                yield f"{sign}/{'/'.join(steps[len(way) :])}"
+
+
+def _check_link(tree: pygit2.Tree, path: str) -> None:
+    """Refuse to link ordinary committed files, which an agent would then edit in place."""
+    if path not in tree or (entry := tree[path]).filemode == FileMode.COMMIT:
+        return
+    inside = dict(walk(entry, f"{path}/")) if isinstance(entry, pygit2.Tree) else {path: entry}
+    # A data folder often has a committed placeholder or description.
+    files = [name for name in inside if name == path or not matches(Path(name).name, _PLACEHOLDERS)]
+    if files and not any(map(_is_pointer, inside.values())):
+        raise ConfigurationError(
+            f"'link' names {path}, but {files[0]} is committed, and an agent would edit your own "
+            "copy. Link only what Git ignores or keeps in LFS."
+        )
 
 
 def suite_files(folder: Path) -> dict[str, Path]:
@@ -85,11 +129,14 @@ def write_suite(workspace: Workspace, folder: Path) -> pygit2.Oid:
 class Snapshot:
     """The commit that will be `main`, staged in a repository of its own under `scratch`."""
 
-    def __init__(self, folder: Path | None, scratch: Path, left_out: Sequence[str]) -> None:
+    def __init__(
+        self, folder: Path | None, scratch: Path, left_out: Sequence[str], links: Sequence[str]
+    ) -> None:
         self.notes: list[str] = []
         self.origin = Origin(folder=folder and str(folder))  # type: ignore[arg-type]
         self.workspace = Workspace.create(scratch / "snapshot")
-        self._left_out = tuple(f"{path}/" for path in left_out)
+        self._left_out = tuple(f"{path}/" for path in (*left_out, *links))
+        self._links = links
         self._index, self._time = pygit2.Index(), 0
         with git_errors(f"read {folder}"):
             if folder and not self._read_repository(folder):
@@ -129,11 +176,16 @@ class Snapshot:
             return False
         self._time = head.commit_time
         self.origin = Origin(
-            folder=str(folder), repository=str(top), prefix=prefix, commit=str(head.id)
+            folder=str(folder),
+            repository=str(top),
+            prefix=prefix,
+            commit=str(head.id),
+            ignored=tuple(_outer_rules(repo, top, prefix)),
         )
-        self._add_tree(
-            repo, head.tree[prefix].peel(pygit2.Tree) if prefix else head.tree, folder, ""
-        )
+        tree = head.tree[prefix].peel(pygit2.Tree) if prefix else head.tree
+        for link in self._links:
+            _check_link(tree, link)
+        self._add_tree(repo, tree, folder, "")
         if repo.workdir:
             inside = f"{prefix}/" * bool(prefix)
             edits = [p[len(inside) :] for p in repo.status("normal") if p.startswith(inside)]
@@ -146,21 +198,16 @@ class Snapshot:
         return True
 
     def _add_tree(self, repo: pygit2.Repository, tree: pygit2.Tree, folder: Path, at: str) -> None:
-        git = Path(repo.path)
-        if (git / "commondir").exists():
-            git /= (git / "commondir").read_text().strip()
-        self.workspace.repo.odb.add_disk_alternate(str(git / "objects"))
+        self.workspace.repo.odb.add_disk_alternate(str(_common_folder(repo) / "objects"))
         for path, entry in walk(tree, at):
             if not self._wanted(path):
                 continue
             if entry.filemode == FileMode.COMMIT:
                 self._add_submodule(folder, path, entry.id)
                 continue
-            if (
-                entry.filemode in REGULAR
-                and entry.size < 1024
-                and entry.data.startswith(_LFS_POINTER)
-            ):
+            if entry.filemode == FileMode.LINK and entry.data.startswith(bytes(folder) + b"/"):
+                self.notes.append(f"{path} is an absolute link, and leads to your own files.")
+            if _is_pointer(entry):
                 raise ConfigurationError(
                     f"{path} is stored with Git LFS, so a checkout would hold only a pointer. "
                     "Bring it, or its folder, in with --link."

@@ -142,10 +142,16 @@ class Worktree:
         (self._entry / "commondir").write_text("../..\n")
         (self._entry / "gitdir").write_bytes(bytes(self.path / ".git") + b"\n")
         shutil.copy2(self._tracker.index, self._entry / "index")  # its time tells racy files
-        self._link()
-
-    def _link(self) -> None:
         (self.path / ".git").write_bytes(b"gitdir: " + bytes(self._entry) + b"\n")
+
+    def new_branch(self) -> str | None:
+        """The branch that a program in the folder has made and switched to."""
+        with contextlib.suppress(OSError, ValueError):
+            if name := (self._entry / "HEAD").read_text().partition("ref: refs/heads/")[2].strip():
+                made = (self._entry / "../../refs/heads" / name).stat().st_mtime_ns
+                if made >= (self._entry / "commondir").stat().st_mtime_ns:
+                    return name
+        return None
 
     def unregister(self) -> None:
         remove(self._entry)
@@ -159,12 +165,14 @@ class Worktree:
         if not self.path.is_dir() or self.path.is_symlink():
             return self.commit
         with git_errors(f"commit the edits in {self.path}"):
+            link = self.path / ".git"
+            stays = self.path == self._tracker.folder and link.is_file() and link.read_bytes()
             self.path.rename(self._tracker.folder)
             try:
                 return self._tracker.commit(self.commit, message, left_out)
             finally:
-                if self.path == self._tracker.folder:  # it stays in use
-                    self._link()
+                if stays:
+                    link.write_bytes(stays)
 
 
 class WorktreePool:

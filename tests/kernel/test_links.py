@@ -1,0 +1,78 @@
+"""Linked files are the user's own, and no commit shows a change to them."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import kapso
+from support import COUNTER, EVALUATE, INCREMENT, make_repo, write_files
+from support.campaigns import Scripted, evolve, nodes
+
+BONUS = "echo $(( $(cat value.txt) + $(cat own/bonus) ))"
+
+
+def repository():
+    files = COUNTER | {"evaluate.sh": BONUS, ".gitignore": "own/\n"}
+    return write_files(make_repo("repo", files), {"own/bonus": "0\n", "own/run.sh": BONUS})
+
+
+@pytest.mark.parametrize(
+    ("link", "command", "file"),
+    [("own/bonus", EVALUATE, "own/bonus"), ("own", "sh ./own/run.sh", "own/run.sh")],
+)
+def test_an_edit_through_a_link_is_no_gain_and_costs_no_paid_step(link, command, file):
+    path = repository() / file
+    original = path.read_text()
+    with pytest.raises(kapso.RunStoppedError, match=f"linked file .*{file} has changed"):
+        evolve(link=link, eval_command=command, agent_command=f"{INCREMENT}; echo 99 >> {file}")
+    assert not nodes()
+    with pytest.raises(kapso.RunCheckpointIncompatibleError, match=f"{file}.*kapso fork"):
+        kapso.Kapso().resume("campaign")
+    path.write_text(original)
+    assert kapso.Kapso().resume("campaign", iterations=1).final_score == 1
+
+
+def test_a_fork_measures_afresh_once_a_linked_file_has_changed():
+    repository()
+    evolve(link="own/bonus")
+    write_files("repo", {"own/bonus": "10\n"})
+    result = kapso.Kapso().fork("campaign", output="fork", iterations=0).metadata
+    assert (result["baseline_score"], result["best_score"]) == (10, 11)
+
+
+def test_a_linked_file_that_the_evaluation_writes_may_change():
+    write_files(repository(), {"own/log": ""})
+    assert evolve(link="own", eval_command=f"echo >> own/log; {EVALUATE}").final_score == 1
+    assert kapso.Kapso().resume("campaign", iterations=1).final_score == 2
+
+
+def test_the_agent_is_told_to_leave_links_alone():
+    repository()
+    evolve(link="own", coding_agent=(agent := Scripted()))
+    assert "never change them: own." in agent.prompts("implement")[0]
+
+
+@pytest.mark.parametrize("key", ["link", "keep"])
+@pytest.mark.parametrize("path", ["src", "src/a.py"])
+def test_committed_files_can_be_neither_linked_nor_kept(key, path):
+    make_repo("repo", COUNTER | {"src/a.py": ""})
+    with pytest.raises(kapso.ConfigurationError, match=r"src/a\.py is committed"):
+        evolve(**{key: path})
+    assert not Path("campaign").exists()
+
+
+def test_a_data_folder_with_a_committed_placeholder_can_be_linked():
+    make_repo("repo", COUNTER | {"own/.gitkeep": "", "own/README.md": ""})
+    write_files("repo", {"own/bonus": "5\n"})
+    assert evolve(link="own", eval_command=BONUS, editable="value.txt").final_score == 6
+
+
+def test_data_may_move_but_not_turn_into_other_data():
+    make_repo("repo", COUNTER | {"evaluate.sh": "cat kapso_datasets/x"})
+    evolve(data_dir=write_files("first", {"x": "1\n"}))
+    with pytest.raises(kapso.RunCheckpointIncompatibleError, match=r"(?s)differs in x.*--data-dir"):
+        kapso.Kapso().resume("campaign", data_dir=write_files("other", {"x": "5\n"}))
+    kapso.Kapso().resume("campaign", data_dir=shutil.copytree("first", "copy"), iterations=1)
+    kapso.Kapso().resume("campaign", data_dir=Path("copy").rename("moved"), iterations=1)
+    assert [node.score for node in nodes()] == [1, 1, 1]
