@@ -67,6 +67,15 @@ def test_the_winner_is_one_commit_and_the_rest_of_the_repository_stays():
     assert "Cost unknown" in message(branch) and os.getcwd() not in message(branch)
 
 
+def test_a_later_winner_replaces_the_one_that_was_merged():
+    evolve()
+    git("repo", "merge", "-q", applied()["branch"])
+    evolve(resume=True)
+    assert git("repo", "show", f"{applied()['branch']}:value.txt") == "2"
+    commit({"value.txt": "50\n"})
+    assert "conflicts" in refused()
+
+
 def test_later_commits_are_merged_even_across_a_rename():
     make_repo("repo", COUNTER | {"text.txt": LINES})
     evolve(agent_command=EDIT_TOP)

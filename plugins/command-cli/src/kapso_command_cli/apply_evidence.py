@@ -113,5 +113,6 @@ def message(
         (label, "\n".join(textwrap.fill(line, 62) for line in text.splitlines()))
         for label, text in rows
     ]
+    trailer = f"Kapso-Commit: {node.commit}"  # by which a later `apply` finds this one
     subject = textwrap.shorten(subject, 72, placeholder="...")
-    return "\n".join([subject, "", *labelled(wrapped, 9), *_steps(view, node)]) + "\n"
+    return "\n".join([subject, "", *labelled(wrapped, 9), *_steps(view, node), "", trailer]) + "\n"

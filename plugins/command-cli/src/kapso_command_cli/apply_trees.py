@@ -1,6 +1,8 @@
 """Merges a node into the user's `HEAD`. Their repository is only read until `Merge.publish`."""
 
+import itertools
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from pygit2.enums import DiffOption, FileMode, ObjectType, RepositoryOpenFlag
 import kapso
 
 GIT_ERRORS = (pygit2.GitError, OSError, KeyError, ValueError)
+_SEARCHED_COMMITS = 10_000
 _OWN = (".kapso", ".kapso-campaigns", kapso.EVALUATION_FOLDER)
 
 
@@ -96,10 +99,24 @@ class Merge:
                 "Switch to a branch that has them, or name their folder with --to."
             )
         index = self._repo.merge_trees(base, ours, theirs)
+        if index.conflicts and (earlier := self._applied_last()):
+            index = self._repo.merge_trees(self._without(self._tree(earlier), apart), ours, theirs)
         paths = {entry.path for sides in index.conflicts or () for entry in sides if entry}
         self.conflicts = sorted(str(Path(self._prefix, path)) for path in paths)
         merged = ours if paths else self._tree(index.write_tree(self._repo))
         self.after = self._with(self.before, self._prefix, merged)
+
+    def _applied_last(self) -> str | None:
+        """The commit of this campaign that `HEAD` took last, and that the node replaces."""
+        if not (self._target and self._target.head):
+            return None
+        own = {node.commit for node in self._view.nodes}
+        history = self._target.repo.walk(self._target.head.id)
+        for commit in itertools.islice(history, _SEARCHED_COMMITS):
+            for found in re.findall(rb"Kapso-Commit: ([0-9a-f]{40})", commit.raw_message):
+                if found.decode() in own:
+                    return str(found.decode())
+        return None
 
     def _borrow(self, other: pygit2.Repository) -> None:
         git = Path(other.path)

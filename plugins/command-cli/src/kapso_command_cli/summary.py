@@ -1,6 +1,8 @@
 """Puts a campaign's standing into words, for the end of a call and for `kapso status`."""
 
+import itertools
 from collections.abc import Mapping
+from os.path import exists
 from typing import Any
 
 import kapso
@@ -63,7 +65,8 @@ def standing(status: Mapping[str, Any], settings: "kapso.Settings") -> list[tupl
 def _fork(status: Mapping[str, Any], settings: "kapso.Settings") -> str:
     """The command that goes on from a completed campaign, with as much budget again."""
     folder, cost, seconds = status["output_path"], status["cumulative_cost"], status["seconds"]
-    command = f"kapso fork {typed(folder)} -o {typed(f'{folder}-fork')}"
+    names = (f"{folder}-fork{n if n > 1 else ''}" for n in itertools.count(1))
+    command = f"kapso fork {typed(folder)} -o {typed(next(n for n in names if not exists(n)))}"
     if status["stopped_reason"] == "goal_achieved" and settings.target is not None:
         command += " --set target=null"
     if settings.cost_budget and cost >= settings.cost_budget:
