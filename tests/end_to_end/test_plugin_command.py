@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from kapso.__main__ import main
-from support import snapshot, write_files
+from support import kapso_json, make_repo, run_kapso, snapshot, write_files
 
 
 def plugins(*arguments, status=0):
@@ -51,3 +51,15 @@ def test_a_bad_request_is_refused_and_nothing_is_written(tmp_path, arguments, ca
     before = snapshot(write_files(tmp_path, {"used/notes.txt": "mine"}))
     assert cause in plugins("new", *arguments, status=2)
     assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("code", ["raise OSError('no')", "raise SystemExit(9)", "assert False"])
+def test_a_plugin_that_fails_on_import_stops_nothing_else(code, tmp_path, monkeypatch):
+    files = {
+        "acme.py": code,
+        "acme-1.dist-info/METADATA": "Metadata-Version: 2.1\nName: acme\nVersion: 1\n",
+        "acme-1.dist-info/entry_points.txt": "[kapso.migrations]\naaa = acme:Migration\n",
+    }
+    monkeypatch.setenv("PYTHONPATH", str(write_files(tmp_path / "site", files)))
+    assert [plugin["name"] for plugin in kapso_json("plugins") if plugin["error"]] == ["aaa"]
+    run_kapso("resume", make_repo("repo"), status=3)

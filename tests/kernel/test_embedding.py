@@ -167,3 +167,66 @@ def test_a_candidate_whose_worktree_is_gone_stays_open():
         kapso.Kapso().submit("campaign", 0)
     write_files(worktree, {"value.txt": "4\n"})
     assert kapso.Kapso().submit("campaign", 0).final_score == 4
+
+
+@attrs.frozen
+class Cell:
+    ids: list[int]
+
+
+@attrs.define(eq=False)
+class Arm:
+    pulls: int = 0
+
+
+class Mutating(Newest):
+    @attrs.define
+    class State:
+        cells: list[Cell] = attrs.field(factory=lambda: [Cell([])])
+        pairs: list[tuple[int, list[int]]] = attrs.field(factory=lambda: [(0, [])])
+        arms: list[Arm] = attrs.field(factory=lambda: [Arm()])
+
+    def observe(self, node):
+        super().observe(node)
+        self.state.cells[0].ids.append(node.node_id)
+        self.state.pairs[0][1].append(node.node_id)
+        self.state.arms[0].pulls += 1
+
+
+def test_state_that_changes_in_place_is_saved_as_it_is():
+    evolve(strategy=Mutating(), max_iterations=2)
+    evolve(strategy=(strategy := Mutating()), resume=True)
+    assert strategy.state.cells == [Cell([0, 1, 2])] and strategy.state.arms[0].pulls == 3
+    assert list(strategy.state.pairs[0][1]) == [0, 1, 2]
+
+
+class Dumping(Newest):
+    """Has a shape of its own, and from its second node on writes `extra` into each."""
+
+    identity = "dumping"
+
+    def __init__(self, **extra):
+        self.extra = extra
+
+    def dump_state(self):
+        extra = self.extra if len(self.node_history) > 1 else {}
+        dumped = [node.to_dict() | extra for node in self.node_history]
+        index = [{key: node[key] for key in ("node_id", "outcome", "commit")} for node in dumped]
+        return {"index": index, "nodes": dumped}
+
+
+def test_readers_find_the_nodes_among_a_strategys_own_fields():
+    evolve(strategy=Dumping(visits=1), max_iterations=2)
+    assert [node.score for node in nodes()] == [1, 2]
+
+
+@pytest.mark.parametrize("change", [{"score": 100}, {"parent_node_id": 77}])
+def test_a_dump_that_changes_a_node_is_refused_and_the_checkpoint_stays(change):
+    with pytest.raises(kapso.PluginError, match="'dumping' changed node 0"):
+        evolve(strategy=Dumping(**change), max_iterations=2)
+    assert [node.score for node in nodes()] == [1]
+
+
+def test_a_failing_subscriber_is_named():
+    with pytest.raises(kapso.PluginError, match="on_event callback failed: ZeroDivisionError"):
+        evolve(on_event=lambda event: getattr(event, "step", "") == "implement" and 1 / 0)

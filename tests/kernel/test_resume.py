@@ -140,6 +140,12 @@ DAMAGE = {
     "state that is a list": lambda s: s.update(strategy_state=[]),
     "empty state": lambda s: s.update(strategy_state={}),
     "a kernel object that is empty": lambda s: s.update(kernel={}),
+    "settings that are empty": lambda s: s["kernel"].update(settings={}),
+    "plugins that are empty": lambda s: s["kernel"].update(plugins={}),
+    "an unknown ending": lambda s: s["kernel"].update(ending="x"),
+    "a negative iteration count": lambda s: s["strategy_state"].update(iteration_count=-1),
+    "a node of negative cost": lambda s: node(s).update(cost=-2),
+    "a branch that Git refuses": lambda s: node(s).update(branch_name="a..b"),
     "a lost node": lambda s: s["strategy_state"]["node_history"].pop(),
     "a score that is text": lambda s: node(s).update(score="2"),
     "a later parent": lambda s: node(s, 0).update(parent_node_id=1, parent_branch_name="node-1"),
@@ -216,6 +222,18 @@ def test_a_default_that_has_changed_since_does_not_alter_the_campaign():
     evolve()
     edit_checkpoint(lambda state: state["kernel"]["settings"].update(direction="minimize"))
     assert evolve(resume=True).metadata["direction"] == "minimize"
+
+
+def test_the_default_of_a_parameter_that_is_gone_ends_no_campaign():
+    def add(state):
+        settings = state["kernel"]["settings"]
+        for section in (settings["search_strategy"], settings["tools"][0]):
+            section["params"]["retired"] = 1
+
+    evolve()
+    edit_checkpoint(add)
+    assert kapso.Kapso().fork("campaign", output="fork", iterations=1).final_score == 2
+    assert evolve(resume=True).final_score == 2
 
 
 def test_the_suite_counts_by_its_content_and_not_by_its_place():

@@ -131,8 +131,10 @@ def test_a_store_of_format_1_opens():
         ('"owner": "lead", ', "", "'runs.0.owner' is missing"),
         ('"owner": "lead"', '"owner": "other"', "disagrees"),
         ('"turn": 1', '"turn": 9', "turn"),
+        ('"turn": 2', '"turn": 1', "does not fit its conversation"),
+        ('"input_tokens": ', '"input_tokens": -', "input_tokens=-"),
         ('{"session": "a"}', "NaN", "runs.0.resume_state"),
-        ('"run_id": "run-2"', '"run_id": "run-1"', "same id"),
+        ('"run_id": "run-4"', '"run_id": "run-2"', "same id"),
     ],
 )
 def test_a_damaged_store_is_refused_and_left_as_it_is(tmp_path, old, new, cause):
@@ -183,6 +185,14 @@ def test_a_failed_save_is_loud_and_loses_neither_budget_nor_result(tmp_path, bac
 def test_resume_state_that_is_not_json_is_an_error():
     with opened() as registry, pytest.raises(SubagentStateError, match="resume_state"):
         lead_of(registry, lambda _: AgentResult(resume_state={1, 2})).delegate_task("child", "go")
+
+
+@pytest.mark.parametrize("cost", [-1, float("nan")])
+def test_a_cost_that_is_no_amount_fails_the_run_and_spares_the_store(cost):
+    with opened() as registry, pytest.raises(SubagentRunError, match="reported") as failure:
+        lead_of(registry, lambda _: AgentResult(usage=Usage(cost))).delegate_task("child", "one")
+    with opened() as registry:
+        assert lead_of(registry).subagent_status(failure.value.run_id).status == "failed"
 
 
 def test_keys_are_not_stored(tmp_path, monkeypatch):

@@ -50,6 +50,10 @@ def test_plain_resume_refuses_upstreams_json_and_says_how_to_go_on(old):
     refused(old, kapso.RunCheckpointIncompatibleError, "--allow-legacy-checkpoint", migrate=False)
 
 
+def test_a_budget_that_the_old_campaign_has_spent_is_refused(old):
+    refused(old, kapso.ConfigurationError, "larger --cost-budget", cost_budget=0.25)
+
+
 @pytest.mark.parametrize("flag", [True, False])
 @pytest.mark.parametrize("schema", [2, 3])
 def test_later_schemas_are_refused_by_name_with_or_without_the_flag(old, schema, flag):

@@ -101,13 +101,16 @@ def load_plugin(kind: str, name: str) -> Any:
         raise PluginError(f"Both {rivals} claim the {label}. Uninstall one of them.")
     _check_kernel_range(label, claims[0])
     failures: list[BaseException] = []
-    manager: Any = NamedExtensionManager(
-        group,
-        [name],
-        on_load_failure_callback=lambda _manager, _point, error: failures.append(error),
-        on_missing_entrypoints_callback=None,
-    )
-    if not manager.extensions:
+    try:
+        manager: Any = NamedExtensionManager(
+            group,
+            [name],
+            on_load_failure_callback=lambda _manager, _point, error: failures.append(error),
+            on_missing_entrypoints_callback=None,
+        )
+    except (SystemExit, AssertionError) as error:  # which stevedore lets pass
+        failures.append(error)
+    if failures or not manager.extensions:
         cause = f"{type(failures[0]).__name__}: {failures[0]}" if failures else "it is gone"
         raise PluginError(f"The {label} ({claims[0].name}) did not load: {cause}")
     plugin = manager.extensions[0].plugin

@@ -11,6 +11,7 @@ from kapso.campaign import identity
 from kapso.campaign.baseline import Baseline
 from kapso.campaign.campaign import Campaign
 from kapso.campaign.candidates import opening_of
+from kapso.campaign.comparing import check_state_versions, stored_wanted
 from kapso.campaign.config import merge
 from kapso.campaign.ledger import Ledger
 from kapso.campaign.links import changed_files, links_of
@@ -23,12 +24,7 @@ from kapso.campaign.preparing import (
     refuse_spent_budget,
     warn_of_unread_file,
 )
-from kapso.campaign.resuming import (
-    check_commits,
-    check_state_versions,
-    open_workspace,
-    stored_wanted,
-)
+from kapso.campaign.resuming import check_commits, open_workspace
 from kapso.campaign.session import Session
 from kapso.campaign.starting import check_output, mark_ready, setting_up, setup_identity
 from kapso.campaign.state import KernelState, Record, Stored, best_of, reaches_target

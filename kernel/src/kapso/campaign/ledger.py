@@ -1,5 +1,6 @@
 """The campaign's finalized state in memory, and its way into the checkpoint."""
 
+import contextlib
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,8 +19,27 @@ from kapso.contracts.plugin import blaming
 from kapso.contracts.strategy import SearchStrategy
 
 
+class _MutableError(Exception):
+    """A record could change unseen, so its encoding cannot be kept."""
+
+
 def _checked(value: Any) -> Any:
     return plain_json(unstructure(value))
+
+
+def _is_constant(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_constant, value))
+    kind: Any = type(value)
+    if kind.__setattr__ is Record.__setattr__:  # that of every frozen attrs class
+        return all(_is_constant(getattr(value, field.name)) for field in attrs.fields(kind))
+    return value is None or isinstance(value, (str, int, float))
+
+
+def _constant(value: Any) -> Any:
+    if not _is_constant(value):
+        raise _MutableError
+    return _checked(value)
 
 
 class Ledger:
@@ -82,9 +102,12 @@ class Ledger:
         strategy, label = self.team.strategy, self.team.label("search_strategy")
         if type(strategy).dump_state is not SearchStrategy.dump_state:
             state = plain_json(strategy.dump_state())
-            kept = {node["node_id"] for node in nodes_in(state)}
-            if kept != self.by_id.keys() or not isinstance(state, dict):
+            kept = {node["node_id"]: node for node in nodes_in(state)}
+            if kept.keys() != self.by_id.keys() or not isinstance(state, dict):
                 raise PluginError(f"The {label} left nodes out of the dict that dump_state gave.")
+            for node in self.nodes:
+                if kept[node.node_id] != plain_json(node.to_dict()):
+                    raise PluginError(f"The {label} changed node {node.node_id} in dump_state.")
             return Document(state)
         history = strategy.node_history
         if history != self.nodes and {n.node_id: n for n in history} != self.by_id:
@@ -93,11 +116,14 @@ class Ledger:
             node_history=self.encode_nodes(self.nodes), iteration_count=strategy.iteration_count
         )
         for name, value in attrs.asdict(strategy.state, recurse=False).items():
-            if isinstance(value, list) and value and type(value[0]).__hash__ is not None:
-                document[name] = self._list_encoders.setdefault(name, ListEncoder(_checked))(value)
-            else:
-                document[name] = Encoded([encode(_checked(value))])
+            document[name] = self._encode_field(name, value)
         return document
+
+    def _encode_field(self, name: str, value: Any) -> Encoded:
+        if isinstance(value, list) and value:
+            with contextlib.suppress(_MutableError):
+                return self._list_encoders.setdefault(name, ListEncoder(_constant))(value)
+        return Encoded([encode(_checked(value))])
 
     def save(self, cumulative_cost: float) -> None:
         kernel = self.kernel

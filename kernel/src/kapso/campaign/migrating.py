@@ -10,7 +10,8 @@ from kapso.campaign.campaign import Campaign
 from kapso.campaign.config import lay_over
 from kapso.campaign.ledger import Ledger
 from kapso.campaign.links import links_of
-from kapso.campaign.preparing import assemble, check_surroundings, new_kernel
+from kapso.campaign.old_formats import old_format
+from kapso.campaign.preparing import assemble, check_surroundings, new_kernel, refuse_spent_budget
 from kapso.campaign.session import Session
 from kapso.campaign.starting import check_evaluable, setup_identity
 from kapso.campaign.state import Record
@@ -35,14 +36,10 @@ from kapso.workspace.source import Origin
 
 
 def _recognize(session: Session, checkpoint: RunCheckpoint | None) -> tuple[str, Migration]:
-    for name in plugin_names("migration"):
-        migration: Migration = build_plugin("migration", PluginSpec(name))
-        with blaming(f"migration {name!r}"):
-            refusal = migration.recognize(session.folder)
-        if refusal and not session.call.allow_legacy_checkpoint:
-            raise refusal
-        if refusal:
-            return name, migration
+    if found := old_format(session.folder):
+        if not session.call.allow_legacy_checkpoint:
+            raise found.refusal
+        return found.name, found.migration
     store = CheckpointStore(session.folder)
     if checkpoint:
         raise store.corrupt("it lacks 'kernel'")
@@ -145,6 +142,7 @@ def migrate(
     ]
     session.accounts.settled = old.cost or 0.0
     session.accounts.settled_unpriced = len(nodes) if old.cost is None else 0
+    refuse_spent_budget(session, team.settings, "cost_budget")
     for owner in journal_owners(session.folder):
         session.journal(owner)
     ledger = Ledger(session.folder, team, kernel)

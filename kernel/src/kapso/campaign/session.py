@@ -16,6 +16,7 @@ from kapso.checkpoint.journal import Journal, steps_folder
 from kapso.checkpoint.lock import WriterLock
 from kapso.contracts.errors import StorageError
 from kapso.contracts.events import Event, Notice
+from kapso.contracts.plugin import blaming
 from kapso.contracts.settings import Settings
 from kapso.contracts.steps import StepScope
 from kapso.contracts.text import printable, redact
@@ -124,7 +125,7 @@ class Session:
 
     def emit(self, event: Event) -> None:
         if self.call.on_event:
-            with self._emitting:
+            with self._emitting, blaming("on_event callback"):
                 self.call.on_event(event)
 
     def say(self, text: str, warning: bool = False) -> None:

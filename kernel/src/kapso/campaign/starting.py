@@ -15,6 +15,7 @@ from kapso.campaign.campaign import Campaign
 from kapso.campaign.config import is_url
 from kapso.campaign.identity import config_fingerprint
 from kapso.campaign.ledger import Ledger
+from kapso.campaign.old_formats import old_format
 from kapso.campaign.preparing import (
     absolute,
     assemble,
@@ -34,9 +35,7 @@ from kapso.checkpoint.validation import fingerprint
 from kapso.contracts.agent import ROLES
 from kapso.contracts.errors import ConfigurationError, RunCheckpointIncompatibleError
 from kapso.contracts.evaluation import DATA_FOLDER
-from kapso.contracts.plugin import PluginSpec
 from kapso.contracts.settings import Settings
-from kapso.plugins import build_plugin, plugin_names
 from kapso.processes.running import run_process
 from kapso.workspace.repository import Workspace
 from kapso.workspace.source import Snapshot
@@ -88,7 +87,6 @@ def _unfinished(folder: Path) -> str | None:
 def check_output(session: Session, folder: Path) -> None:
     """Refuse a folder that holds anything but an unfinished set-up of ours."""
     session.attach(folder)
-    migrations = (build_plugin("migration", PluginSpec(name)) for name in plugin_names("migration"))
     if CheckpointStore(folder).path.exists():
         raise RunCheckpointIncompatibleError(
             f"{folder} holds a campaign already. Go on with `{resume_hint(folder)}`, or choose "
@@ -102,7 +100,7 @@ def check_output(session: Session, folder: Path) -> None:
     ours = not state.exists() or all(p.name.startswith(("lock", _MARKER)) for p in state.iterdir())
     if ours and set(os.listdir(folder)) <= {STATE_FOLDER, ".DS_Store"}:
         return
-    if any(migration.recognize(folder) for migration in migrations):
+    if old_format(folder):
         raise RunCheckpointIncompatibleError(
             f"{folder} holds an older campaign. Adopt it with --resume --allow-legacy-checkpoint, "
             "or choose another --output."

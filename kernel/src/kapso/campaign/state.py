@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 from attrs.validators import ge
 
+from kapso.campaign.config import SECTIONS
 from kapso.campaign.team import PluginRecord
 from kapso.checkpoint.store import CheckpointStore, RunCheckpoint
 from kapso.checkpoint.validation import check_lineage
@@ -19,6 +20,9 @@ from kapso.contracts.settings import Settings
 from kapso.workspace.source import Origin
 
 FORMAT = 1
+_NODE_FIELDS = attrs.fields_dict(SearchNode).keys()
+_NODE_MARKS = {"parent_node_id", "branch_name", "commit", "outcome", "score", "evaluation_valid"}
+"""A dict with these keys is a node. Stored checkpoints rely on it, so the set never grows."""
 
 
 @attrs.frozen(kw_only=True)
@@ -79,7 +83,7 @@ class KernelState:
     """The part of `cumulative_cost` that belongs to no node, and is read anew from journals."""
     unpriced_calls: int = attrs.field(default=0, validator=ge(0))
     """Of the finalized nodes."""
-    ending: str | None = None
+    ending: Literal["goal_achieved", "budget_exhausted"] | None = None
     """Why the campaign is over. It is `completed` once it also has its verdict."""
     stopped_reason: str | None = None
     verdict: Verdict | None = None
@@ -97,14 +101,16 @@ class KernelState:
 
 
 def nodes_in(state: Any) -> list[dict[str, Any]]:
-    """The nodes in a strategy's JSON state, wherever the strategy put them."""
+    """The nodes in a strategy's JSON state, wherever it put them, and without what it added."""
     found: dict[Any, dict[str, Any]] = {}
     stack = [state]
     while stack:
         value = stack.pop()
         if isinstance(value, dict):
-            if type(value.get("node_id")) is int and "outcome" in value and "commit" in value:
-                found.setdefault(value["node_id"], value)
+            if type(value.get("node_id")) is int and value.keys() >= _NODE_MARKS:
+                added = value.keys() - _NODE_FIELDS
+                node = {k: v for k, v in value.items() if k not in added} if added else value
+                found.setdefault(value["node_id"], node)
             else:
                 stack.extend(reversed(value.values()))
         elif isinstance(value, list | tuple):
@@ -145,6 +151,10 @@ class Stored:
             self.settings = structure(self.kernel.settings | {"goal": checkpoint.goal}, Settings)
         except ConfigurationError as error:
             raise self.store.corrupt(error) from None
+        if missing := SECTIONS.keys() - self.kernel.settings.keys():
+            raise self.store.corrupt(f"its settings lack {min(missing)!r}")
+        if "search_strategy" not in self.kernel.plugins:
+            raise self.store.corrupt("its plugins lack 'search_strategy'")
         self.objective = self.kernel.objective(self.settings)
 
     def ordered(self, nodes: list[SearchNode]) -> list[SearchNode]:

@@ -7,10 +7,12 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from kapso.campaign.comparing import stored_wanted
 from kapso.campaign.lab import Instruments
+from kapso.campaign.old_formats import old_format
 from kapso.campaign.preparing import absolute
 from kapso.campaign.results import status_of, verdict_of
-from kapso.campaign.resuming import open_workspace, stored_wanted
+from kapso.campaign.resuming import open_workspace
 from kapso.campaign.starting import CAMPAIGNS_FOLDER
 from kapso.campaign.state import Record, Stored, best_of
 from kapso.campaign.team import Team
@@ -21,8 +23,7 @@ from kapso.checkpoint.store import CheckpointStore
 from kapso.contracts.errors import ConfigurationError, RunCheckpointMissingError
 from kapso.contracts.evaluation import EvaluationResult
 from kapso.contracts.nodes import SearchNode
-from kapso.contracts.plugin import PluginSpec, blaming
-from kapso.plugins import build_plugin, plugin_names
+from kapso.contracts.plugin import blaming
 from kapso.workspace.repository import Workspace
 
 
@@ -51,9 +52,8 @@ class CampaignView:
                 raise RunCheckpointMissingError(
                     f"Process {self._live.pid} is still setting up {self.path}."
                 )
-            for name in plugin_names("migration"):
-                if refusal := build_plugin("migration", PluginSpec(name)).recognize(self.path):
-                    raise refusal
+            if found := old_format(self.path):
+                raise found.refusal
             if self._lock.path.exists():
                 raise RunCheckpointMissingError(
                     f"The set-up of {self.path} was cut off. The `kapso evolve` or `kapso fork` "

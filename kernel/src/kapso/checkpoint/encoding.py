@@ -1,6 +1,7 @@
 """JSON for state that is saved again and again while little of it changes."""
 
 import json
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -49,7 +50,7 @@ class ListEncoder:
         for start in range(0, len(items), _BLOCK):
             block = items[start : start + _BLOCK]
             known, text = self._blocks.get(start, ((), b""))
-            if block != known:  # quick, since identical items are not compared
+            if len(block) != len(known) or not all(map(operator.is_, block, known)):
                 old = text[2:].split(b",\n")
                 lines = [
                     old[i] if i < len(known) and item is known[i] else encode(self._to_json(item))

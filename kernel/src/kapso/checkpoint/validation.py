@@ -56,5 +56,7 @@ def check_lineage(nodes: Sequence[SearchNode]) -> None:
                 f"node {node.node_id} names the branch {node.parent_branch_name!r}, "
                 f"but its parent's is {branches[parent]!r}"
             )
+        if (node.cost or 0) < 0:
+            raise ValueError(f"node {node.node_id} costs {node.cost}")
         if (node.outcome == "scored") != (node.score is not None):
             raise ValueError(f"node {node.node_id} is {node.outcome} with the score {node.score}")

@@ -24,6 +24,11 @@ class Usage:
     output_tokens: int = 0
 
 
+def is_countable(usage: Usage) -> bool:
+    amounts = (usage.cost or 0, usage.input_tokens, usage.output_tokens)
+    return all(0 <= amount < float("inf") for amount in amounts)
+
+
 @attrs.frozen(kw_only=True)
 class Prices:
     """Dollars per million tokens, for an agent whose program or endpoint gives no cost."""

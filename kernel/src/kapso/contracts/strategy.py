@@ -44,8 +44,8 @@ class SearchStrategy(Plugin, abc.ABC):
     """Chooses parents. It touches no Git, agent or clock, and only `observe` changes its state.
 
     The saved state is `node_history`, `iteration_count` and the fields of `State`. Saving is
-    cheapest when `State` keeps its bulk in lists of frozen, hashable attrs records: an
-    unchanged record is encoded once.
+    cheapest when `State` keeps its bulk in lists of frozen attrs records that hold no list
+    or dict: an unchanged record is encoded once.
     """
 
     node_history: list[SearchNode]

@@ -9,7 +9,7 @@ import attrs
 
 from kapso.contracts.agent import AgentResult
 from kapso.contracts.codec import plain_json
-from kapso.contracts.steps import StepCancelled, StepScope, Usage, current_step
+from kapso.contracts.steps import StepCancelled, StepScope, Usage, current_step, is_countable
 from kapso.contracts.text import clip, redact, secrets_in
 from kapso.subagents.records import Run, Status, SubagentStateError
 from kapso.subagents.turns import EARLIER_TURNS_LIMIT, final_result, masked
@@ -46,7 +46,8 @@ class Flight:
         self.done = threading.Event()
 
     def _note(self, usage: Usage) -> None:
-        self._usage = usage
+        if is_countable(usage):
+            self._usage = usage
 
     def _stored(self, text: str, limit: int = _SUMMARY_LIMIT) -> str:
         return clip(redact(text, self._secrets), limit)
@@ -64,6 +65,8 @@ class Flight:
         return self._without_result("failed", f"{type(error).__name__}: {error}")
 
     def replied(self, reply: AgentResult) -> Run:
+        if not is_countable(reply.usage):
+            return self._without_result("failed", f"The agent reported {reply.usage}.")
         if reply.usage != Usage():
             self._usage = reply.usage
         if reply.error is not None or self.unwanted or time.monotonic() > self.step.deadline:

@@ -6,7 +6,7 @@ import attrs
 from attrs.validators import ge, le
 
 from kapso.contracts.errors import KapsoError
-from kapso.contracts.steps import Usage
+from kapso.contracts.steps import Usage, is_countable
 
 MAX_TURNS = 8
 
@@ -76,6 +76,12 @@ class Run:
     final_result: Any
     resume_state: Any
     usage: Usage
+
+    def __attrs_post_init__(self) -> None:
+        if not self.run_id or (self.turn == 1) != (self.conversation == self.run_id):
+            raise ValueError(f"The run {self.run_id!r} does not fit its conversation")
+        if not is_countable(self.usage):
+            raise ValueError(f"The run {self.run_id!r} has {self.usage}")
 
     @property
     def active(self) -> bool:

@@ -57,6 +57,10 @@ def open_repository(path: Path) -> pygit2.Repository:
     return pygit2.Repository(str(path), RepositoryOpenFlag.NO_SEARCH)
 
 
+def is_branch_name(name: str) -> bool:
+    return name.isprintable() and pygit2.reference_is_valid_name(f"refs/heads/{name}")
+
+
 def write_commit(
     repo: pygit2.Repository, tree: pygit2.Oid, message: str, parent: str | None, time: int = 0
 ) -> str:
