@@ -152,6 +152,7 @@ MISUSE = {
     "takes the next name": "git branch -f node-$KAPSO_NODE_ID main",
     "nests a repository": "mkdir -p sub; cd sub; git init -q; echo x > kept",
     "removes its .git": "rm .git; git init -q",
+    "leaves a merge open": 'test ! -e "${m=$(git rev-parse --git-dir)/MERGE_HEAD}" && touch "$m"',
     "hides its edit": "git update-index --assume-unchanged value.txt",
     "writes our state": "mkdir -p .kapso; echo > .kapso/run_state.json; echo '!*' > .gitignore",
     "leaves odd files": "mkfifo pipe; mkdir -p a/b; chmod 0 a",

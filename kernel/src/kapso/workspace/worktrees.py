@@ -19,6 +19,7 @@ MAX_FILE_BYTES = 50 << 20
 _PRISTINE = (
     CheckoutStrategy.FORCE | CheckoutStrategy.REMOVE_UNTRACKED | CheckoutStrategy.REMOVE_IGNORED
 )
+_ENTRY_FILES = ("HEAD", "commondir", "gitdir", "index")
 _EDITS = (
     DiffOption.INCLUDE_UNTRACKED | DiffOption.RECURSE_UNTRACKED_DIRS | DiffOption.INCLUDE_TYPECHANGE
 )
@@ -60,6 +61,13 @@ def _sweep(folder: str) -> bool:
     return occupied
 
 
+def _overwrite(path: Path, content: bytes) -> None:
+    """Write in place, since file systems are slow to replace a file or to empty it first."""
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+        file.write(content)
+        file.truncate()
+
+
 def _inside(root: Path, relative: str) -> Path | None:
     """The place for `relative`, unless a candidate's link or file lies on the way to it."""
     path = root / relative
@@ -96,8 +104,7 @@ class Tracker:
         self.folder.mkdir(parents=True, exist_ok=True)
         _sweep(str(self.folder))
         self._repo.workdir = str(self.folder)
-        with self._head.open("r+b") as head:  # replacing a file costs a flush
-            head.write(commit.encode())
+        _overwrite(self._head, f"{commit}\n".encode())
         return self._repo[commit].peel(pygit2.Tree)
 
     def reset(self, commit: str) -> None:
@@ -132,16 +139,22 @@ class Worktree:
     ) -> None:
         self._tracker, self.path, self.commit = tracker, path, commit
         self._entry = workspace.git / "worktrees" / name
+        self._spare = tracker.index.with_name("entry")
 
     def check_out(self) -> None:
         self._tracker.reset(self.commit)
         self._tracker.folder.rename(self.path)
-        self.unregister()
-        self._entry.mkdir(parents=True)
-        (self._entry / "HEAD").write_text(f"{self.commit}\n")
-        (self._entry / "commondir").write_text("../..\n")
-        (self._entry / "gitdir").write_bytes(bytes(self.path / ".git") + b"\n")
-        shutil.copy2(self._tracker.index, self._entry / "index")  # its time tells racy files
+        remove(self._entry)
+        self._entry.parent.mkdir(exist_ok=True)
+        try:
+            self._spare.rename(self._entry)
+        except FileNotFoundError:
+            self._entry.mkdir()
+        index, times = self._tracker.index.read_bytes(), self._tracker.index.stat()
+        contents = f"{self.commit}\n".encode(), b"../..\n", bytes(self.path / ".git") + b"\n", index
+        for name, content in zip(_ENTRY_FILES, contents, strict=True):
+            _overwrite(self._entry / name, content)
+        os.utime(self._entry / "index", ns=(0, times.st_mtime_ns))  # which tells racy files
         (self.path / ".git").write_bytes(b"gitdir: " + bytes(self._entry) + b"\n")
 
     def new_branch(self) -> str | None:
@@ -154,6 +167,12 @@ class Worktree:
         return None
 
     def unregister(self) -> None:
+        """Take the entry from Git. The next lease overwrites it, if nothing was added to it."""
+        with contextlib.suppress(OSError):
+            modes = {name: (self._entry / name).lstat().st_mode for name in os.listdir(self._entry)}
+            plain = all(stat.S_ISREG(mode) and mode & stat.S_IWUSR for mode in modes.values())
+            if plain and modes.keys() == set(_ENTRY_FILES):
+                self._entry.rename(self._spare)
         remove(self._entry)
 
     def commit_edits(self, message: str, left_out: Sequence[str]) -> str:
