@@ -7,6 +7,7 @@ that between the starts of its agent's or model's calls, so start-up is left out
 """
 
 import argparse
+import functools
 import json
 import os
 import platform
@@ -24,12 +25,16 @@ from peers import CACHE, Peer, loopback_model
 KAPSO = Path(sys.executable).with_name("kapso")
 STRATEGIES = ("generic", "tree")
 AGENT = "echo $KAPSO_NODE_ID > value.txt"
-EVALUATOR = "read value < value.txt; echo $value"
+EVALUATOR = "read n < value.txt; echo $(( {} ))"
 PEER_EVALUATOR = """
 def evaluate(path):
     with open(path) as file:
-        return {"combined_score": float(file.read().split("=")[1])}
+        n = int(file.read().split("=")[1])
+    return {{"combined_score": float({})}}
 """
+# The score of candidate n. OpenEvolve's cost follows the size of its population, which stays small
+# when each program displaces an earlier one.
+SCATTERED, RISING = "n * 7919 % 1009", "n"
 WINDOW = 100
 
 
@@ -67,23 +72,30 @@ def repository(folder: Path, files: int) -> Path:
 
 
 def kapso_calls(
-    source: Path, output: Path, strategy: str, candidates: int, agent: str = AGENT
+    source: Path, output: Path, strategy: str, candidates: int, score: str, agent: str = AGENT
 ) -> list[float]:
     """When each call of the agent began."""
     options = ["--initial-repo", source, "-o", output, "-s", strategy, "-i", candidates + 1]
-    options += ["--agent-command", agent, "--eval", EVALUATOR, "--editable", "value.txt"]
+    options += [
+        "--agent-command",
+        agent,
+        "--eval",
+        EVALUATOR.format(score),
+        "--editable",
+        "value.txt",
+    ]
     run(KAPSO, "evolve", "-g", "Raise the value", *options)
     # Read piecemeal, since a child's peak memory starts from the size of this process.
     calls = []
     for node_id in range(candidates + 1):
         lines = (output / f".kapso/steps/{node_id}.jsonl").read_text().splitlines()
         events = [json.loads(line) for line in lines]
-        assert events[-1]["result"]["metrics"] == {"score": node_id}
+        assert "score" in events[-1]["result"]["metrics"]
         calls.append(next(event["at"] for event in events if event.get("step") == "implement"))
     return calls
 
 
-def peer_calls(peer: Peer, folder: Path, candidates: int) -> list[float]:
+def peer_calls(peer: Peer, folder: Path, candidates: int, score: str) -> list[float]:
     calls: list[float] = []
 
     def write(_: str) -> str:
@@ -93,7 +105,7 @@ def peer_calls(peer: Peer, folder: Path, candidates: int) -> list[float]:
     folder.mkdir()
     start, evaluator, config = folder / "start.py", folder / "evaluator.py", folder / "config.yaml"
     start.write_text("value = 0")
-    evaluator.write_text(PEER_EVALUATOR)
+    evaluator.write_text(PEER_EVALUATOR.format(score))
     with loopback_model(write) as settings:
         config.write_text(json.dumps(settings | {"checkpoint_interval": 100}))
         options = ["--config", config, "--output", folder / "out", "--iterations", candidates + 1]
@@ -130,14 +142,19 @@ def heading(*cells: str) -> None:
     row(*["---"] * len(cells))
 
 
-def candidates(folder: Path, peer: Peer, rounds: int) -> None:
+def candidates(folder: Path, peer: Peer, rounds: int, score: str = SCATTERED) -> None:
     source = repository(folder / "source", 1)
     runs: dict[str, list[list[float]]] = {name: [] for name in ("OpenEvolve", *STRATEGIES)}
     for number in range(rounds):
-        runs["OpenEvolve"].append(peer_calls(peer, folder / f"peer-{number}", 1000))
+        runs["OpenEvolve"].append(peer_calls(peer, folder / f"peer-{number}", 1000, score))
         for name in STRATEGIES:
-            runs[name].append(kapso_calls(source, folder / f"{name}-{number}", name, 1000))
-    heading("1,000 candidates", "ms each", "Times OpenEvolve's", "Last 100 over first 100")
+            runs[name].append(kapso_calls(source, folder / f"{name}-{number}", name, 1000, score))
+    heading(
+        f"1,000 candidates scoring {score}",
+        "ms each",
+        "Times OpenEvolve's",
+        "Last 100 over first 100",
+    )
     for name, own in runs.items():
         ours, theirs = [*map(pace, own)], [*map(pace, runs["OpenEvolve"])]
         row(name, spread(ours, 1), ratio(ours, theirs), spread([*map(growth, own)], 2))
@@ -150,7 +167,11 @@ def long_campaign(folder: Path, _: Peer, rounds: int) -> None:
         "10,000 candidates", "ms each", "Last 100 over first 100", "Resume, s", "Resume, peak MB"
     )
     for name in STRATEGIES:
-        calls, waits, peaks = kapso_calls(source, folder / name, name, 10_000, agent), [], []
+        calls, waits, peaks = (
+            kapso_calls(source, folder / name, name, 10_000, SCATTERED, agent),
+            [],
+            [],
+        )
         for _number in range(rounds):
             began = time.time()
             peaks.append(run(KAPSO, "resume", folder / name, "-i", 1))
@@ -170,7 +191,7 @@ def large_repository(folder: Path, _: Peer, rounds: int) -> None:
     theirs, ours = [], []
     for number in range(rounds):
         theirs.append(1000 * statistics.median(seconds(with_git) for _ in range(10)))
-        ours.append(pace(kapso_calls(source, folder / str(number), "generic", 50)[1:]))
+        ours.append(pace(kapso_calls(source, folder / str(number), "generic", 50, SCATTERED)[1:]))
     heading("5,000 files", "ms each", "Times git's")
     row("git worktree add, commit and remove", spread(theirs, 0), "")
     row("a candidate", spread(ours, 0), ratio(ours, theirs))
@@ -186,8 +207,9 @@ def start_up(_: Path, peer: Peer, rounds: int) -> None:
     row("Kapso", spread(ours, 3), ratio(ours, theirs))
 
 
-PARTS = {
+PARTS: dict[str, Callable[[Path, Peer, int], None]] = {
     "candidates": candidates,
+    "rising": functools.partial(candidates, score=RISING),
     "files": large_repository,
     "help": start_up,
     "long": long_campaign,
