@@ -35,7 +35,6 @@ def evaluate(path):
 # The score of candidate n. OpenEvolve's cost follows the size of its population, which stays small
 # when each program displaces an earlier one.
 SCATTERED, RISING = "n * 7919 % 1009", "n"
-WINDOW = 100
 
 
 def run(*command: object, env: Mapping[str, str] | None = None) -> float:
@@ -119,8 +118,8 @@ def pace(calls: Sequence[float]) -> float:
     return 1000 * (calls[-1] - calls[0]) / (len(calls) - 1)
 
 
-def growth(calls: Sequence[float]) -> float:
-    return pace(calls[-WINDOW - 1 :]) / pace(calls[: WINDOW + 1])
+def growth(calls: Sequence[float], window: int = 100) -> float:
+    return pace(calls[-window - 1 :]) / pace(calls[: window + 1])
 
 
 def spread(values: Sequence[float], digits: int) -> str:
@@ -164,7 +163,12 @@ def long_campaign(folder: Path, _: Peer, rounds: int) -> None:
     source, called = repository(folder / "source", 1), folder / "called"
     agent = f"{AGENT}; : > {shlex.quote(str(called))}"
     heading(
-        "10,000 candidates", "ms each", "Last 100 over first 100", "Resume, s", "Resume, peak MB"
+        "10,000 candidates",
+        "ms each",
+        "Last 100 over first 100",
+        "Last 1,000 over first 1,000",
+        "Resume, s",
+        "Resume, peak MB",
     )
     for name in STRATEGIES:
         calls, waits, peaks = (
@@ -176,7 +180,8 @@ def long_campaign(folder: Path, _: Peer, rounds: int) -> None:
             began = time.time()
             peaks.append(run(KAPSO, "resume", folder / name, "-i", 1))
             waits.append(called.stat().st_mtime - began)
-        row(name, f"{pace(calls):.1f}", f"{growth(calls):.2f}", spread(waits, 2), spread(peaks, 0))
+        growths = (f"{growth(calls, window):.2f}" for window in (100, 1000))
+        row(name, f"{pace(calls):.1f}", *growths, spread(waits, 2), spread(peaks, 0))
 
 
 def large_repository(folder: Path, _: Peer, rounds: int) -> None:
