@@ -146,9 +146,9 @@ class Worktree:
         self._tracker.folder.rename(self.path)
         remove(self._entry)
         self._entry.parent.mkdir(exist_ok=True)
-        try:
+        if self._spare.exists():  # never, if the scratch folder is on another file system
             self._spare.rename(self._entry)
-        except FileNotFoundError:
+        else:
             self._entry.mkdir()
         index, times = self._tracker.index.read_bytes(), self._tracker.index.stat()
         contents = f"{self.commit}\n".encode(), b"../..\n", bytes(self.path / ".git") + b"\n", index
