@@ -103,7 +103,7 @@ from .contracts.strategy import (
     ProposalContext as ProposalContext,
     SearchStrategy as SearchStrategy,
 )
-from .contracts.text import clip as clip, printable as printable, redact as redact
+from .contracts.text import clip as clip, printable as printable
 from .contracts.workflow import (
     Bench as Bench,
     Brief as Brief,
@@ -117,3 +117,4 @@ from .processes.running import (
     open_process as open_process,
     run_process as run_process,
 )
+from .secrets import redact as redact

@@ -7,8 +7,9 @@ from typing import Any
 import click
 
 from kapso.contracts.errors import KapsoError, PluginError
-from kapso.contracts.text import printable, redact
+from kapso.contracts.text import printable
 from kapso.plugins import KERNEL, load_plugin, plugin_names
+from kapso.secrets import redact
 
 
 @functools.cache

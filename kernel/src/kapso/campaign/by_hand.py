@@ -15,7 +15,7 @@ from kapso.campaign.steps import Done, Steps, Suspended
 from kapso.checkpoint.files import writing
 from kapso.contracts.errors import ConfigurationError, RunCheckpointCompletedError
 from kapso.contracts.steps import StepCancelled
-from kapso.contracts.text import redact
+from kapso.secrets import redact
 from kapso.workspace.repository import git_errors
 from kapso.workspace.worktrees import Tracker, Worktree, make_links, remove
 

@@ -18,8 +18,9 @@ from kapso.contracts.errors import ConfigurationError, PluginError
 from kapso.contracts.nodes import Parent, SearchNode
 from kapso.contracts.plugin import blaming
 from kapso.contracts.strategy import Proposal, ProposalContext
-from kapso.contracts.text import clip, redact, secrets_in
+from kapso.contracts.text import clip
 from kapso.contracts.workflow import Brief, Candidate
+from kapso.secrets import redact, secrets_in
 
 _TEXT_LIMIT = 4000
 _MAX_SPARE_IDEAS = 8

@@ -22,7 +22,8 @@ from kapso.contracts.errors import RunStoppedError
 from kapso.contracts.events import Waiting
 from kapso.contracts.plugin import blaming, restore_state, save_state
 from kapso.contracts.steps import current_step
-from kapso.contracts.text import clip, redact
+from kapso.contracts.text import clip
+from kapso.secrets import redact
 from kapso.subagents import Launch, SubagentRegistry, SubagentRunError
 from kapso.workspace.branches import BranchGuard
 from kapso.workspace.worktrees import OversizedFileError, Worktree, WorktreePool

@@ -17,7 +17,8 @@ from kapso.contracts.codec import plain_json
 from kapso.contracts.errors import IterationEvaluationError
 from kapso.contracts.nodes import SearchNode
 from kapso.contracts.plugin import PluginSpec
-from kapso.contracts.text import clip, redact
+from kapso.contracts.text import clip
+from kapso.secrets import redact
 
 
 @attrs.frozen

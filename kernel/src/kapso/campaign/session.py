@@ -19,8 +19,9 @@ from kapso.contracts.events import Event, Notice
 from kapso.contracts.plugin import blaming
 from kapso.contracts.settings import Settings
 from kapso.contracts.steps import StepScope
-from kapso.contracts.text import printable, redact
+from kapso.contracts.text import printable
 from kapso.processes.trees import end_trees
+from kapso.secrets import redact
 from kapso.workspace.worktrees import remove
 
 _SCRATCH_PREFIX = "kapso-run-"

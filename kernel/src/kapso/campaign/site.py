@@ -19,9 +19,10 @@ from kapso.contracts.evaluation import (
     Evaluator,
 )
 from kapso.contracts.plugin import blaming, restore_state, save_state
-from kapso.contracts.text import clip, redact, secrets_in
+from kapso.contracts.text import clip
 from kapso.plugins import build_plugin
 from kapso.processes.running import run_process
+from kapso.secrets import redact, secrets_in
 from kapso.workspace.repository import Workspace
 from kapso.workspace.worktrees import WorktreePool
 

@@ -14,7 +14,7 @@ import attrs
 from kapso.checkpoint.files import STATE_FOLDER, write_atomically
 from kapso.contracts.codec import structure, unstructure
 from kapso.contracts.errors import ConfigurationError, RunCheckpointCorruptError
-from kapso.contracts.text import redact
+from kapso.secrets import redact
 
 MAX_GUIDANCE = 4000
 

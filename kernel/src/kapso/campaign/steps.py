@@ -16,7 +16,7 @@ from kapso.checkpoint.journal import Journal
 from kapso.contracts.errors import StorageError
 from kapso.contracts.events import StepFinished, StepStarted
 from kapso.contracts.steps import StepCancelled, StepScope, Usage, current_step
-from kapso.contracts.text import redact
+from kapso.secrets import redact
 
 
 class Suspended(StepCancelled):

@@ -17,9 +17,9 @@ from kapso.contracts.judge import Judge
 from kapso.contracts.plugin import Plugin, PluginSpec, blaming
 from kapso.contracts.settings import Settings
 from kapso.contracts.strategy import SearchStrategy
-from kapso.contracts.text import secrets_in
 from kapso.contracts.workflow import Workflow
 from kapso.plugins import base_class, build_plugin, load_plugin, plugin_info, plugin_names
+from kapso.secrets import secrets_in
 from kapso.subagents import Limits, Profile, SubagentRegistry, profiles_from_settings
 
 NO_AGENT = "none"

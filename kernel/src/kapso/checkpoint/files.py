@@ -2,6 +2,8 @@
 
 import contextlib
 import errno
+import fcntl
+import glob
 import os
 import shutil
 from collections.abc import Iterator
@@ -41,11 +43,20 @@ def is_full(folder: Path) -> bool:
     return bool(usage.total) and usage.free < _LEAST_FREE_BYTES
 
 
+def sync_descriptor(descriptor: int) -> None:
+    """On macOS, `fsync` stops at the drive's cache. Some file systems there refuse to do more."""
+    if (command := getattr(fcntl, "F_FULLFSYNC", None)) is not None:
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(descriptor, command)
+            return
+    os.fsync(descriptor)
+
+
 def sync(path: Path) -> None:
     """Make a file's content, or a folder's entries, durable."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        sync_descriptor(descriptor)
     finally:
         os.close(descriptor)
 
@@ -58,10 +69,17 @@ def write_atomically(path: Path, *chunks: bytes, mode: int = 0o644) -> None:
             with open(temporary, "xb", opener=lambda p, flags: os.open(p, flags, mode)) as file:
                 file.writelines(chunks)
                 file.flush()
-                os.fsync(file.fileno())
+                sync_descriptor(file.fileno())
             os.replace(temporary, path)
         except BaseException:
             with contextlib.suppress(OSError):
                 temporary.unlink()
             raise
         sync(path.parent)
+
+
+def remove_unfinished(path: Path) -> None:
+    """Delete what kills left of `write_atomically`. The caller has to be the only writer."""
+    for leftover in path.parent.glob(f"{glob.escape(path.name)}.{'[0-9a-f]' * 8}.tmp"):
+        with contextlib.suppress(OSError):
+            leftover.unlink()

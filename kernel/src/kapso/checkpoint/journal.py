@@ -15,10 +15,10 @@ from typing import Any
 import attrs
 
 from kapso.checkpoint.encoding import encode
-from kapso.checkpoint.files import STATE_FOLDER, sync, writing
+from kapso.checkpoint.files import STATE_FOLDER, sync, sync_descriptor, writing
 from kapso.contracts.agent import ROLES
 from kapso.contracts.errors import RunCheckpointCorruptError, RunCheckpointIncompatibleError
-from kapso.contracts.steps import ProcessMark
+from kapso.contracts.steps import ProcessMark, is_cost
 
 FORMAT = 1
 _ENDINGS = ("finished", "interrupted", "refused")
@@ -117,9 +117,9 @@ class Journal:
         elif event == "usage" or event in _ENDINGS:
             step = self._latest[record["key"]]
             if record.get("cost") is not None:
-                step.cost = float(record["cost"])
-                if not 0 <= step.cost < math.inf:
-                    raise ValueError(f"a step costs {step.cost}")
+                if not 0 <= (cost := float(record["cost"])) < math.inf:
+                    raise ValueError(f"a step costs {cost}")
+                step.cost = cost if is_cost(cost) else None
             if event != "usage":
                 step.status, step.seconds = event, record.get("seconds", 0.0)
                 step.result = record.get("result")
@@ -141,7 +141,7 @@ class Journal:
                 file.write(data)
                 file.flush()
                 if durable or event in _ENDINGS:
-                    os.fsync(file.fileno())
+                    sync_descriptor(file.fileno())
                     if not self._named_durably:
                         sync(self.path.parent)
                         self._named_durably = True

@@ -55,7 +55,7 @@ class WriterLock:
     def holder(self) -> Holder:
         try:
             return structure(json.loads(self.path.read_bytes()), Holder)
-        except (OSError, ValueError, ConfigurationError):
+        except (OSError, ValueError, RecursionError, ConfigurationError):
             return Holder()
 
     def live_holder(self) -> Holder | None:

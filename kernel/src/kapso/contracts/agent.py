@@ -68,6 +68,9 @@ class AgentRequest:
     parent_state: Any = None
     """The `State` that this agent returned for the parent."""
     history: Sequence[Attempt] = ()
+    env: Mapping[str, str] = attrs.field(factory=dict)
+    """What the evaluation adds to the environment, such as a `PYTHONPATH` into `workdir`.
+    `run_process` and `open_process` add it by themselves."""
 
 
 @attrs.frozen(kw_only=True)
@@ -118,6 +121,9 @@ class Agent(Plugin, abc.ABC):
     takes_tools: bool = False
     reads_prompts: bool = True
     """False for an agent that ignores its prompt, and so cannot write an evaluation."""
+    runs_commands: bool = True
+    """False for an agent that cannot run the code. Like one that reads no prompts, it gets its
+    checkout without `setup`."""
 
     @property
     def roles(self) -> Sequence[Role]:

@@ -1,5 +1,6 @@
 """The one strict converter between JSON values and attrs classes."""
 
+import io
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -65,9 +66,10 @@ class TextFile:
 def read_input(path: Path) -> str:
     """Read a file that a person or their program wrote: UTF-8, with or without a BOM."""
     try:
-        if path.stat().st_size > MAX_INPUT_BYTES:
-            raise ConfigurationError(f"{path} is larger than the limit of 1 MiB.")
-        text = path.read_text(encoding="utf-8-sig")
+        with path.open("rb") as file:  # a device or a pipe states no size
+            if len(content := file.read(MAX_INPUT_BYTES + 1)) > MAX_INPUT_BYTES:
+                raise ConfigurationError(f"{path} is larger than the limit of 1 MiB.")
+        text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
     except OSError as error:
         raise ConfigurationError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:

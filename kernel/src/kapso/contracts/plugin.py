@@ -16,7 +16,7 @@ from kapso.contracts.errors import (
     PluginError,
     RunCheckpointIncompatibleError,
 )
-from kapso.contracts.text import redact
+from kapso.secrets import redact, redact_json
 
 
 @attrs.frozen
@@ -112,15 +112,16 @@ def blaming(name: str) -> Iterator[None]:
 def read_result_file(path: Path) -> dict[str, Any] | None:
     """The JSON object that a command left at `KAPSO_RESULT`, or None if it left nothing.
 
-    Raises ValueError with the reason if the file is too large or not one JSON object.
+    Its texts are masked, and its names and numbers are as written. Raises ValueError with the
+    reason if the file is too large or not one JSON object.
     """
     if not path.is_file():
         return None
     try:
-        text = redact(read_input(path))
-        value = json.loads(text) if text.strip() else None
+        text = read_input(path)
+        value: Any = redact_json(json.loads(text), names=False) if text.strip() else None
     except (ConfigurationError, ValueError, RecursionError) as error:
         raise ValueError(f"The result file cannot be read: {error}") from None
     if text.strip() and not isinstance(value, dict):
         raise ValueError("The result file must hold one JSON object.")
-    return value
+    return value if text.strip() else None

@@ -2,13 +2,15 @@
 
 import contextvars
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self, TypeVar
 
 import attrs
 
 T = TypeVar("T")
+
+MAX_COST = 1e9
 
 
 class StepCancelled(BaseException):
@@ -27,6 +29,11 @@ class Usage:
 def is_countable(usage: Usage) -> bool:
     amounts = (usage.cost or 0, usage.input_tokens, usage.output_tokens)
     return all(0 <= amount < float("inf") for amount in amounts)
+
+
+def is_cost(value: object) -> bool:
+    """Whether this can be the dollars of one step. Any number of those have a finite sum."""
+    return isinstance(value, int | float) and 0 <= value <= MAX_COST
 
 
 @attrs.frozen(kw_only=True)
@@ -64,11 +71,16 @@ class StepScope:
     parent: "StepScope | None" = None
     on_usage: Callable[[Usage], None] | None = None
     on_process: Callable[[ProcessMark], None] | None = None
+    env: Mapping[str, str] = attrs.field(factory=dict, kw_only=True)
+    """Variables for the programs that are started in this scope, or under it."""
     _cancelled: bool = attrs.field(default=False, init=False)
 
     @property
     def cancelled(self) -> bool:
         return self._cancelled or (self.parent is not None and self.parent.cancelled)
+
+    def variables(self) -> dict[str, str]:
+        return {**(self.parent.variables() if self.parent else {}), **self.env}
 
     def cancel(self) -> None:
         self._cancelled = True

@@ -1,13 +1,18 @@
 """Takes in a process's output: keys masked, the log capped, and only the end kept in memory."""
 
+import io
+import os
 from collections.abc import Callable, Collection
 from pathlib import Path
+from typing import IO
 
 from kapso.contracts.errors import StorageError
+from kapso.contracts.steps import current_step
 
 LOG_LIMIT = 8 << 20
 TAIL_LIMIT = 256 << 10
 LINE_LIMIT = 16 << 20
+SPOOL_LIMIT = 128 << 20
 
 
 class Tail:
@@ -58,11 +63,15 @@ class Stream(Tail):
     """One pipe. It passes on whole lines, so that a key cannot slip through in two halves."""
 
     def __init__(
-        self, log: Log, secrets: Collection[str], on_line: Callable[[str], object] | None = None
+        self,
+        log: Log,
+        secrets: Collection[str],
+        on_lines: Callable[[bytes], object] | None = None,
+        raw: bool = False,
     ) -> None:
         super().__init__()
-        self.log, self.on_line = log, on_line
-        self.secrets = [secret.encode(errors="surrogateescape") for secret in secrets]
+        self.log, self.on_lines, self.raw = log, on_lines, raw
+        self.secrets = sorted(map(os.fsencode, secrets), key=len, reverse=True)
         self.pending = bytearray()
 
     def feed(self, data: bytes) -> None:
@@ -73,12 +82,40 @@ class Stream(Tail):
             end = end - len(data) + data.rfind(b"\n") + 1 if b"\n" in data else 0
         if not end:
             return
-        lines = bytes(self.pending[:end])
+        masked = lines = bytes(self.pending[:end])
         del self.pending[:end]
         for secret in self.secrets:
-            lines = lines.replace(secret, b"[redacted]")
-        self.add(lines)
-        self.log.add(lines)
-        if self.on_line:
-            for line in lines.decode(errors="replace").removesuffix("\n").split("\n"):
-                self.on_line(line)
+            masked = masked.replace(secret, b"[redacted]")
+        self.log.add(masked)
+        self.add(lines := lines if self.raw else masked)
+        if self.on_lines:
+            self.on_lines(lines if lines.endswith(b"\n") else lines + b"\n")
+
+
+class Lines:
+    """Hands lines to a reader: at once, or after they have waited in the file `spool`."""
+
+    def __init__(self, on_line: Callable[[str], object], spool: IO[bytes] | None) -> None:
+        self.on_line, self.spool = on_line, spool
+
+    def add(self, lines: bytes) -> None:
+        if self.spool is None:
+            self._read(io.BytesIO(lines))
+            return
+        self.spool.write(lines)
+        if self.spool.tell() > SPOOL_LIMIT:
+            self.flush()
+
+    def flush(self) -> None:
+        if self.spool is not None:
+            self.spool.seek(0)
+            self._read(self.spool)
+            self.spool.seek(0)
+            self.spool.truncate()
+
+    def _read(self, lines: IO[bytes]) -> None:
+        step = current_step()
+        for number, line in enumerate(lines, 1):
+            self.on_line(line[:-1].decode(errors="replace"))
+            if self.spool is not None and not number % 10_000:
+                step.check()

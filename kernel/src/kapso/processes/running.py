@@ -15,10 +15,10 @@ import attrs
 import psutil
 
 from kapso.contracts.steps import ProcessMark, current_step
-from kapso.contracts.text import secrets_in
 from kapso.processes import watchdog
-from kapso.processes.output import Log, Stream
+from kapso.processes.output import Lines, Log, Stream
 from kapso.processes.trees import GRACE_SECONDS, end_trees, start_time
+from kapso.secrets import secrets_in
 
 # These would point a child's `git` at the repository of whoever started us, such as a hook.
 _GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
@@ -27,7 +27,7 @@ _SHUT_DOWN = (-signal.SIGTERM, 128 + signal.SIGTERM)
 
 @attrs.frozen(kw_only=True)
 class ProcessResult:
-    """How a program ended. The texts are the last 256 KiB, with keys masked."""
+    """How a program ended. The texts are the last 256 KiB, masked unless asked for raw."""
 
     returncode: int
     stdout: str
@@ -68,6 +68,9 @@ def open_process(
     step.check()
     mark = ProcessMark(f"KAPSO_PROCESS_{os.urandom(8).hex().upper()}")
     variables = {**(os.environ if env is None else env), mark.tag: "1", "PWD": str(cwd)}
+    for name, value in step.variables().items():
+        if variables.get(name) == os.environ.get(name):  # the caller has no value of its own
+            variables[name] = value
     for name in _GIT_LOCATIONS:
         variables.pop(name, None)
     older, began = set(psutil.pids()), time.monotonic()
@@ -137,16 +140,23 @@ def run_process(
     on_line: Callable[[str], object] | None = None,
     stop_signal: int = signal.SIGTERM,
     grace: float = GRACE_SECONDS,
+    raw: bool = False,
+    defer: bool = False,
 ) -> ProcessResult:
     """Run a shell command or an argument list to its end, and leave nothing of it running.
 
-    `on_line` gets each line of standard output, and `log_path` is appended to. Raises
-    StepCancelled if the current step is cancelled, and OSError if the program cannot start.
+    `on_line` gets each line of standard output; with `defer`, only after the program's end or
+    128 MiB, so that reading does not slow it. With `raw`, those lines and the result's `stdout`
+    are not masked, so that they can be parsed: mask what you show of them. `log_path` is appended
+    to. Raises StepCancelled if the current step is cancelled, and OSError if the program cannot
+    start.
     """
     step, log = current_step(), Log(log_path)
     secrets = secrets_in(os.environ) | secrets_in(env or {})
-    out, err = Stream(log, secrets, on_line), Stream(log, secrets)
     with contextlib.ExitStack() as stack:
+        spool = stack.enter_context(tempfile.SpooledTemporaryFile(1 << 20)) if defer else None
+        lines = Lines(on_line, spool) if on_line else None
+        out, err = Stream(log, secrets, lines.add if lines else None, raw), Stream(log, secrets)
         source: Any = subprocess.DEVNULL
         if stdin is not None:
             source = stack.enter_context(tempfile.TemporaryFile())
@@ -178,11 +188,13 @@ def run_process(
         for _ in range(64):
             if not pump(0):
                 break
-    if pump.error:
-        raise pump.error
-    out.feed(b"")
-    err.feed(b"")
-    log.close()
+        if pump.error:
+            raise pump.error
+        out.feed(b"")
+        err.feed(b"")
+        log.close()
+        if lines:
+            lines.flush()
     if finished and process.returncode in _SHUT_DOWN:
         step.sleep(0.5)  # a shutdown signals the program along with us, in either order
     if not finished or process.returncode:

@@ -11,6 +11,7 @@ import psutil
 from kapso.contracts.steps import ProcessMark
 
 GRACE_SECONDS = 2.0
+_GONE = (psutil.Error, OSError, SystemError)  # on macOS, the last for a process that is ending
 _CLOCK_SLACK = 1.5  # the system derives start times from a boot time that can be adjusted
 
 
@@ -18,7 +19,7 @@ def start_time(pid: int) -> float | None:
     """When a process started, or None if it is gone."""
     try:
         return float(psutil.Process(pid).create_time())
-    except psutil.Error:
+    except _GONE:
         return None
 
 
@@ -28,7 +29,7 @@ def is_alive(pid: int, started: float | None) -> bool:
         process = psutil.Process(pid)
         same = started is not None and abs(process.create_time() - started) < _CLOCK_SLACK
         return same and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
+    except _GONE:
         return False
 
 
@@ -37,12 +38,12 @@ def _members(tags: set[str], sessions: set[int], older: Collection[int]) -> set[
     found: set[psutil.Process] = set()
     for pid in psutil.pids():
         if pid not in older and pid != os.getpid():
-            with contextlib.suppress(psutil.Error, OSError):
+            with contextlib.suppress(*_GONE):
                 process = psutil.Process(pid)
                 if os.getsid(pid) in sessions or not tags.isdisjoint(process.environ()):
                     found.add(process)
     for process in list(found):
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(*_GONE):
             if process.parent() not in found:
                 found.update(process.children(recursive=True))
     return found
@@ -51,7 +52,7 @@ def _members(tags: set[str], sessions: set[int], older: Collection[int]) -> set[
 def _running(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
+    except _GONE:
         return False
 
 
@@ -86,7 +87,7 @@ def end_trees(
         # What a program starts in order to tidy up is left in peace while that program lives.
         if late or asked.isdisjoint(alive):
             for process in (asked := alive):
-                with contextlib.suppress(psutil.Error):
+                with contextlib.suppress(*_GONE):
                     process.send_signal(signal.SIGKILL if late else first_signal)
         seen |= alive
         pause(0.02)

@@ -5,6 +5,7 @@ ends; unless the last note says that nothing is running, the shell then runs thi
 """
 
 import os
+import subprocess
 import sys
 import threading
 
@@ -21,9 +22,16 @@ _pipe: int | None = None
 def _start() -> int:
     reading, writing = os.pipe()
     command = ["sh", "-c", _SCRIPT, "kapso-watchdog", sys.executable, "-P", "-m", __name__]
-    actions: list[tuple[object, ...]] = [(os.POSIX_SPAWN_DUP2, reading, 0)]
-    actions += [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_WRONLY, 0) for fd in (1, 2)]
-    os.posix_spawn("/bin/sh", command, os.environ, file_actions=actions, setsid=True)
+    nowhere = subprocess.DEVNULL
+    shell = subprocess.Popen(
+        command,
+        executable="/bin/sh",
+        stdin=reading,
+        stdout=nowhere,
+        stderr=nowhere,
+        start_new_session=True,
+    )
+    shell.returncode = 0  # it is meant to outlive us, so nothing is to wait for it or warn of it
     os.close(reading)
     return writing
 

@@ -9,10 +9,18 @@ import attrs
 
 from kapso.contracts.agent import AgentResult
 from kapso.contracts.codec import plain_json
-from kapso.contracts.steps import StepCancelled, StepScope, Usage, current_step, is_countable
-from kapso.contracts.text import clip, redact, secrets_in
+from kapso.contracts.steps import (
+    StepCancelled,
+    StepScope,
+    Usage,
+    current_step,
+    is_cost,
+    is_countable,
+)
+from kapso.contracts.text import clip
+from kapso.secrets import redact, redact_json, secrets_in
 from kapso.subagents.records import Run, Status, SubagentStateError
-from kapso.subagents.turns import EARLIER_TURNS_LIMIT, final_result, masked
+from kapso.subagents.turns import EARLIER_TURNS_LIMIT, final_result
 
 _SUMMARY_LIMIT = 4000
 _GRACE_SECONDS = 1.0  # lets an agent that keeps its own time return what it used
@@ -46,7 +54,7 @@ class Flight:
         self.done = threading.Event()
 
     def _note(self, usage: Usage) -> None:
-        if is_countable(usage):
+        if is_countable(usage) and is_cost(usage.cost or 0):
             self._usage = usage
 
     def _stored(self, text: str, limit: int = _SUMMARY_LIMIT) -> str:
@@ -65,7 +73,7 @@ class Flight:
         return self._without_result("failed", f"{type(error).__name__}: {error}")
 
     def replied(self, reply: AgentResult) -> Run:
-        if not is_countable(reply.usage):
+        if not (is_countable(reply.usage) and is_cost(reply.usage.cost or 0)):
             return self._without_result("failed", f"The agent reported {reply.usage}.")
         if reply.usage != Usage():
             self._usage = reply.usage
@@ -85,7 +93,7 @@ class Flight:
             self.run,
             status="completed",
             task_summary=self._stored(reply.text),
-            final_result=masked(result, self._secrets),
-            resume_state=masked(resume_state, self._secrets),
+            final_result=redact_json(result, self._secrets),
+            resume_state=redact_json(resume_state, self._secrets),
             usage=self._usage,
         )

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import os
-import tempfile
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -16,6 +15,7 @@ from kapso.contracts.codec import structure, unstructure
 from kapso.contracts.errors import ConfigurationError, KapsoError
 from kapso.contracts.steps import StepCancelled, Usage, current_step
 from kapso.contracts.text import clip, nearest
+from kapso.folders import remove_abandoned, temporary_folder
 from kapso.plugins import build_plugin
 from kapso.subagents.caller import Caller, Launch, Launcher, Schema, result_of
 from kapso.subagents.flight import Flight
@@ -62,6 +62,7 @@ class SubagentRegistry:
         self._closed = self._unsaved = False
         self._store = None if subagent_state_path is None else Store(Path(subagent_state_path))
         if self._store:
+            remove_abandoned()
             try:
                 self._load(self._store)
             except BaseException:
@@ -280,10 +281,9 @@ class SubagentRegistry:
             with self._lock:
                 flight.run = attrs.evolve(flight.run, status="running")
                 self._ledger.put(flight.run)
-            scratch = tempfile.TemporaryDirectory(prefix="kapso-run-", ignore_cleanup_errors=True)
-            with scratch, flight.step.entered():
+            with temporary_folder() as scratch, flight.step.entered():
                 flight.step.check()
-                ended = flight.replied(work(Path(scratch.name)))
+                ended = flight.replied(work(scratch))
         except BaseException as error:
             # Stopping a child alone is no reason for its caller to stop.
             alone = flight.run.metered and flight.step.cancelled and not flight.parent.cancelled

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import attrs
 
-from kapso.checkpoint.files import write_atomically
+from kapso.checkpoint.files import remove_unfinished, write_atomically
 from kapso.contracts.codec import structure, unstructure
 from kapso.contracts.errors import ConfigurationError, StorageError
 from kapso.subagents.records import Run, Spent, SubagentStateError
@@ -40,6 +40,7 @@ class Store:
             ) from None
         except OSError as error:
             raise SubagentStateError(f"Cannot use {self.path}: {error.strerror}.") from error
+        remove_unfinished(self.path)
 
     def load(self) -> tuple[Spent, tuple[Run, ...]]:
         try:

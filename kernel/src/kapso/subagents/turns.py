@@ -4,13 +4,13 @@ import contextlib
 import functools
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from kapso.contracts.agent import AgentResult
 from kapso.contracts.codec import MAX_INPUT_BYTES, plain_json
 from kapso.contracts.errors import ConfigurationError
-from kapso.contracts.text import clip, redact
+from kapso.contracts.text import clip
 from kapso.subagents.records import Run
 
 EARLIER_TURNS_LIMIT = 48_000
@@ -40,17 +40,6 @@ def whole_prompt(instructions: str, turns: Sequence[Run], task: str) -> str:
         parts.append(f"# Earlier task {run.turn}\n\n{clip(run.task, share)}")
         parts.append(f"# Your result {run.turn}\n\n{clip(text, share)}")
     return "\n\n".join([*parts, f"# Present task\n\n{task}" if turns else task])
-
-
-def masked(value: Any, secrets: Collection[str]) -> Any:
-    """A JSON value without the keys in `secrets`."""
-    if isinstance(value, str):
-        return redact(value, secrets)
-    if isinstance(value, list):
-        return [masked(item, secrets) for item in value]
-    if isinstance(value, dict):
-        return {redact(key, secrets): masked(item, secrets) for key, item in value.items()}
-    return value
 
 
 def validator_for(schema: Mapping[str, Any]) -> Any:
