@@ -86,11 +86,14 @@ class AgentResult:
     """JSON with which a later call continues this conversation."""
     state: Any = None
     error: str | None = None
-    failure: Literal["failed", "timeout", "unavailable", "rate_limited"] = "failed"
-    """The kind of `error`. `unavailable` stops the run and `rate_limited` waits; neither uses
-    an iteration. The others fail the candidate."""
+    failure: Literal["failed", "timeout", "unavailable", "rate_limited", "outage"] = "failed"
+    """The kind of `error`. `unavailable` is a lasting fault and stops the run; `rate_limited`
+    and `outage` are passing ones and wait. None of the three uses an iteration. The others fail
+    the candidate."""
     retry_at: float | None = None
-    """When a rate limit ends, in seconds since the epoch."""
+    """When a passing fault ends, in seconds since the epoch."""
+    fork_options: tuple[str, ...] = ()
+    """With `unavailable`, if the mend changes a setting: options for `kapso fork` that make it."""
 
 
 @attrs.frozen
@@ -132,6 +135,10 @@ class Agent(Plugin, abc.ABC):
 
     def availability(self, probe: AgentProbe) -> Availability:
         return Availability(True)
+
+    def examine(self, probe: AgentProbe) -> Sequence[Availability]:
+        """Slower checks for `kapso doctor`, such as of a version. They spend nothing."""
+        return ()
 
     @abc.abstractmethod
     def run(self, request: AgentRequest) -> AgentResult: ...

@@ -218,6 +218,9 @@ _converter.register_structure_hook(str, _text)
 _converter.register_structure_hook(int, _integer)
 _converter.register_structure_hook(float, _number)
 _converter.register_structure_hook(bool, _boolean)
+_converter.register_structure_hook_func(
+    lambda t: t == bool | float, lambda value, _: value if type(value) is bool else _number(value)
+)
 _converter.register_structure_hook(Path, _path)
 _converter.register_structure_hook(TextFile, _text_file)
 

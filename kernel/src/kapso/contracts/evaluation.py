@@ -51,6 +51,10 @@ class EvaluationResult:
     cost: float = 0.0
     state: Any = None
     """A `State` from an evaluator; as JSON once it has passed through a `Site`."""
+    retry: bool | float = False
+    """True, or the seconds to wait, if the failure is not the candidate's and should pass."""
+    warnings: tuple[str, ...] = ()
+    """Sentences for the user about the measurement. Each is shown once in a call."""
 
 
 class Evaluator(Plugin, abc.ABC):
