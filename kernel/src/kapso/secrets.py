@@ -49,6 +49,12 @@ def secrets_in(environment: Mapping[str, str]) -> set[str]:
     return {secret for name in names for secret in _spellings(name, environment[name])}
 
 
+def is_unmistakable(name: str, secret: str) -> bool:
+    """Whether a text that holds this secret cannot hold it by chance, as it could a plain word."""
+    mixed = len(secret) >= 8 and not secret.isalpha() and not secret.isdigit()
+    return (len(secret) >= 16 or (mixed and is_named(name, PASSWORDS))) and secret[0] != "/"
+
+
 def redact(text: str, secrets: Iterable[str] | None = None) -> str:
     """Mask each of `secrets`, by default those in this process's environment."""
     wanted = secrets_in(os.environ) if secrets is None else secrets

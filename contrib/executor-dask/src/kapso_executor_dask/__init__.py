@@ -48,6 +48,7 @@ class DaskExecutor(kapso.Executor):
 
     Params = _Params
     params: _Params
+    remote = True
 
     _driver: "Driver"
     _loop: asyncio.AbstractEventLoop | None = None

@@ -16,7 +16,8 @@ from kapso.contracts.nodes import BASELINE_BRANCH, Parent
 from kapso.contracts.plugin import SavedState, blaming
 from kapso.contracts.strategy import Proposal
 from kapso.contracts.text import clip
-from kapso.workspace.source import write_suite
+from kapso.workspace import root
+from kapso.workspace.suite import write_suite
 from kapso.workspace.worktrees import make_links
 
 
@@ -111,7 +112,7 @@ class Baseline:
             workspace.set_branch(BASELINE_BRANCH, commit)
         campaign.guard.expect({BASELINE_BRANCH: commit})
         if workspace.repo.head_is_detached:
-            workspace.check_out(BASELINE_BRANCH)
+            root.check_out(workspace, BASELINE_BRANCH)
         make_links(workspace.path, campaign.desk.links)
 
     def _linked(self) -> dict[str, str]:

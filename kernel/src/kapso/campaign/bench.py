@@ -48,7 +48,8 @@ class CandidateBench:
 
     def _answer(self, role: Role, prompt: str, **fields: Any) -> Answer | None:
         key = self._steps.next_key(role)
-        if earlier := self._steps.journal.finished.get(key):
+        # An edit by hand may have gone on since it was journalled.
+        if not self._by_hand and (earlier := self._steps.journal.finished.get(key)):
             answer = Answer(**earlier.result)
             # No branch holds an open candidate's commit, so `git prune` may have taken it.
             if not answer.commit or self._workspace.has(answer.commit):

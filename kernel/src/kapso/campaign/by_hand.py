@@ -1,35 +1,40 @@
 """Ask and tell: the caller makes the edit, in a worktree that outlasts the process."""
 
 import contextlib
-import os
+import functools
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import attrs
 
-from kapso.campaign.campaign import OPEN_WORKTREE
+from kapso.campaign.campaign import OPEN_WORKTREE, open_folder
 from kapso.campaign.desk import Answer, Task, commit_edits
 from kapso.campaign.loop import Loop
 from kapso.campaign.results import OpenCandidate, Solution
 from kapso.campaign.steps import Done, Steps, Suspended
 from kapso.checkpoint.files import writing
+from kapso.contracts.codec import structure, unstructure
 from kapso.contracts.errors import ConfigurationError, RunCheckpointCompletedError
 from kapso.contracts.steps import StepCancelled
+from kapso.folders import remove
 from kapso.secrets import redact
-from kapso.workspace.repository import git_errors
-from kapso.workspace.worktrees import Tracker, Worktree, make_links, remove
+from kapso.workspace.edits import Built
+from kapso.workspace.worktrees import Worktree
 
 
 def _worktree(loop: Loop, node_id: int, path: Path, commit: str) -> Worktree:
-    workspace, name = loop.campaign.workspace, f"{OPEN_WORKTREE}{node_id}"
-    tracker = Tracker(workspace, path, loop.session.scratch / name)
-    return Worktree(workspace, tracker, path, name, commit)
+    workspace = loop.campaign.workspace
+    return Worktree(workspace, path, workspace.git / f"{OPEN_WORKTREE}{node_id}", commit)
 
 
-def _check_out(loop: Loop, node_id: int, path: Path, commit: str) -> None:
-    with git_errors(f"check out {path}"):
-        _worktree(loop, node_id, path, commit).check_out()
-        make_links(path, loop.campaign.desk.links)
+def _check_out(loop: Loop, steps: Steps, path: Path, commit: str, prompt: str) -> None:
+    desk, node_id = loop.campaign.desk, int(steps.journal.owner)
+    (worktree := _worktree(loop, node_id, path, commit)).check_out(desk.links)
+    with loop.session.scope.entered():
+        desk.set_up(worktree, node_id, loop.session.scratch / "setup.log")
+    built = unstructure(worktree.built)
+    steps.journal.append("offered", durable=True, worktree=str(path), prompt=prompt, built=built)
 
 
 def offer(loop: Loop) -> OpenCandidate:
@@ -47,24 +52,28 @@ def offer(loop: Loop) -> OpenCandidate:
     node_id = loop.open_candidate() if node_id is None else node_id
 
     def stop_at_edit(steps: Steps, key: str, task: Task) -> Answer:
-        # Not the temporary folder, which a restart may empty while the edit is under way.
-        home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "kapso")
-        with writing(home):
+        with writing(home := open_folder()):
             home.mkdir(parents=True, exist_ok=True)
             path = Path(tempfile.mkdtemp(prefix=f"node-{node_id}-", dir=home))
-        _check_out(loop, node_id, path, task.commit)
-        steps.journal.append(
-            "offered", durable=True, worktree=str(path), prompt=redact(task.prompt)
-        )
+        try:
+            _check_out(loop, steps, path, task.commit, redact(task.prompt))
+        except BaseException:
+            remove(path)
+            raise
         raise Suspended
 
     with contextlib.suppress(Suspended):
         loop.run_by_hand(node_id, stop_at_edit)
+    if loop.session.stopping and not journals[str(node_id)].note("offered"):
+        raise StepCancelled
     if node_id not in loop.open or not (note := journals[str(node_id)].note("offered")):
         raise ConfigurationError("The campaign's workflow asked for no edit.")
-    parent = loop.open[node_id].proposal.parent
     return OpenCandidate(
-        node_id=node_id, worktree=Path(note["worktree"]), parent=parent, prompt=note["prompt"]
+        node_id=node_id,
+        worktree=(path := Path(note["worktree"])),
+        parent=loop.open[node_id].proposal.parent,
+        prompt=note["prompt"],
+        env=loop.campaign.desk.variables(path),
     )
 
 
@@ -82,29 +91,42 @@ def submit(loop: Loop, node_id: int, summary: str) -> Solution:
     entry = Path(link.read_text().removeprefix("gitdir:").strip()) if link.is_file() else None
     own = not entry or not entry.exists() or entry.is_relative_to(loop.campaign.workspace.git)
 
+    desk, note, read = loop.campaign.desk, offers[node_id], list[Callable[[], Answer]]()
+
     def take_edit(steps: Steps, key: str, task: Task) -> Answer:
+        earlier = steps.journal.finished.get(key)
         if not path.is_dir():
-            _check_out(loop, node_id, path, task.commit)
+            if earlier and loop.campaign.workspace.has(earlier.result["commit"]):
+                return Answer(**earlier.result)
+            _check_out(loop, steps, path, task.commit, note["prompt"])
             raise ConfigurationError(
                 f"The worktree {path} was gone, and has been checked out afresh. Put your edit "
                 "there, and submit again."
             )
-
-        def work(_: Path) -> Done:
-            worktree = _worktree(loop, node_id, path, task.commit)
-            answer = Answer(text=redact(summary))
-            answer = commit_edits(
-                worktree, loop.campaign.desk.left_out, f"Implement node {node_id}\n", answer
-            )
-            if answer.error:  # the edit is still there to be mended
-                raise ConfigurationError(f"{answer.error} Remove it, and submit again.")
-            return Done(attrs.asdict(answer), 0.0)
-
-        return Answer(**steps.perform(key, "implement", work, offers[node_id]["prompt"]).result)
+        worktree = _worktree(loop, node_id, path, task.commit)
+        worktree.built = structure(note.get("built", {}), Built)
+        said = Answer(text=redact(summary) or (earlier.result["text"] if earlier else ""))
+        message = f"Implement node {node_id}\n"
+        read.append(functools.partial(commit_edits, worktree, desk.left_out, message, said))
+        if (answer := read[0]()).error:  # the edit is still there to be mended
+            raise ConfigurationError(f"{answer.error} Remove it, and submit again.")
+        if earlier and earlier.result["commit"] != answer.commit:
+            steps.journal.append("reset", durable=True)
+        elif earlier and earlier.result["text"] == answer.text:
+            return answer
+        steps.perform(key, "implement", lambda _: Done(attrs.asdict(answer), 0.0), note["prompt"])
+        return answer
 
     with contextlib.suppress(StepCancelled):
         loop.run_by_hand(node_id, take_edit)
-        _worktree(loop, node_id, path, "").unregister()
-        if own:
-            remove(path)
+        now = read[0]() if read else None
+        if now and (now.error or now.commit != loop.ledger.by_id[node_id].commit):
+            text = f"{path} changed while it was measured, so it stays. Node {node_id} lacks that."
+            loop.session.say(text, warning=True)
+        else:
+            if own:
+                remove(path)
+            for folder in ("", "worktrees"):  # release 0.1 made a linked worktree
+                remove(loop.campaign.workspace.git / folder / f"{OPEN_WORKTREE}{node_id}")
+            loop.session.after_step()
     return loop.close()

@@ -1,5 +1,7 @@
 """An open campaign: its collaborators, built once for a call."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 from kapso.campaign.desk import Desk
@@ -10,6 +12,7 @@ from kapso.campaign.ledger import Ledger
 from kapso.campaign.links import links_of
 from kapso.campaign.session import Session
 from kapso.campaign.steering import Steering
+from kapso.campaign.surroundings import watching
 from kapso.checkpoint.files import STATE_FOLDER
 from kapso.contracts.evaluation import EVALUATION_FOLDER
 from kapso.contracts.events import BaselineMeasured, CampaignStarted
@@ -17,12 +20,18 @@ from kapso.contracts.nodes import SearchNode
 from kapso.contracts.strategy import Proposal
 from kapso.contracts.workflow import Brief
 from kapso.subagents import SubagentRegistry
+from kapso.workspace import root
 from kapso.workspace.branches import BranchGuard
 from kapso.workspace.repository import Workspace
 from kapso.workspace.worktrees import WorktreePool
 
 OPEN_WORKTREE = "kapso-open-"
 """Starts the name of a worktree that waits for `submit`."""
+
+
+def open_folder() -> Path:
+    """Holds those worktrees. A restart may empty the temporary folder in the middle of an edit."""
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "kapso").resolve()
 
 
 class Campaign:
@@ -55,12 +64,13 @@ class Campaign:
     def equip(self) -> None:
         self.lab = Lab(self.session, self.ledger, self.workspace, self.guard)
         self.observer = Observer(self.lab)
+        self.desk.instruments = self.lab.instruments
 
-    def begin(self, notes: list[str], history: list[SearchNode] | None = None) -> None:
+    def begin(self, commit: str, notes: list[str], history: list[SearchNode] | None = None) -> None:
         """The first writes of a call. All validation comes before this."""
         session = self.session
         session.begin()
-        self.workspace.recover(keep_worktrees=OPEN_WORKTREE)
+        root.recover(self.workspace, keep_worktrees=OPEN_WORKTREE)
         self.workspace.configure(self.desk.left_out, self.ledger.kernel.origin.ignored)
         cost, unpriced = session.accounts.totals()
         session.emit(
@@ -76,6 +86,16 @@ class Campaign:
         )
         for note in notes:
             session.say(note)
+        checkouts = [session.scratch, session.earlier_scratch, open_folder() / "node-"]
+        watch = watching(
+            self.ledger.team,
+            self.ledger.kernel.origin,
+            self.workspace.files(commit),
+            tuple(filter(None, checkouts)),
+            session.folder / STATE_FOLDER,
+            lambda text: session.say(text, warning=True),
+        )
+        session.after_step = session.stack.enter_context(watch)
 
     def announce_baseline(self) -> None:
         self.session.emit(BaselineMeasured(objective=self.ledger.objective))

@@ -126,13 +126,13 @@ def compare(session: Session, stored: Stored, given: Mapping[str, Any], restated
             raise ConfigurationError(
                 f"There is no goal. To use the stored one: {resume_hint(session.folder)}"
             )
-    new = Team(asked)
+    new = Team(asked, stored.settings)
     free = (*identity.PACING, *identity.LOCATIONS, "iterations")
     kept = merge(base, {key: given[key] for key in free if key in given})
     replaced = any(
         base[key] is None and kernel.settings[key] for key in SECTIONS if key != "executor"
     )
-    team = None if replaced else Team(kept)
+    team = None if replaced else Team(kept, stored.settings)
     keys = {*kernel.explicit, *identity.explicit_keys(given, new.settings)}
     # The caller's objects stand in both teams, so only the checkpoint knows the old ones.
     objects = {

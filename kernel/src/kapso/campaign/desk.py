@@ -11,6 +11,7 @@ from typing import Any
 
 import attrs
 
+from kapso.campaign.lab import Instruments
 from kapso.campaign.ledger import Ledger
 from kapso.campaign.session import Session, derive_seed
 from kapso.campaign.steps import Done, Steps
@@ -21,12 +22,12 @@ from kapso.contracts.codec import plain_json, unstructure
 from kapso.contracts.errors import RunStoppedError
 from kapso.contracts.events import Waiting
 from kapso.contracts.plugin import blaming, restore_state, save_state
-from kapso.contracts.steps import current_step
+from kapso.contracts.steps import StepScope, current_step, is_cost
 from kapso.contracts.text import clip
 from kapso.secrets import redact
 from kapso.subagents import Launch, SubagentRegistry, SubagentRunError
 from kapso.workspace.branches import BranchGuard
-from kapso.workspace.worktrees import OversizedFileError, Worktree, WorktreePool
+from kapso.workspace.worktrees import Worktree, WorktreePool
 
 _REPLY_LIMIT = 100_000
 _LONGEST_WAIT = 32 * 86_400
@@ -71,10 +72,11 @@ def _believable(retry_at: float | None) -> float | None:
 
 
 def commit_edits(worktree: Worktree, left_out: list[str], message: str, answer: Answer) -> Answer:
-    try:
-        return attrs.evolve(answer, commit=worktree.commit_edits(message, left_out))
-    except OversizedFileError as error:
-        return attrs.evolve(answer, commit=worktree.commit, error=str(error), failure="rejected")
+    done = worktree.commit_edits(message, left_out)
+    if done.refused:
+        error = "\n".join([*done.refused[:10], "That cannot be committed, and is left out."])
+        answer = attrs.evolve(answer, error=redact(error), failure="rejected", capped=False)
+    return attrs.evolve(answer, commit=done.commit)
 
 
 class Desk:
@@ -93,6 +95,7 @@ class Desk:
         self.registry, self.pool, self.guard, self.links = registry, pool, guard, links
         self.left_out = [".kapso", *links, *(str(Path(path)) for path in self.team.settings.keep)]
         self.in_flight = 1
+        self.instruments: Instruments | None = None
         self._ceilings: dict[Journal, float] = {}
         self._attempts: list[Attempt] = []
         self._lock = threading.Lock()
@@ -146,11 +149,26 @@ class Desk:
         finally:
             del self._ceilings[journal]
 
+    def set_up(self, worktree: Worktree, node_id: int | None, log_path: Path) -> None:
+        """A failure is no reason to stop: the edit may be there to mend it."""
+        if self.instruments and self.team.settings.setup:
+            self.instruments.set_up(worktree, node_id, log_path)
+            worktree.note_built(self.left_out)
+
+    def variables(self, workdir: Path) -> dict[str, str]:
+        """What the evaluation adds to the environment, so that an editor runs its own code."""
+        return self.instruments.rules.environment.added(workdir) if self.instruments else {}
+
     def _work(self, steps: Steps, task: Task, log_path: Path) -> Done:
+        agent: Agent = self.team.plugins[self.team.agent_key(task.role) or ""]
+        builds = task.edits and agent.reads_prompts and agent.runs_commands
+        purpose, keep = ("build", self.team.settings.keep) if builds else ("agent", ())
         with (
             self._capped(steps.journal) as share,
-            self.pool.lease(task.commit, "agent", self.links) as worktree,
+            self.pool.lease(task.commit, purpose, self.links, keep) as worktree,
         ):
+            if builds:
+                self.set_up(worktree, steps.node_id, log_path)
             results: list[AgentResult] = []
 
             def launch(run: Launch) -> AgentResult:
@@ -177,8 +195,7 @@ class Desk:
                     record = self.registry.export_run(run.run_id)
             except SubagentRunError as failure:
                 error = results[0].error or caller.subagent_status(failure.run_id).error
-            if branch := worktree.new_branch():
-                self.guard.set_aside(branch)
+            self.guard.note_moves(worktree.git.moved_branches())
             result = results[0]
             answer = Answer(
                 text=clip(redact(result.text), _REPLY_LIMIT),
@@ -266,13 +283,17 @@ class Desk:
         )
         with blaming(label := self.team.label(key)), contextlib.ExitStack() as stack:
             parent_state = self.ledger.record(task.parent_node_id).agent_state
+            tools = self._tools(stack, context) if agent.takes_tools else ()
+            env = self.variables(workdir)
+            stack.enter_context(StepScope(current_step(), env=env).entered())
             result = agent.run(
                 attrs.evolve(
                     request,
                     role=role,
                     workdir=workdir,
                     log_path=log_path,
-                    tools=self._tools(stack, context) if agent.takes_tools else (),
+                    tools=tools,
+                    env=env,
                     timeout=min(settings.agent_timeout, request.timeout or math.inf),
                     max_cost=min(caps, default=None),
                     seed=derive_seed(settings.seed, steps.node_id),
@@ -286,7 +307,7 @@ class Desk:
             )
             if not isinstance(result, AgentResult) or not isinstance(result.text, str):
                 raise TypeError("it must return an AgentResult with text")
-            if (cost := result.usage.cost) is not None and not 0 <= cost < math.inf:
+            if (cost := result.usage.cost) is not None and not is_cost(cost):
                 raise ValueError(f"its cost is {cost!r}")
             plain_json([result.result, result.resume_state])
             state = unstructure(save_state(agent, result.state)) if own else None

@@ -9,15 +9,16 @@ from kapso.contracts.codec import Scalar
 from kapso.contracts.errors import ConfigurationError
 
 _MAX_VALUES = 100_000  # aliases can multiply a small file without bound
+_MAX_CHARACTERS = 4 << 20
 _PLAIN_TAGS = {"map", "seq", "str", "int", "float", "bool", "null", "timestamp", "value", "merge"}
 
 
 def parse_yaml(text: str, name: str, folder: Path) -> Any:
     """Mappings, lists, None and `Scalar`s, whose paths are relative to `folder`."""
-    count = 0
+    count = length = 0
 
     def convert(node: yaml.Node) -> Any:
-        nonlocal count
+        nonlocal count, length
         if (count := count + 1) > _MAX_VALUES:
             raise ConfigurationError(f"{name} has more than the limit of {_MAX_VALUES} values.")
         line = node.start_mark.line + 1
@@ -26,6 +27,8 @@ def parse_yaml(text: str, name: str, folder: Path) -> Any:
                 f"{name}, line {line}: put a value that starts with ! in quotes."
             )
         if isinstance(node, yaml.ScalarNode):
+            if (length := length + len(node.value)) > _MAX_CHARACTERS:
+                raise ConfigurationError(f"{name} expands past the limit of 4 MiB of text.")
             if node.tag.endswith(":null"):
                 return None
             return Scalar(node.value, folder, quoted=node.style is not None)
@@ -34,7 +37,13 @@ def parse_yaml(text: str, name: str, folder: Path) -> Any:
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         for key_node, value_node in node.value:
+            if not isinstance(key_node, yaml.ScalarNode):
+                raise ConfigurationError(
+                    f"{name}, line {key_node.start_mark.line + 1}: a key must be a word. Put text "
+                    "that starts with a bracket in quotes."
+                )
             key, value = str(key_node.value), convert(value_node)
+            convert(key_node)  # which counts it
             if key_node.tag.endswith(":merge"):
                 for base in reversed(value if isinstance(value, list) else [value]):
                     merged.update(base)

@@ -18,7 +18,7 @@ from kapso.contracts.errors import IterationEvaluationError
 from kapso.contracts.nodes import SearchNode
 from kapso.contracts.plugin import PluginSpec
 from kapso.contracts.text import clip
-from kapso.secrets import redact
+from kapso.secrets import redact, redact_json
 
 
 @attrs.frozen
@@ -49,7 +49,7 @@ def _fields(result: object) -> dict[str, Any]:
         raise ValueError(f"its metric {odd.pop()!r} is no finite number")
     if result.primary_metric not in (None, *metrics):
         raise ValueError(f"its primary metric {result.primary_metric!r} is not among its metrics")
-    metadata = plain_json(dict(result.metadata))
+    metadata = redact_json(plain_json(dict(result.metadata)))
     return {
         "external": metrics,
         "primary_metric": result.primary_metric,

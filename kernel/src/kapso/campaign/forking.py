@@ -37,6 +37,7 @@ from kapso.contracts.codec import unstructure
 from kapso.contracts.errors import ConfigurationError
 from kapso.contracts.nodes import BASELINE_BRANCH, SearchNode
 from kapso.workspace.repository import Workspace
+from kapso.workspace.root import populate
 
 REMEASURED = 5
 _MEASUREMENT = (
@@ -45,7 +46,7 @@ _MEASUREMENT = (
 )
 _NOT_COPIED = (
     *("lock", "run_state.json*", "subagents.json*", "setup", "setup-ready"),
-    *("*.tmp", "*.html"),
+    *("*.tmp", "*.html", "installs"),
 )
 
 
@@ -210,14 +211,14 @@ def fork(session: Session, source: Path, given: Mapping[str, Any]) -> Campaign:
         if not ready:
             workspace.configure(())
             _copy(source, workspace, {*(str(n.node_id) for n in nodes), *owners})
-            workspace.populate(main)
+            populate(workspace, main)
             mark_ready(session)
         for owner in owners:
             session.journal(owner)
         ledger = Ledger(session.folder, team, kernel)
         ledger.feedback = stored.checkpoint.current_feedback if same else None
         campaign = Campaign(session, ledger, workspace, resumed=False)
-        campaign.begin(notes, history=nodes if same else [])
+        campaign.begin(main, notes, history=nodes if same else [])
         if behind := [j.owner for j in left if j.owner.isdigit() and (j.finished or j.notes[1:])]:
             text = f"The open candidates of {source} stay there: node {', '.join(behind)}."
             session.say(f"{text} To take them along, finish them before you fork.", warning=True)

@@ -9,7 +9,7 @@ from kapso.campaign.config import SECTIONS
 from kapso.checkpoint.validation import describe_change, fingerprint
 from kapso.contracts.codec import unstructure
 from kapso.contracts.settings import Settings
-from kapso.workspace.source import suite_digests
+from kapso.workspace.suite import suite_digests
 
 PACING = ("workers", "eval_workers", "executor", "cost_budget", "time_budget", "agent_timeout")
 LOCATIONS = ("eval_dir", "data_dir")

@@ -9,7 +9,7 @@ from typing import Any
 from kapso.campaign.ledger import Ledger
 from kapso.campaign.links import changed_files, links_of
 from kapso.campaign.session import Session, derive_seed
-from kapso.campaign.site import EvaluationSite
+from kapso.campaign.site import EvaluationSite, PreparedSite
 from kapso.campaign.state import KernelState
 from kapso.campaign.steps import Done, Steps
 from kapso.campaign.team import Team
@@ -20,6 +20,7 @@ from kapso.contracts.judge import Assessment, Final, Standing, Survey, Trial, Ve
 from kapso.contracts.plugin import SavedState, blaming
 from kapso.workspace.branches import BranchGuard
 from kapso.workspace.repository import Workspace
+from kapso.workspace.worktrees import Worktree
 
 
 class Instruments:
@@ -74,6 +75,16 @@ class Instruments:
             return self.site.run(job, log_path)
         with blaming(self.team.label("executor")):
             return self.team.executor.run(job, self.site, log_path)
+
+    def set_up(self, worktree: Worktree, node_id: int | None, log_path: Path) -> EvaluationResult:
+        """Run `setup` in an editor's checkout, within the executor's sandbox if it has one."""
+        seed = derive_seed(self.team.settings.seed, node_id)
+        job = self.job(worktree.commit, node_id, seed, evaluator=None, exclusive=False)
+        site = PreparedSite(self.site.repository, self.site.scratch, worktree.path)
+        if self.team.executor.remote:
+            return site.run(job, log_path)
+        with blaming(self.team.label("executor")):
+            return self.team.executor.run(job, site, log_path)
 
 
 class Lab:
@@ -132,6 +143,8 @@ class Lab:
                 steps.perform(key, step, work)
         finally:
             self.guard.restore()
+        for warning in result.warnings:
+            self.session.say(warning, warning=True)
         return result
 
     def assess(

@@ -16,6 +16,7 @@ from kapso.contracts.nodes import BASELINE_BRANCH
 from kapso.contracts.plugin import blaming
 from kapso.contracts.steps import StepCancelled
 from kapso.contracts.text import clip
+from kapso.workspace.root import check_out
 
 _BREAKER = 3
 
@@ -195,7 +196,7 @@ class Loop:
             branch, why = BASELINE_BRANCH, "the baseline is better than every candidate"
         else:
             branch, why = best.branch_name, "it is the best candidate"
-        if workspace.check_out(branch):
+        if check_out(workspace, branch):
             return branch, f"The campaign folder is on {branch}, because {why}."
         note = f"The campaign folder was not moved to {branch}: that would overwrite a file in it."
         self.session.say(note, warning=True)

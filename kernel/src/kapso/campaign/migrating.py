@@ -150,7 +150,7 @@ def migrate(
     ledger.feedback = old.feedback
     campaign = Campaign(session, ledger, workspace, resumed=True)
 
-    campaign.begin(notes)
+    campaign.begin(main, notes)
     campaign.guard.expect({node.branch_name: node.commit for node in nodes})
     journal = session.journal(f"setup-{setup_identity(kernel, team.settings.goal, main)}")
     Baseline(campaign, journal, main).settle()

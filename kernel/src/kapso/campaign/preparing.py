@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 import time
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
@@ -20,6 +21,8 @@ from kapso.contracts.patterns import matches
 from kapso.contracts.plugin import blaming
 from kapso.contracts.settings import Settings
 from kapso.workspace.source import Origin
+
+_FILES_APART, _FILES_EACH = 64, 24
 
 
 def without_credentials(location: str) -> str:
@@ -96,6 +99,21 @@ def _check_paths(settings: Settings, origin: Origin, files: Mapping[str, bytes])
     return []
 
 
+def _allow_open_files(workers: int) -> None:
+    """Raise this process's limit on open files to what the workers may need."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if workers < 2 or not 0 <= soft < (needed := _FILES_APART + _FILES_EACH * workers):
+        return
+    try:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
+    except (ValueError, OSError):
+        most = max(1, (max(soft, hard) - _FILES_APART) // _FILES_EACH)
+        raise ConfigurationError(
+            f"{workers} workers may need {needed} open files, which is more than this system "
+            f"allows. Raise the limit with `ulimit -n {needed}`, or give --workers {most}."
+        ) from None
+
+
 def check_surroundings(
     session: Session, team: Team, origin: Origin, files: Mapping[str, bytes], agents: bool = True
 ) -> list[str]:
@@ -106,6 +124,7 @@ def check_surroundings(
     for name, target in links_of(settings, origin).items():
         if not os.path.exists(target):
             raise ConfigurationError(f"{target} does not exist, so {name} cannot be linked to it.")
+    _allow_open_files(min(settings.workers, settings.iterations))
     by_hand = settings.coding_agent and settings.coding_agent.type == NO_AGENT
     notes = _check_paths(settings, origin, files)
     if agents and (settings.iterations or not by_hand):

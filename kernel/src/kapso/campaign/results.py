@@ -3,6 +3,7 @@
 import itertools
 import math
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,8 @@ class OpenCandidate:
     worktree: Path
     parent: Parent
     prompt: str
+    env: Mapping[str, str] = attrs.field(factory=dict)
+    """Variables to set, so that a command in `worktree` runs the code there."""
 
 
 def typed_path(path: Path) -> str:

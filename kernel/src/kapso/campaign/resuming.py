@@ -151,7 +151,7 @@ def resume(session: Session, folder: Path, given: Mapping[str, Any], restated: b
     campaign = Campaign(session, ledger, workspace, resumed=True)
     campaign.equip()
 
-    campaign.begin([*notes, *campaign.lab.instruments.rules.notes])
+    campaign.begin(kernel.baseline_commit, [*notes, *campaign.lab.instruments.rules.notes])
     warn_of_unread_file(session, kernel, f"kapso evolve --resume -o {typed_path(folder)}")
     campaign.guard.expect(commits)
     campaign.guard.restore()

@@ -20,11 +20,9 @@ from kapso.contracts.plugin import blaming
 from kapso.contracts.settings import Settings
 from kapso.contracts.steps import StepScope
 from kapso.contracts.text import printable
+from kapso.folders import PREFIX, remove, remove_abandoned, temporary_folder
 from kapso.processes.trees import end_trees
 from kapso.secrets import redact
-from kapso.workspace.worktrees import remove
-
-_SCRATCH_PREFIX = "kapso-run-"
 
 
 class StopToken:
@@ -91,9 +89,12 @@ class Session:
         self.draining = False
         """Set when an error or the end of the campaign lets no further step start."""
         stack.enter_context(storage_errors())
+        remove_abandoned()
         with writing(Path(tempfile.gettempdir())):
-            self.scratch = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX)).resolve()
-        stack.callback(remove, self.scratch)
+            self.scratch = stack.enter_context(temporary_folder())
+        self.earlier_scratch: Path | None = None
+        """That of the last call, if it was killed."""
+        self.after_step: Callable[[], None] = lambda: None
         self._began, self.earlier_seconds = time.monotonic(), 0.0
         self._emitting = threading.RLock()
         self._said: set[str] = set()
@@ -129,11 +130,11 @@ class Session:
             with self._emitting, blaming("on_event callback"):
                 self.call.on_event(event)
 
-    def say(self, text: str, warning: bool = False) -> None:
+    def say(self, text: str, warning: bool = False, topic: str = "") -> None:
         """Send a notice, once."""
         if text not in self._said:
             self._said.add(text)
-            self.emit(Notice(printable(redact(text)), warning))
+            self.emit(Notice(printable(redact(text)), warning, topic))
 
     def journal(self, owner: str) -> Journal:
         """The open journal of this name."""
@@ -152,7 +153,8 @@ class Session:
         if not previous.alive:
             if marks := [mark for _, step in cut for mark in step.processes]:
                 end_trees(marks)
-            if Path(previous.scratch).name.startswith(_SCRATCH_PREFIX):
+            if Path(previous.scratch).name.startswith(PREFIX):
+                self.earlier_scratch = Path(previous.scratch)
                 with contextlib.suppress(OSError):
                     remove(previous.scratch)
         # Before the announcement, after which a copy can no longer be told from the original.

@@ -1,12 +1,10 @@
 """Runs evaluation jobs in clean checkouts of a repository on this machine."""
 
 import contextlib
-import fnmatch
 import functools
 import math
 import numbers
 import os
-import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -19,10 +17,12 @@ from kapso.contracts.evaluation import (
     Evaluator,
 )
 from kapso.contracts.plugin import blaming, restore_state, save_state
+from kapso.contracts.steps import is_cost
 from kapso.contracts.text import clip
+from kapso.folders import temporary_folder
 from kapso.plugins import build_plugin
 from kapso.processes.running import run_process
-from kapso.secrets import redact, secrets_in
+from kapso.secrets import is_named, redact, secrets_in
 from kapso.workspace.repository import Workspace
 from kapso.workspace.worktrees import WorktreePool
 
@@ -31,18 +31,14 @@ _MAX_METRICS = 200
 
 
 def _variables(job: EvaluationJob, workdir: Path) -> dict[str, str]:
-    rules = job.environment
-    variables = dict(os.environ)
-    for pattern in rules.drop:
-        for name in list(variables):
-            if fnmatch.fnmatchcase(name.upper(), pattern) and name not in rules.keep:
-                del variables[name]
-    if folders := [str(workdir / folder) for folder in rules.python_path]:
-        variables["PYTHONPATH"] = os.pathsep.join(
-            filter(None, [*folders, variables.get("PYTHONPATH")])
-        )
-    node_id = "" if job.node_id is None else str(job.node_id)
-    return {**variables, **rules.variables, "KAPSO_SEED": str(job.seed), "KAPSO_NODE_ID": node_id}
+    rules, node_id = job.environment, "" if job.node_id is None else str(job.node_id)
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name in rules.keep or not is_named(name, rules.drop)
+    }
+    own = {"KAPSO_SEED": str(job.seed), "KAPSO_NODE_ID": node_id}
+    return inherited | rules.added(workdir) | own
 
 
 def finite_metrics(metrics: Mapping[str, object]) -> dict[str, float]:
@@ -70,13 +66,16 @@ def _vetted(result: EvaluationResult, job: EvaluationJob) -> EvaluationResult:
         else:
             others = ", ".join(map(str, seen)) or "none"
             error = f"The evaluation gave no metric {job.metric!r}. Metrics seen: {others}."
-    if not (isinstance(result.cost, int | float) and 0 <= result.cost < math.inf):
+    if not is_cost(result.cost):
         raise ValueError(f"its cost is {result.cost!r}")
     names = sorted(metrics, key=lambda name: name != job.metric)[:_MAX_METRICS]
-    secrets = secrets_in(os.environ)
+    secrets, warnings = secrets_in(os.environ), list(result.warnings)
+    if len(names) < len(metrics):
+        warnings.append(f"Of the evaluation's metrics, only the first {_MAX_METRICS} are kept.")
     return attrs.evolve(
         result,
-        metrics={name: metrics[name] for name in names},
+        metrics={n if n == job.metric else redact(n, secrets): metrics[n] for n in names},
+        warnings=tuple(clip(redact(text, secrets), 1000) for text in warnings[:10]),
         error=error and clip(redact(error, secrets), _TEXT_LIMIT),
         feedback=clip(redact(result.feedback, secrets), _TEXT_LIMIT),
         output=redact(result.output, secrets)[-_TEXT_LIMIT:],
@@ -129,12 +128,12 @@ class EvaluationSite:
         evaluator = self._evaluators.get(name) or build_plugin("evaluator", job.evaluator)
         self.scratch.mkdir(parents=True, exist_ok=True)
         with (
-            tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as scratch,
+            temporary_folder(self.scratch) as scratch,
             blaming(f"evaluator {name!r}"),
         ):
             request = EvaluationRequest(
                 workdir=workdir,
-                scratch_dir=Path(scratch),
+                scratch_dir=scratch,
                 env=_variables(job, workdir) | {"KAPSO_RESULT": f"{scratch}/result.json"},
                 log_path=log_path,
                 metric=job.metric,
@@ -151,3 +150,15 @@ class EvaluationSite:
     def run(self, job: EvaluationJob, log_path: Path) -> EvaluationResult:
         with self.checkout(job) as workdir:
             return self.set_up(job, workdir, log_path) or self.evaluate(job, workdir, log_path)
+
+
+class PreparedSite(EvaluationSite):
+    """Runs jobs in a checkout that is there already."""
+
+    def __init__(self, repository: Path, scratch: Path, workdir: Path) -> None:
+        super().__init__(repository, scratch)
+        self._workdir = workdir
+
+    @contextlib.contextmanager
+    def checkout(self, job: EvaluationJob) -> Iterator[Path]:
+        yield self._workdir

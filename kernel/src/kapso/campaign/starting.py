@@ -33,13 +33,18 @@ from kapso.checkpoint.lock import WriterLock
 from kapso.checkpoint.store import CheckpointStore
 from kapso.checkpoint.validation import fingerprint
 from kapso.contracts.agent import ROLES
-from kapso.contracts.errors import ConfigurationError, RunCheckpointIncompatibleError
+from kapso.contracts.errors import (
+    ConfigurationError,
+    RunCheckpointIncompatibleError,
+    WorkspaceError,
+)
 from kapso.contracts.evaluation import DATA_FOLDER
 from kapso.contracts.settings import Settings
+from kapso.folders import remove
 from kapso.processes.running import run_process
+from kapso.workspace import root
 from kapso.workspace.repository import Workspace
-from kapso.workspace.source import Snapshot
-from kapso.workspace.worktrees import remove
+from kapso.workspace.source import Snapshot, repository_around
 
 CAMPAIGNS_FOLDER = ".kapso-campaigns"
 _MARKER = "setup"
@@ -115,7 +120,8 @@ def _default_output(identity: str) -> Path:
     home = Path.cwd() / CAMPAIGNS_FOLDER
     with writing(home):
         home.mkdir(exist_ok=True)
-        (home / ".gitignore").write_text("*\n")
+        with contextlib.suppress(FileExistsError), (home / ".gitignore").open("x") as file:
+            file.write("*\n")
         for folder in home.iterdir():
             if _unfinished(folder) == identity and not WriterLock(folder).live_holder():
                 return folder
@@ -127,10 +133,16 @@ def _default_output(identity: str) -> Path:
     return home / name
 
 
-def _clear(folder: Path, keep: set[str]) -> None:
+def _has_commits_by_hand(folder: Path) -> bool:
+    return (folder / ".git" / "COMMIT_EDITMSG").exists()  # which only `git commit` writes
+
+
+def _clear(folder: Path) -> None:
+    """Remove the repository of an unfinished set-up, and no file that someone else put there."""
     with writing(folder):
-        for name in set(os.listdir(folder)) - keep:
-            remove(folder / name)
+        with contextlib.suppress(WorkspaceError):
+            root.clear(Workspace(folder))
+        remove(folder / ".git")
 
 
 @contextlib.contextmanager
@@ -148,9 +160,14 @@ def setting_up(session: Session, settings: Settings, identity: str) -> Iterator[
         raise RunCheckpointIncompatibleError(f"Another process has started a campaign in {folder}.")
     ready = _unfinished(folder) == identity and (state / f"{_MARKER}-ready").exists()
     if not ready:
+        if _has_commits_by_hand(folder):
+            raise ConfigurationError(
+                f"{folder} holds an unfinished set-up, in which someone has committed. Choose "
+                "another --output."
+            )
         remove(state / f"{_MARKER}-ready")
         write_atomically(state / _MARKER, identity.encode())
-        _clear(folder, {STATE_FOLDER})
+        _clear(folder)
     session.earlier_seconds = session.lock.holder().seconds
     for owner in journal_owners(folder):
         if owner.startswith("setup-"):
@@ -159,10 +176,12 @@ def setting_up(session: Session, settings: Settings, identity: str) -> Iterator[
         yield ready
     except (BaselineError, ConfigurationError):
         steps = [step for journal in session.accounts.open.values() for step in journal.steps]
-        if not any(step.cost or step.step in ROLES for step in steps):
-            _clear(folder, set())
+        if not (_has_commits_by_hand(folder) or any(s.cost or s.step in ROLES for s in steps)):
+            _clear(folder)
+            remove(state)
             if not existed:
-                folder.rmdir()
+                with contextlib.suppress(OSError):
+                    folder.rmdir()
         raise
     for name in (_MARKER, f"{_MARKER}-ready"):
         remove(state / name)
@@ -193,10 +212,16 @@ def start(session: Session, wanted: Mapping[str, Any]) -> Campaign:
         if not ready:
             workspace.configure(())
             snapshot.copy_to(workspace)
-            workspace.populate(snapshot.commit)
+            root.populate(workspace, snapshot.commit)
             mark_ready(session)
         campaign = Campaign(session, Ledger(session.folder, team, kernel), workspace, resumed=False)
-        campaign.begin(notes)
+        campaign.begin(snapshot.commit, notes)
+        if "initial_repo" not in wanted and (around := repository_around(Path.cwd())):
+            text = (
+                f"The campaign starts from an empty repository, and not from {around}. To improve "
+                "the code here, give --initial-repo . or write a kapso.yaml with `kapso init`."
+            )
+            session.say(text, warning=True, topic="empty_start")
         for note in snapshot.notes:
             session.say(note, warning=True)
         Baseline(campaign, session.journal(f"setup-{identity}"), snapshot.commit).settle()

@@ -11,7 +11,7 @@ from typing import Literal
 
 import attrs
 
-from kapso.checkpoint.files import STATE_FOLDER, write_atomically
+from kapso.checkpoint.files import STATE_FOLDER, remove_unfinished, write_atomically
 from kapso.contracts.codec import structure, unstructure
 from kapso.contracts.errors import ConfigurationError, RunCheckpointCorruptError
 from kapso.secrets import redact
@@ -44,7 +44,7 @@ class Steering:
             return structure(json.loads(self._path.read_bytes()), _File).guidance
         except FileNotFoundError:
             return []
-        except (ValueError, ConfigurationError) as error:
+        except (OSError, ValueError, RecursionError, ConfigurationError) as error:
             raise RunCheckpointCorruptError(f"{self._path} cannot be read: {error}") from None
 
     @contextlib.contextmanager
@@ -52,6 +52,7 @@ class Steering:
         descriptor = os.open(self._path.parent, os.O_RDONLY)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
+            remove_unfinished(self._path)
             entries = self.entries()
             yield entries
             write_atomically(self._path, json.dumps(unstructure(_File(1, entries))).encode())

@@ -15,7 +15,7 @@ from kapso.checkpoint.files import is_full
 from kapso.checkpoint.journal import Journal
 from kapso.contracts.errors import StorageError
 from kapso.contracts.events import StepFinished, StepStarted
-from kapso.contracts.steps import StepCancelled, StepScope, Usage, current_step
+from kapso.contracts.steps import StepCancelled, StepScope, Usage, current_step, is_cost
 from kapso.secrets import redact
 
 
@@ -57,7 +57,7 @@ class Steps:
         journal.append("started", key=key, step=step, at=time.time(), prompt=redact(prompt))
 
         def on_usage(usage: Usage) -> None:
-            if usage.cost is not None and 0 <= usage.cost < float("inf"):
+            if is_cost(usage.cost):
                 journal.append("usage", key=key, cost=usage.cost)
 
         scope = StepScope(
@@ -72,10 +72,12 @@ class Steps:
         except BaseException:
             with contextlib.suppress(StorageError):
                 self._end("interrupted", key, began)
+            self.session.after_step()
             raise
         full = self._full_folder(done)
         ending = "refused" if done.refused or full else "finished"
         self._end(ending, key, began, cost=done.cost, result=done.result)
+        self.session.after_step()
         if full:
             journal.append("disk_full")
             raise StorageError(

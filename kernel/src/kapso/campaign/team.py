@@ -19,7 +19,7 @@ from kapso.contracts.settings import Settings
 from kapso.contracts.strategy import SearchStrategy
 from kapso.contracts.workflow import Workflow
 from kapso.plugins import base_class, build_plugin, load_plugin, plugin_info, plugin_names
-from kapso.secrets import secrets_in
+from kapso.secrets import is_unmistakable, secrets_in
 from kapso.subagents import Limits, Profile, SubagentRegistry, profiles_from_settings
 
 NO_AGENT = "none"
@@ -55,7 +55,9 @@ def preliminary(wanted: Mapping[str, Any]) -> Settings:
 class Team:
     """One instance of each plugin, and the settings with every default spelled out."""
 
-    def __init__(self, wanted: Mapping[str, Any]) -> None:
+    def __init__(self, wanted: Mapping[str, Any], stored: Settings | None = None) -> None:
+        """`stored` is what a checkpoint holds already, so that refusing it would hide nothing."""
+        self._stored = json.dumps(unstructure(stored))
         base = preliminary(wanted)
         self.records: dict[str, PluginRecord] = {}
         self.plugins: dict[str, Any] = {}
@@ -157,13 +159,13 @@ class Team:
 
     def _refuse_keys(self) -> None:
         text = json.dumps(unstructure(attrs.evolve(self.settings, initial_repo=None)))
-        for secret in secrets_in(os.environ):
-            if len(secret) >= 16 and secret in text:
-                name = next(name for name, value in os.environ.items() if value == secret)
-                raise ConfigurationError(
-                    f"The settings hold the value of {name}, and settings are stored. "
-                    f"Write ${name} in single quotes, so that it is read when the command runs."
-                )
+        for name, value in os.environ.items():
+            for secret in secrets_in({name: value}):
+                if secret in text and is_unmistakable(name, secret) and secret not in self._stored:
+                    raise ConfigurationError(
+                        f"The settings hold the value of {name}, and settings are stored. "
+                        f"Write ${name} in single quotes, so that it is read when the command runs."
+                    )
 
     def adopt_evaluator(self, spec: PluginSpec) -> None:
         """Take the evaluator that the workflow found, in a campaign that named none."""

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from kapso.campaign.results import status_of, verdict_of
 from kapso.campaign.resuming import open_workspace
 from kapso.campaign.starting import CAMPAIGNS_FOLDER
 from kapso.campaign.state import Record, Stored, best_of
+from kapso.campaign.surroundings import watching
 from kapso.campaign.team import Team
 from kapso.checkpoint.files import STATE_FOLDER
 from kapso.checkpoint.journal import Journal, StepRecord, journal_owners
@@ -24,6 +24,7 @@ from kapso.contracts.errors import ConfigurationError, RunCheckpointMissingError
 from kapso.contracts.evaluation import EvaluationResult
 from kapso.contracts.nodes import SearchNode
 from kapso.contracts.plugin import blaming
+from kapso.folders import temporary_folder
 from kapso.workspace.repository import Workspace
 
 
@@ -170,11 +171,12 @@ class CampaignView:
 
         `repository` holds the commit, by default the campaign's own, and is only read.
         """
-        team = Team(stored_wanted(self._stored, {}) | {"coding_agent": None, "role_agents": None})
+        team = Team(
+            stored_wanted(self._stored, {}) | {"coding_agent": None, "role_agents": None},
+            self.settings,
+        )
         with contextlib.ExitStack() as stack:
-            scratch = Path(
-                stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-            )
+            scratch = stack.enter_context(temporary_folder())
             workspace = Workspace.create(scratch / "repository")
             sources = {self._workspace.git, Workspace(Path(repository or self.path)).git}
             lines = b"".join(bytes(git / "objects") + b"\n" for git in sources)
@@ -184,8 +186,14 @@ class CampaignView:
             with blaming(team.label("executor")):
                 team.executor.open()
             stack.callback(team.executor.close)
+            files = workspace.files(self.baseline_commit)
+            stack.enter_context(watching(team, self.origin, files, (scratch,), scratch, _ignore))
             job = instruments.job(commit, -1, seed, checks=self.settings.check if checks else ())
             return instruments.execute(job, scratch / "log")
+
+
+def _ignore(warning: str) -> None:
+    """A single measurement has nobody to tell."""
 
 
 def _describe(journal: Journal) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The evaluator contract (score a checkout) and the executor contract (where that happens)."""
 
 import abc
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -91,6 +92,12 @@ class Environment:
     """Folders of the checkout that go before `PYTHONPATH`."""
     variables: Mapping[str, str] = attrs.field(factory=dict)
 
+    def added(self, workdir: Path) -> dict[str, str]:
+        """The variables that it sets for a checkout."""
+        folders = [str(workdir / folder) for folder in self.python_path]
+        path = os.pathsep.join(filter(None, [*folders, os.environ.get("PYTHONPATH")]))
+        return {**({"PYTHONPATH": path} if folders else {}), **self.variables}
+
 
 @attrs.frozen(kw_only=True)
 class EvaluationJob:
@@ -138,6 +145,9 @@ class Site(Protocol):
 
 class Executor(Plugin, abc.ABC):
     """Decides where jobs run. Raise RunStoppedError when that place is out of reach."""
+
+    remote: bool = False
+    """True if jobs run in checkouts of its own making, and not in those of `site`."""
 
     def open(self) -> None:
         """Connect, or check that jobs can run. Comes before the campaign writes anything."""

@@ -73,3 +73,5 @@ class Waiting(Event):
 class Notice(Event):
     text: str
     warning: bool = False
+    topic: str = ""
+    """`agent`, `guards` or `empty_start` for a notice about one of those."""

@@ -119,6 +119,22 @@ class Verdict:
     winner_samples: tuple[float, ...] = ()
 
 
+@attrs.frozen(kw_only=True)
+class Surroundings:
+    """The places around a campaign's checkouts."""
+
+    files: Mapping[str, bytes]
+    """The regular files that the campaign started from."""
+    source: Path | None
+    """The top of the user's own repository or folder."""
+    links: tuple[Path, ...]
+    """What every checkout links to."""
+    checkouts: tuple[Path, ...]
+    """How the paths of the campaign's checkouts begin, those of a killed call included."""
+    store: Path
+    """A folder of the campaign in which the judge may keep files."""
+
+
 class Judge(Plugin, abc.ABC):
     """Guards and statistics. After `prepare`, `assess` is called from several threads."""
 
@@ -135,3 +151,11 @@ class Judge(Plugin, abc.ABC):
     def warn(self, objective: Objective, history: Sequence[SearchNode]) -> str | None:
         """A doubt about the campaign so far. Asked after each node, and shown once."""
         return None
+
+    def watch(self, surroundings: Surroundings) -> Callable[[bool], Sequence[str]]:
+        """A function that undoes what steps did outside their checkouts, and returns warnings.
+
+        It is called before the first step, after each, and with True at the end of the call;
+        never from two threads at once.
+        """
+        return lambda last: ()

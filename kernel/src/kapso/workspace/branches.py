@@ -3,15 +3,15 @@
 import contextlib
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import pygit2
 
-from kapso.workspace.repository import GIT_ERRORS, Workspace, git_errors
+from kapso.workspace.repository import Workspace, git_errors
 
 
 class BranchGuard:
-    """Worktrees share their refs with the campaign, so any agent can move a branch."""
+    """Any program that finds the campaign can move a branch."""
 
     def __init__(self, workspace: Workspace, report: Callable[[str], None]) -> None:
         self._workspace, self._report = workspace, report
@@ -39,18 +39,23 @@ class BranchGuard:
             self._workspace.repo.create_reference_direct(kept, pygit2.Oid(hex=tip), True)
         return kept
 
-    def set_aside(self, name: str) -> None:
-        """Free the name of an agent's own branch, since the next agent may want it too."""
+    def note_moves(self, moved: Mapping[str, str | None]) -> None:
+        """Keep the commits that an agent left on the branches of its own checkout."""
         with self._lock:
-            tip = self._workspace.tip(name)
-            if name not in self._expected and tip and self._workspace.has(tip):
-                self._keep(tip)
-                with contextlib.suppress(*GIT_ERRORS):  # another agent may be using it
-                    self._workspace.repo.references.delete(f"refs/heads/{name}")
+            for name, tip in moved.items():
+                fate = self._fate(tip)
+                if name in self._expected:
+                    self._report(f"The branch {name} {fate} in an agent's checkout alone.")
+
+    def _fate(self, tip: str | None) -> str:
+        if not (tip and self._workspace.has(tip)):
+            return "was deleted"
+        return f"was moved to {tip[:12]} (kept as {self._keep(tip)})"
 
     def expect(self, branches: dict[str, str]) -> None:
         with self._lock:
             self._expected.update(branches)
+            self._workspace.list_branches(self._expected)
             self._seen = None
 
     def add(self, wanted: str, commit: str) -> str:
@@ -59,6 +64,8 @@ class BranchGuard:
             self.restore()
             name = self._workspace.free_branch(wanted, commit)
             self._write(name, commit)
+            if name not in self._expected:
+                self._workspace.list_branches({name: commit}, more=True)
             self._expected[name], self._seen = commit, self._stamp()
             return name
 
@@ -71,8 +78,6 @@ class BranchGuard:
             for name, commit in self._expected.items():
                 if (tip := self._workspace.tip(name)) == commit:
                     continue
-                fate = "was deleted"
-                if tip and self._workspace.has(tip):
-                    fate = f"was moved to {tip[:12]} (kept as {self._keep(tip)})"
+                fate = self._fate(tip)
                 self._write(name, commit)
                 self._report(f"The branch {name} {fate}. It is back on its commit {commit[:12]}.")

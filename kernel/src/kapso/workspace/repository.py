@@ -1,10 +1,9 @@
-"""The campaign's repository: its commits, its branches and the root checkout."""
+"""The campaign's repository: its commits and its branches."""
 
 import contextlib
 import functools
 import itertools
 import os
-import shutil
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -12,7 +11,6 @@ from typing import Any
 
 import pygit2
 from pygit2.enums import (
-    CheckoutStrategy,
     DeltaStatus,
     DiffOption,
     FileMode,
@@ -23,13 +21,18 @@ from pygit2.enums import (
 from kapso.contracts.errors import WorkspaceError
 from kapso.contracts.judge import Change
 from kapso.contracts.nodes import BASELINE_BRANCH
+from kapso.workspace.entries import Entry, listing
 
 GIT_ERRORS = (pygit2.GitError, OSError, KeyError, ValueError)
 REGULAR = (FileMode.BLOB, FileMode.BLOB_EXECUTABLE)
 LITTER = ("__pycache__/", "*.pyc", ".pytest_cache/", ".DS_Store", ".kapso-campaigns/")
 
+_BRANCHES = "kapso-branches"
+_CACHED_TREES = 4096
+_MAX_DIFF_BYTES, _MAX_DIFF_LINES = 12 << 20, 300_000
+
 # The user's own Git configuration must not sign, convert, hide or prune anything here.
-_CONFIG = {
+CONFIG = {
     "user.name": "Kapso",
     "user.email": "kapso@localhost",
     "commit.gpgsign": "false",
@@ -41,7 +44,7 @@ _CONFIG = {
     "core.logAllRefUpdates": "false",
     "gc.auto": "0",
 }
-_ATTRIBUTES = "* -text -ident -filter -working-tree-encoding"
+ATTRIBUTES = "* -text -ident -filter -working-tree-encoding"
 
 
 @contextlib.contextmanager
@@ -83,6 +86,12 @@ def walk(tree: pygit2.Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield f"{prefix}{entry.name}", entry
 
 
+def _packed(branches: Mapping[str, str | None]) -> bytes:
+    return os.fsencode(
+        "".join(f"{tip} refs/heads/{name}\n" for name, tip in branches.items() if tip)
+    )
+
+
 class Files(Mapping[str, bytes]):
     """A commit's regular files, read on demand."""
 
@@ -117,6 +126,7 @@ class Workspace:
         pygit2.settings.enable_fsync_gitdir(True)
         self.path = path
         self._local = threading.local()
+        self.listing = functools.lru_cache(_CACHED_TREES)(self._listing)
         with git_errors(f"open the repository {path}"):
             self.git = Path(self.repo.path)
 
@@ -138,12 +148,12 @@ class Workspace:
         """Shield the repository from the user's settings, and ignore these paths and `rules`."""
         with git_errors(f"configure {self.path}"):
             config = pygit2.Config(str(self.git / "config"))
-            for key, value in _CONFIG.items():
+            for key, value in CONFIG.items():
                 if key not in config or config[key] != value:
                     config[key] = value
             (self.git / "info").mkdir(exist_ok=True)
             ignored = [*rules, *LITTER, *(f"/{path}" for path in never_committed)]
-            for name, wanted in {"exclude": ignored, "attributes": [_ATTRIBUTES]}.items():
+            for name, wanted in {"exclude": ignored, "attributes": [ATTRIBUTES]}.items():
                 with open(self.git / "info" / name, "a+", errors="surrogateescape") as file:
                     file.seek(0)
                     present = file.read().split("\n")
@@ -153,6 +163,9 @@ class Workspace:
     def tree(self, commit: str) -> pygit2.Tree:
         with git_errors(f"find the commit {commit}"):
             return self.repo[commit].peel(pygit2.Tree)
+
+    def _listing(self, tree: pygit2.Oid) -> Mapping[str, Entry]:
+        return listing(self.repo, tree)
 
     def has(self, commit: str) -> bool:
         try:
@@ -169,10 +182,33 @@ class Workspace:
         return tuple(Change(d.new_file.path, names.get(d.status, "modified")) for d in diff.deltas)
 
     def diff(self, old: str, new: str) -> str:
-        """Without the state folder, which older tools committed to their branches."""
-        patches = self.tree(old).diff_to_tree(self.tree(new))
-        shown = (p for p in patches if p and not p.delta.new_file.path.startswith(".kapso/"))
-        return b"".join(patch.data for patch in shown).decode(errors="replace")
+        """Without the state folder, which older tools committed. A huge file is only named."""
+        changes, parts, size = self.tree(old).diff_to_tree(self.tree(new)), [], 0
+        for number, delta in enumerate(changes.deltas):
+            if (path := delta.new_file.raw_path).startswith(b".kapso/"):
+                continue
+            fits = size < _MAX_DIFF_BYTES and self._can_compare(delta)
+            if patch := changes[number] if fits else None:
+                parts.append(patch.data)
+            else:
+                parts.append(
+                    b"diff --git a/%s b/%s\nThe change is too large to show.\n" % (path, path)
+                )
+            size += len(parts[-1])
+        return b"".join(parts).decode(errors="replace")
+
+    def _can_compare(self, delta: pygit2.DiffDelta) -> bool:
+        """A comparison takes some hundred bytes of memory for each line."""
+        size = lines = 0
+        for file in (delta.old_file, delta.new_file):
+            if file.mode in REGULAR:
+                blob = self.repo[file.id].peel(pygit2.Blob)
+                if blob.is_binary:
+                    return True
+                if (size := size + blob.size) > _MAX_DIFF_BYTES:
+                    return False
+                lines += blob.data.count(b"\n")
+        return lines <= _MAX_DIFF_LINES
 
     def folder_id(self, commit: str, name: str) -> pygit2.Oid | None:
         tree = self.tree(commit)
@@ -204,49 +240,23 @@ class Workspace:
             (self.git / f"{name}.lock").unlink(missing_ok=True)
             self.repo.create_reference_direct(name, pygit2.Oid(hex=commit), True)
 
+    def list_branches(self, branches: Mapping[str, str], more: bool = False) -> None:
+        """Note the branches that checkouts get. Reading thousands of refs for each is too slow."""
+        with git_errors("list the branches"), open(self.git / _BRANCHES, "ab") as file:
+            if not more:
+                file.truncate(0)
+            file.write(_packed(branches))
+
+    def packed_branches(self) -> bytes:
+        """The noted branches, or else all of them, as a `packed-refs` file has them."""
+        try:
+            listed = (self.git / _BRANCHES).read_bytes()
+        except FileNotFoundError:
+            return _packed({name: self.tip(name) for name in self.repo.branches.local})
+        return listed[: listed.rfind(b"\n") + 1]
+
     def free_branch(self, wanted: str, commit: str) -> str:
         """`wanted`, or a variant of it if that name stands for something else."""
         names = itertools.chain([wanted], (f"{wanted}-{n}" for n in itertools.count(2)))
         heads = self.git / "refs" / "heads"
         return next(n for n in names if self.tip(n) in (None, commit) and not (heads / n).is_dir())
-
-    def check_out(self, branch: str) -> bool:
-        """Move the root checkout to a branch, unless that would overwrite a file."""
-        name, marker = f"refs/heads/{branch}", self.git / "kapso-checkout"
-        careful = CheckoutStrategy.SAFE | CheckoutStrategy.DONT_OVERWRITE_IGNORED
-        with git_errors(f"check out {branch}"):
-            if self.repo.references["HEAD"].target == name:
-                return True
-            target = self.repo.references[name].peel(pygit2.Tree)
-            try:
-                self.repo.checkout_tree(target, strategy=careful | CheckoutStrategy.DRY_RUN)
-            except pygit2.GitError:
-                return False
-            marker.write_text(name)
-            self.repo.checkout_tree(target, strategy=careful)
-            self.repo.set_head(name)
-            marker.unlink()
-        return True
-
-    def populate(self, commit: str) -> None:
-        """Make `commit` the new repository's `main`, and check it out."""
-        with git_errors(f"check out {BASELINE_BRANCH}"):
-            self.repo.checkout_tree(self.tree(commit), strategy=CheckoutStrategy.FORCE)
-        self.set_branch(BASELINE_BRANCH, commit)
-
-    def recover(self, keep_worktrees: str) -> None:
-        """Clear what a killed writer left: locks, worktree entries and half a root checkout."""
-        with git_errors(f"tidy {self.git}"):
-            for lock in [*self.git.glob("*.lock"), *self.git.glob("refs/**/*.lock")]:
-                lock.unlink()
-            for entry in self.git.glob("worktrees/kapso-*"):
-                if not entry.name.startswith(keep_worktrees):
-                    shutil.rmtree(entry)
-            marker = self.git / "kapso-checkout"
-            if marker.exists() and (name := marker.read_text()):
-                target = str(self.repo.references[name].target)
-                if paths := [c.path for c in self.changes(str(self.repo.head.target), target)]:
-                    exactly = CheckoutStrategy.FORCE | CheckoutStrategy.DISABLE_PATHSPEC_MATCH
-                    self.repo.checkout_tree(self.tree(target), strategy=exactly, paths=paths)
-                self.repo.set_head(name)
-            marker.unlink(missing_ok=True)

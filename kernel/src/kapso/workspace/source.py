@@ -1,7 +1,6 @@
 """Reads the user's repository or folder, which is never written, into one snapshot commit."""
 
 import fnmatch
-import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,6 +12,8 @@ from pygit2.enums import FileMode
 
 from kapso.contracts.errors import ConfigurationError
 from kapso.contracts.patterns import matches
+from kapso.processes.running import run_process
+from kapso.workspace.entries import MAX_FILE_BYTES
 from kapso.workspace.repository import (
     GIT_ERRORS,
     LITTER,
@@ -23,7 +24,6 @@ from kapso.workspace.repository import (
     walk,
     write_commit,
 )
-from kapso.workspace.worktrees import MAX_FILE_BYTES
 
 _LFS_POINTER = b"version https://git-lfs"
 _PLACEHOLDERS = (".*", "README*")
@@ -46,14 +46,14 @@ class Origin:
     """The repository's ignore rules that hold in `folder` but are not written there."""
 
 
-def _check_size(path: Path) -> None:
+def check_size(path: Path) -> None:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ConfigurationError(
             f"{path} is larger than the limit of 50 MiB. Bring it in with --link or --data-dir."
         )
 
 
-def _mode(path: Path) -> FileMode:
+def mode_of(path: Path) -> FileMode:
     return FileMode.BLOB_EXECUTABLE if path.stat().st_mode & 0o100 else FileMode.BLOB
 
 
@@ -96,34 +96,9 @@ def _check_link(tree: pygit2.Tree, path: str) -> None:
         )
 
 
-def suite_files(folder: Path) -> dict[str, Path]:
-    """The files of an evaluation suite by relative path. Links are followed."""
-    if not folder.is_dir():
-        raise ConfigurationError(f"'eval_dir' names {folder}, which is no folder.")
-    found = {}
-    for parent, _, names in os.walk(folder, followlinks=True):
-        for path in (Path(parent, name) for name in names):
-            relative = path.relative_to(folder).as_posix()
-            if path.is_file() and not matches(relative, (*LITTER, ".git")):
-                _check_size(path)
-                found[relative] = path
-    if not found:
-        raise ConfigurationError(f"'eval_dir' names {folder}, which holds no file.")
-    return found
-
-
-def suite_digests(folder: Path) -> dict[str, str]:
-    files = suite_files(folder)
-    return {name: hashlib.sha256(path.read_bytes()).hexdigest() for name, path in files.items()}
-
-
-def write_suite(workspace: Workspace, folder: Path) -> pygit2.Oid:
-    index = pygit2.Index()
-    with git_errors(f"commit {folder}"):
-        for name, path in suite_files(folder).items():
-            blob = workspace.repo.create_blob(path.read_bytes())
-            index.add(pygit2.IndexEntry(name, blob, _mode(path)))
-        return index.write_tree(workspace.repo)
+def repository_around(folder: Path) -> Path | None:
+    """The top of the Git checkout that `folder` lies in."""
+    return next((top for top in (folder, *folder.parents) if os.path.exists(top / ".git")), None)
 
 
 class Snapshot:
@@ -187,15 +162,26 @@ class Snapshot:
             _check_link(tree, link)
         self._add_tree(repo, tree, folder, "")
         if repo.workdir:
-            inside = f"{prefix}/" * bool(prefix)
-            edits = [p[len(inside) :] for p in repo.status("normal") if p.startswith(inside)]
-            quiet = (*LITTER, "/kapso.yaml")  # which is read where it lies
-            if edits := [p for p in edits if self._wanted(p.rstrip("/")) and not matches(p, quiet)]:
-                more = f" and {len(edits) - 5} more" * (len(edits) > 5)
-                self.notes.append(
-                    f"Uncommitted changes are left out: {', '.join(edits[:5])}{more}."
-                )
+            self._note_uncommitted(folder, prefix)
         return True
+
+    def _note_uncommitted(self, folder: Path, prefix: str) -> None:
+        """Asks the program, since libgit2 knows neither sparse checkouts nor a split index."""
+        command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", "status"]
+        command += ["--porcelain", "-z", "--no-renames", "--untracked-files=normal", "."]
+        try:
+            done = run_process(command, cwd=folder, timeout=120, raw=True)
+        except OSError:
+            done = None
+        if done is None or done.failure:
+            self.notes.append("`git status` failed. Any uncommitted changes are left out.")
+            return
+        above = f"{prefix}/" * bool(prefix)
+        paths = (line[3:].removeprefix(above) for line in done.stdout.split("\0")[:-1])
+        quiet = (*LITTER, "/kapso.yaml")  # which is read where it lies
+        if edits := [p for p in paths if self._wanted(p.rstrip("/")) and not matches(p, quiet)]:
+            more = f" and {len(edits) - 5} more" * (len(edits) > 5)
+            self.notes.append(f"Uncommitted changes are left out: {', '.join(edits[:5])}{more}.")
 
     def _add_tree(self, repo: pygit2.Repository, tree: pygit2.Tree, folder: Path, at: str) -> None:
         self.workspace.repo.odb.add_disk_alternate(str(_common_folder(repo) / "objects"))
@@ -205,6 +191,12 @@ class Snapshot:
             if entry.filemode == FileMode.COMMIT:
                 self._add_submodule(folder, path, entry.id)
                 continue
+            if entry.id not in repo:
+                raise ConfigurationError(
+                    f"The clone at {folder} is partial, and lacks the content of {path}. Fetch it "
+                    "with `git sparse-checkout disable`, or give a folder that is checked out "
+                    "whole as --initial-repo."
+                )
             if entry.filemode == FileMode.LINK and entry.data.startswith(bytes(folder) + b"/"):
                 self.notes.append(f"{path} is an absolute link, and leads to your own files.")
             if _is_pointer(entry):
@@ -235,8 +227,8 @@ class Snapshot:
             if file.is_symlink():
                 mode, content = FileMode.LINK, os.fsencode(os.readlink(file))
             else:
-                _check_size(file)
-                mode, content = _mode(file), file.read_bytes()
+                check_size(file)
+                mode, content = mode_of(file), file.read_bytes()
             self._time = max(self._time, int(file.lstat().st_mtime))
             self._index.add(pygit2.IndexEntry(path, self.workspace.repo.create_blob(content), mode))
 

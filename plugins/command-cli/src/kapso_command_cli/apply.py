@@ -49,15 +49,23 @@ def _new_branch(target: "Target", given: str | None, stem: str) -> str:
         nested = (b for b in taken if f"{b}/".startswith(f"{name}/") or name.startswith(f"{b}/"))
         return next(nested, None)
 
+    def lock(name: str) -> Path:
+        return target.git / "refs" / "heads" / f"{name}.lock"
+
     if given is None:
         names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
-        return next(name for name in names if not obstacle(name))
+        return next(name for name in names if not obstacle(name) and not lock(name).exists())
     odd = given in ("HEAD", "@") or given.startswith("-") or not given.isprintable()
     if odd or not pygit2.reference_is_valid_name(f"refs/heads/{given}"):
         raise kapso.ConfigurationError(f"Git takes no branch named {given!r}. Choose another.")
     if other := obstacle(given):
         raise kapso.ConfigurationError(
             f"{target.top} has a branch {other} already. Choose another --branch."
+        )
+    if lock(given).exists():
+        raise kapso.WorkspaceError(
+            f"The branch {given} is locked, as after a kill. If no Git program is running there, "
+            f"run `rm {typed(lock(given))}` and apply again, or choose another --branch."
         )
     return given
 
@@ -124,10 +132,9 @@ def apply(
     The branch is one commit on top of HEAD, with the evidence in its message. Your checkout, index
     and other branches stay as they are, and a conflict changes nothing.
     """
-    import tempfile
-
     import attrs
 
+    from kapso.folders import remove_abandoned, temporary_folder
     from kapso_command_cli import apply_evidence, apply_trees
 
     if patch and branch is not None:
@@ -135,6 +142,7 @@ def apply(
     view = kapso.CampaignView(folder)
     node = _chosen(view, node_id)
     verified, commit = None, None
+    remove_abandoned()
     try:
         target = apply_trees.find_target(view, to)
         if not patch:
@@ -143,21 +151,20 @@ def apply(
             name = "-".join(["kapso", *re.findall(r"\w+", view.path.name[:40])])
             branch = _new_branch(target, branch, f"{name}-node-{node.node_id}")
         head = str(target.head.id) if target and target.head else None
-        with tempfile.TemporaryDirectory(prefix="kapso-apply-") as scratch:
-            merge = apply_trees.Merge(view, node.commit, target, Path(scratch))
+        with temporary_folder() as scratch:
+            merge = apply_trees.Merge(view, node.commit, target, scratch)
             if merge.is_empty:
                 raise kapso.KapsoError(
                     f"Node {node.node_id} does not differ from the baseline. Choose another --node."
                 )
             if merge.conflicts:
                 raise _conflict(view, node.node_id, merge)
-            changes = [change for change in merge.diff() if change]
-            files = sorted({change.delta.new_file.path for change in changes})
-            text = b"".join(change.data for change in changes) if patch else b""
+            files = sorted({delta.new_file.path for delta in merge.diff().deltas})
+            text = b"".join(change.data for change in merge.diff() if change) if patch else b""
             if files and verify:
                 say("Measuring HEAD and the merged result ...", err=True)
                 sides = merge.measurable(merge.before), merge.measurable(merge.after)
-                verified = apply_evidence.verify(view, node, scratch, *sides)
+                verified = apply_evidence.verify(view, node, str(scratch), *sides)
             if files and branch:
                 commit = merge.publish(branch, apply_evidence.message(view, node, verified, head))
     except apply_trees.GIT_ERRORS as error:

@@ -21,6 +21,13 @@ def _open(path: str | Path) -> pygit2.Repository:
     return pygit2.Repository(str(path), RepositoryOpenFlag.NO_SEARCH)
 
 
+def _common_folder(repo: pygit2.Repository) -> Path:
+    """The Git folder with the objects and branches, which linked worktrees share."""
+    git = Path(repo.path)
+    link = git / "commondir"
+    return (git / link.read_text().strip() if link.exists() else git).resolve()
+
+
 def _folder(tree: pygit2.Tree, path: str) -> pygit2.Tree | None:
     if path and path not in tree:
         return None
@@ -36,6 +43,10 @@ class Target:
     top: Path
     head: pygit2.Commit | None
     prefix: str
+
+    @property
+    def git(self) -> Path:
+        return _common_folder(self.repo)
 
 
 def find_target(view: kapso.CampaignView, to: str | None) -> Target | None:
@@ -119,11 +130,8 @@ class Merge:
         return None
 
     def _borrow(self, other: pygit2.Repository) -> None:
-        git = Path(other.path)
-        if (git / "commondir").exists():
-            git /= (git / "commondir").read_text().strip()
         with open(self.path / "objects/info/alternates", "ab") as file:
-            file.write(bytes(git.resolve() / "objects") + b"\n")
+            file.write(bytes(_common_folder(other) / "objects") + b"\n")
         self._repo = _open(self.path)
 
     def _tree(self, name: str | pygit2.Oid) -> pygit2.Tree:

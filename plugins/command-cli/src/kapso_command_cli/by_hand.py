@@ -34,6 +34,7 @@ def offer(folder: str | None, as_json: bool) -> None:
                 "parent_node_id": parent.node_id,
                 "parent_branch_name": parent.branch_name,
                 "prompt": candidate.prompt,
+                "env": dict(candidate.env),
                 "output_path": str(path),
             }
         )
@@ -41,6 +42,7 @@ def offer(folder: str | None, as_json: bool) -> None:
     rows = [
         ("Node", str(candidate.node_id)),
         ("Parent", "main" if parent.node_id is None else f"node {parent.node_id}"),
+        ("Export", " ".join(f"{k}={shlex.quote(v)}" for k, v in candidate.env.items())),
         ("Edit in", shlex.quote(str(candidate.worktree))),
         # The whole path, which also holds from inside the worktree.
         ("Then", shlex.join(["kapso", "submit", str(path), str(candidate.node_id)])),

@@ -51,7 +51,7 @@ def diff(words: tuple[str, ...], against: str | None, as_json: bool) -> None:
     against = against or ("baseline" if word is None else "parent")
     patch = view.diff(node_id, against_baseline=against == "baseline")
     if as_json:
-        say_json({"node_id": node_id, "against": against, "diff": patch})
+        say_json({"node_id": node_id, "against": against, "diff": kapso.redact(patch)})
     elif patch:
         _print(patch)
     else:

@@ -1,12 +1,12 @@
 """The checks of `kapso doctor`. They use campaigns of no iterations in a temporary folder."""
 
 import json
-import tempfile
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import kapso
+from kapso.folders import temporary_folder
 from kapso_command_cli import breakage, summary
 from kapso_command_cli.terminal import count, duration, number
 
@@ -50,7 +50,7 @@ def examine(
 ) -> Iterator[Finding]:
     """Settings that cannot be read are raised, as `evolve` would raise them."""
     settings = kapso.Kapso(config).settings(**given)
-    with tempfile.TemporaryDirectory(prefix="kapso-doctor-", ignore_cleanup_errors=True) as scratch:
+    with temporary_folder() as scratch:
         # Stopped beforehand, it probes the agents and starts no step. Where there is no
         # evaluator, a set-up that went on would pay the agent to write one.
         (stopped := kapso.StopToken()).stop()
@@ -58,6 +58,7 @@ def examine(
         overrides = () if dry.started and settings.evaluator else _NO_AGENT
         if dry.started:
             yield Finding("agent", "ok", _agents(dry))
+        yield from (Finding("set-up", "failed", n.text) for n in dry.notices if _is_empty_start(n))
         real = _SetUp(config, given, Path(scratch, "real"), stop, overrides)
         if not dry.started:
             name = "set-up" if str(dry.error) == str(real.error) else "agent"
@@ -74,7 +75,10 @@ def examine(
                 yield Finding("set-up", "failed", str(real.error))
             return
         for notice in real.notices:
-            if notice.warning:
+            if _is_empty_start(notice):
+                if notice not in dry.notices:
+                    yield Finding("set-up", "failed", notice.text)
+            elif notice.warning:
                 yield Finding("set-up", "warning", notice.text)
         if real.error:
             yield Finding("baseline", "failed", f"{real.error}{_advice(str(real.error))}")
@@ -86,6 +90,10 @@ def examine(
 
 def _is_about_agent(notice: kapso.Notice) -> bool:
     return notice.text.startswith(("Using the agent", "No agent was named"))
+
+
+def _is_empty_start(notice: kapso.Notice) -> bool:
+    return notice.topic == "empty_start"
 
 
 def _agents(dry: _SetUp) -> str:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -54,12 +54,21 @@ _MORE = """\
 """
 
 
+def _tracked(repository: pygit2.Repository | None) -> Container[str]:
+    """From `HEAD`, since libgit2 cannot read a sparse or split index."""
+    if repository is None or repository.head_is_unborn:
+        return ()
+    index = pygit2.Index()
+    index.read_tree(repository.head.peel(pygit2.Tree))
+    return {str(entry.path) for entry in index}
+
+
 def _survey(folder: Path) -> tuple[list[str], list[str]]:
     """The files, and apart from them the files and folders that Git ignores."""
     repository = None
     with contextlib.suppress(pygit2.GitError):  # `doctor` explains a repository that does not open
         repository = pygit2.Repository(str(folder))
-    files, ignored = [], list[str]()
+    files, ignored, tracked = [], list[str](), _tracked(repository)
 
     def kept(path: Path, slash: str = "") -> bool:
         name = path.relative_to(folder).as_posix()
@@ -67,7 +76,7 @@ def _survey(folder: Path) -> tuple[list[str], list[str]]:
             return False
         if repository and repository.workdir:
             inside = path.relative_to(Path(repository.workdir).resolve()).as_posix()
-            if repository.path_is_ignored(inside + slash) and inside not in repository.index:
+            if repository.path_is_ignored(inside + slash) and inside not in tracked:
                 ignored.append(name)
                 return False
         return not (path.name.startswith(".") or os.path.exists(path / "pyvenv.cfg"))

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import shlex
 import shutil
 import string
@@ -78,7 +79,7 @@ def staged(given: Mapping[str, Any]) -> Iterator[list[str]]:
                 if not folder.exists():
                     folder.mkdir(exist_ok=True)
                     undo.callback(_remove_if_unused, folder)
-            if not output:
+            if not output and not os.path.lexists(home / ".gitignore"):
                 (home / ".gitignore").write_text("*\n")
             campaign, problem = _claim(output)
             undo.callback(shutil.rmtree, problem, ignore_errors=True)

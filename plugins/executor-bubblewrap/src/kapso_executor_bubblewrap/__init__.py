@@ -1,16 +1,16 @@
 """Runs evaluations in a bubblewrap sandbox."""
 
-import fnmatch
 import json
 import os
 import shutil
 import sys
-import tempfile
 from pathlib import Path
 
 import attrs
 
 import kapso
+from kapso.folders import temporary_folder
+from kapso.secrets import is_named
 from kapso_executor_bubblewrap import memory, mounts
 from kapso_executor_bubblewrap.inside import ANSWER
 
@@ -30,8 +30,7 @@ def _variables(environment: kapso.Environment) -> dict[str, str]:
     kept = {
         name: value
         for name, value in os.environ.items()
-        if name in environment.keep
-        or not any(fnmatch.fnmatchcase(name.upper(), pattern) for pattern in environment.drop)
+        if name in environment.keep or not is_named(name, environment.drop)
     }
     return {**kept, "TMPDIR": "/tmp"}
 
@@ -71,7 +70,7 @@ class BubblewrapExecutor(kapso.Executor):
         limit = memory.parse_size(self.params.memory)
         with (
             site.checkout(job) as workdir,
-            tempfile.TemporaryDirectory(dir=site.scratch, ignore_cleanup_errors=True) as spare,
+            temporary_folder(site.scratch) as spare,
         ):
             (answer := Path(spare, "answer.json")).touch()
             order = {"job": kapso.unstructure(job), "workdir": str(workdir), "memory": limit}

@@ -1,15 +1,17 @@
 """Guards, repeated measurement and the verdict."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
 import attrs
 
 import kapso
+from kapso.judging import Surroundings
 from kapso_judge_standard import verdicts
 from kapso_judge_standard.environment import environment_for
 from kapso_judge_standard.guards import Guards
+from kapso_judge_standard.installs import Installs
 
 __all__ = ["StandardJudge"]
 
@@ -81,6 +83,9 @@ class StandardJudge(kapso.Judge):
 
     def conclude(self, final: kapso.Final) -> kapso.Verdict:
         return verdicts.conclude(final, self._survey.settings.repeats, self._survey.noisy)
+
+    def watch(self, surroundings: Surroundings) -> Callable[[bool], Sequence[str]]:
+        return Installs(surroundings)
 
     def warn(self, objective: kapso.Objective, history: Sequence[kapso.SearchNode]) -> str | None:
         if any(node.score not in (None, objective.baseline_score) for node in history):

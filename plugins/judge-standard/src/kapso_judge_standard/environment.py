@@ -7,18 +7,7 @@ import sys
 from collections.abc import Collection, Iterator
 
 import kapso
-
-KEYS = (
-    "*API_KEY*",
-    "*APIKEY*",
-    "*_KEY",
-    "*_TOKEN",
-    "*_SECRET",
-    "ANTHROPIC_CUSTOM_HEADERS",
-    "AWS_ACCESS_KEY_ID",
-    "AWS_BEARER_TOKEN_*",
-    "GOOGLE_APPLICATION_CREDENTIALS",
-)
+from kapso.secrets import KEYS
 
 _MODULE = re.compile(r"(\w+)(?:/__init__)?(?:\.pyc?|(?:\.[\w-]+)?\.so)")
 

@@ -33,7 +33,9 @@ class Plan:
         env = {TOKEN_VARIABLE: token} if token else {}
         # It starts in a candidate's folder. With -P and absolute paths it imports nothing there.
         folders = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-        env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, folders))
+        env["PYTHONPATH"] = path = os.pathsep.join(map(os.path.abspath, folders))
         plan = json.dumps(kapso.unstructure(self))
         command = (sys.executable, "-P", "-m", "kapso", "mcp", "--plan", plan)
-        return kapso.ToolServer("kapso", command, env)
+        # Some agent programs drop PYTHONPATH from `env`, and pass on the candidate's instead.
+        shell = ("/bin/sh", "-c", 'PYTHONPATH=$0 exec "$@"', path)
+        return kapso.ToolServer("kapso", (*shell, *command), env)

@@ -1,0 +1,5 @@
+"""What a judge receives besides the names that `kapso` itself exports."""
+
+from kapso.contracts.judge import Surroundings
+
+__all__ = ["Surroundings"]

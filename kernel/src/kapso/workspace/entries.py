@@ -1,0 +1,108 @@
+"""A file as Git knows it and as it lies on disk. Nothing here follows a link."""
+
+import os
+import re
+import stat
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import pygit2
+from pygit2.enums import FileMode
+
+MAX_FILE_BYTES = 50 << 20
+MAX_DEPTH = 64
+MAX_PATH_BYTES = 900  # with the checkout's own path, macOS takes 1,024
+
+# Other spellings of `.git` and `.gitmodules` on the file systems of Windows and macOS.
+_UNSEEN = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
+_GIT = re.compile(r"(^|\\)(\.git|git~1)[. ]*($|[:\\])", re.IGNORECASE)
+_MODULES = re.compile(r"(^|\\)(\.gitmodules|(gitmod|gi7eba)~\d)[. ]*($|:)", re.IGNORECASE)
+
+
+class Entry(NamedTuple):
+    mode: int
+    id: pygit2.Oid
+
+
+def refusal(path: str, found: os.stat_result, new: bool) -> str | None:
+    """Why a file or folder of an edit cannot be committed."""
+    name = _UNSEEN.sub("", path.rpartition("/")[2])
+    if new and _GIT.search(name):
+        return "has a name that Git refuses"
+    if new and path.count("/") > MAX_DEPTH:
+        return f"lies deeper than the limit of {MAX_DEPTH} folders"
+    if new and len(os.fsencode(path)) > MAX_PATH_BYTES:
+        return f"has a path longer than the limit of {MAX_PATH_BYTES} bytes"
+    if stat.S_ISLNK(found.st_mode):
+        return "is a symbolic link, which Git refuses there" if _MODULES.search(name) else None
+    if stat.S_ISREG(found.st_mode):
+        if not found.st_mode & stat.S_IRUSR:
+            return "cannot be read: its mode forbids that"
+        if found.st_size > MAX_FILE_BYTES:
+            return "is larger than the limit of 50 MiB"
+    return None
+
+
+def read_entry(path: str, found: os.stat_result, store: pygit2.Repository | None = None) -> Entry:
+    """Of a regular file or a link. With `store`, its content is also written there."""
+    if stat.S_ISLNK(found.st_mode):
+        target = os.readlink(os.fsencode(path))
+        return Entry(FileMode.LINK, store.create_blob(target) if store else pygit2.hash(target))
+    mode = FileMode.BLOB_EXECUTABLE if found.st_mode & stat.S_IXUSR else FileMode.BLOB
+    if store is None:
+        return Entry(mode, pygit2.hashfile(path))
+    return Entry(mode, store.create_blob(Path(path).read_bytes()))
+
+
+def write_entry(repo: pygit2.Repository, path: str, entry: Entry) -> None:
+    """Make a new file or link. Whatever is there already is an error, and is not written to."""
+    blob = repo[entry.id].peel(pygit2.Blob)
+    if entry.mode == FileMode.LINK:
+        os.symlink(blob.data, os.fsencode(path))
+        return
+    mode = 0o777 if entry.mode == FileMode.BLOB_EXECUTABLE else 0o666
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        file.write(memoryview(blob))
+
+
+def listing(repo: pygit2.Repository, tree: pygit2.Oid) -> dict[str, Entry]:
+    """A tree's entries in Git's order."""
+    entries = {}
+    for entry in repo[tree].peel(pygit2.Tree):
+        name = os.fsdecode(entry.raw_name or b"")
+        if name.lower() in ("", ".", "..", ".git") or "/" in name:
+            raise ValueError(f"the tree {tree} holds {name!r}")
+        entries[name] = Entry(int(entry.filemode), entry.id)
+    return entries
+
+
+def edited_tree(
+    repo: pygit2.Repository, tree: pygit2.Oid | None, edits: Mapping[str, Entry | None]
+) -> pygit2.Oid:
+    """`tree` with the files in `edits` put in, or for None taken out."""
+    builder = repo.TreeBuilder(tree) if tree else repo.TreeBuilder()
+    inner: dict[str, dict[str, Entry | None]] = {}
+    for path, entry in edits.items():
+        name, _, rest = path.partition("/")
+        if rest:
+            inner.setdefault(name, {})[rest] = entry
+        elif entry:
+            builder.insert(name, entry.id, entry.mode)
+        elif builder.get(name) is not None:
+            builder.remove(name)
+    for name in (name for name in inner if not edits.get(name)):
+        old = builder.get(name)
+        below = edited_tree(repo, old.id if isinstance(old, pygit2.Tree) else None, inner[name])
+        if len(repo[below].peel(pygit2.Tree)):
+            builder.insert(name, below, FileMode.TREE)
+        elif isinstance(old, pygit2.Tree):
+            builder.remove(name)
+    return builder.write()
+
+
+def inside(root: Path, relative: str) -> Path | None:
+    """The place for `relative`, unless a link or file lies on the way to it."""
+    between = [root / parent for parent in Path(relative).parents[:-1]]
+    blocked = any(p.is_symlink() or (p.exists() and not p.is_dir()) for p in reversed(between))
+    return None if blocked else root / relative

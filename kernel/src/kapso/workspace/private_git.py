@@ -1,0 +1,82 @@
+"""Gives a checkout a Git repository of its own, which borrows the campaign's objects.
+
+Linked worktrees would share their stash, branches and configuration, and `git gc` in one would
+delete what another has just committed.
+"""
+
+import contextlib
+import os
+import shutil
+from pathlib import Path
+
+from kapso.folders import remove
+from kapso.workspace.repository import ATTRIBUTES, CONFIG, GIT_ERRORS, Workspace, open_repository
+
+_CONFIG = "".join(
+    "[{}]\n\t{} = {}\n".format(*key.split("."), value)
+    for key, value in (CONFIG | {"core.repositoryformatversion": "0"}).items()
+).encode()
+
+
+class PrivateGit:
+    """The repository in `folder`. Nothing that a program does to it reaches the campaign."""
+
+    def __init__(self, workspace: Workspace, folder: Path) -> None:
+        self._workspace, self.folder = workspace, folder
+        self._branches = b""
+
+    def create(self, checkout: Path, commit: str, index: bytes) -> None:
+        """Make it for a checkout of `commit`, with a copy of the campaign's branches."""
+        git, self._branches = self._workspace.git, self._workspace.packed_branches()
+        remove(self.folder)
+        for name in ("", "refs", "info", "objects", "objects/info"):
+            os.mkdir(f"{self.folder}/{name}")
+        objects = os.fsencode(git / "objects")
+        if self.folder.parent == git:  # and so moves along with the campaign
+            objects = b"../../objects"
+        files = {
+            "HEAD": f"{commit}\n".encode(),
+            "config": _CONFIG,
+            "index": index,
+            "packed-refs": self._branches,
+            "info/attributes": ATTRIBUTES.encode(),
+            "objects/info/alternates": objects + b"\n",
+        }
+        for name in ("info/exclude", "shallow"):
+            with contextlib.suppress(FileNotFoundError):
+                files[name] = (git / name).read_bytes()
+        for name, content in files.items():
+            _write(f"{self.folder}/{name}", content)
+        _write(f"{checkout}/.git", b"gitdir: " + os.fsencode(self.folder) + b"\n")
+
+    def moved_branches(self) -> dict[str, str | None]:
+        """The branches that were made, moved or deleted here. Their commits go to the campaign."""
+        with contextlib.suppress(*GIT_ERRORS):  # a program may have ruined the repository
+            untouched = not os.listdir(self.folder / "refs")
+            if untouched and (self.folder / "packed-refs").read_bytes() == self._branches:
+                return {}
+            lines = (os.fsdecode(line).split(" ", 1) for line in self._branches.splitlines())
+            before = {name.removeprefix("refs/heads/"): commit for commit, name in lines}
+            branches = open_repository(self.folder).branches.local
+            after = {name: str(branches[name].target) for name in branches}
+            moved = {name: after.get(name) for name, _ in before.items() ^ after.items()}
+            if any(moved.values()):
+                self._share_objects()
+            return moved
+        return {}
+
+    def _share_objects(self) -> None:
+        objects = self.folder / "objects"
+        # An index comes after its pack, because it makes the pack visible.
+        for pattern in ("??/*", "pack/pack-*.pack", "pack/pack-*.idx"):
+            for file in objects.glob(pattern):
+                target = self._workspace.git / "objects" / file.relative_to(objects)
+                if file.is_file() and not target.exists():
+                    target.parent.mkdir(exist_ok=True)
+                    partial = target.with_name(f"tmp_obj_{os.urandom(4).hex()}")
+                    os.replace(shutil.copyfile(file, partial), target)
+
+
+def _write(path: str, content: bytes) -> None:
+    with open(path, "xb") as file:
+        file.write(content)
