@@ -5,7 +5,7 @@ from typing import Any
 import pytest
 
 import kapso
-from kapso.campaign.documents import parse_yaml
+from kapso.config.yaml_input import parse_yaml
 from support import COUNTER, EVALUATE, INCREMENT, make_repo, snapshot
 from support.campaigns import STATE, Notices, evolve
 

@@ -1,15 +1,6 @@
 """The one list of public names."""
 
-from .campaign.api import Kapso as Kapso, evolve as evolve
-from .campaign.external import (
-    IterationEvaluationContext as IterationEvaluationContext,
-    IterationEvaluationResult as IterationEvaluationResult,
-)
-from .campaign.results import OpenCandidate as OpenCandidate, Solution as Solution
-from .campaign.session import StopToken as StopToken
-from .campaign.site import EvaluationSite as EvaluationSite
-from .campaign.steering import Steering as Steering
-from .campaign.view import CampaignView as CampaignView, find_campaign as find_campaign
+from .api import Kapso as Kapso, evolve as evolve
 from .checkpoint.journal import StepRecord as StepRecord
 from .checkpoint.store import CheckpointStore as CheckpointStore, RunCheckpoint as RunCheckpoint
 from .checkpoint.validation import fingerprint as fingerprint, validate_resume as validate_resume
@@ -111,6 +102,12 @@ from .contracts.workflow import (
     Reply as Reply,
     Workflow as Workflow,
 )
+from .engine.call import StopToken as StopToken
+from .engine.holdout import (
+    IterationEvaluationContext as IterationEvaluationContext,
+    IterationEvaluationResult as IterationEvaluationResult,
+)
+from .evaluation.site import EvaluationSite as EvaluationSite
 from .plugins import build_plugin as build_plugin, list_plugins as list_plugins
 from .processes.running import (
     ProcessResult as ProcessResult,
@@ -118,3 +115,6 @@ from .processes.running import (
     run_process as run_process,
 )
 from .secrets import redact as redact
+from .state.status import OpenCandidate as OpenCandidate, Solution as Solution
+from .state.steering import Steering as Steering
+from .view import CampaignView as CampaignView, find_campaign as find_campaign

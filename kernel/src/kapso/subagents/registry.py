@@ -18,8 +18,8 @@ from kapso.contracts.text import clip, nearest
 from kapso.folders import remove_abandoned, temporary_folder
 from kapso.plugins import build_plugin
 from kapso.subagents.caller import Caller, Launch, Launcher, Schema, result_of
+from kapso.subagents.conversations import Ledger
 from kapso.subagents.flight import Flight
-from kapso.subagents.ledger import Ledger
 from kapso.subagents.profiles import Limits, Profile, by_name
 from kapso.subagents.records import (
     Run,

@@ -1,0 +1,137 @@
+"""The Python entry points."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from kapso.config.layers import gather
+from kapso.config.plugin_set import Team
+from kapso.contracts.codec import structure
+from kapso.contracts.errors import ConfigurationError, RunCheckpointMissingError, RunStoppedError
+from kapso.contracts.events import Event
+from kapso.contracts.settings import Settings
+from kapso.contracts.steps import StepCancelled
+from kapso.engine import manual as by_hand
+from kapso.engine.call import Call, Session, StopToken
+from kapso.engine.loop import Loop
+from kapso.engine.run import Campaign
+from kapso.lifecycle import fork as forking, resume as resuming, start as starting
+from kapso.state.status import OpenCandidate, Solution
+from kapso.view import find_campaign
+
+PathLike = str | os.PathLike[str]
+
+
+class Kapso:
+    """Runs campaigns. Keywords follow the options of `kapso evolve`; None means not given.
+
+    `overrides` are `KEY=VALUE` texts, as for `--set`. `on_event` gets each `Event`, and `stop`
+    ends the call early. Each call blocks until it is over; several may run in several threads.
+    """
+
+    def __init__(
+        self,
+        config_path: PathLike | None = None,
+        *,
+        on_event: Callable[[Event], object] | None = None,
+        stop: StopToken | None = None,
+    ) -> None:
+        self._config_path = None if config_path is None else structure(os.fspath(config_path), Path)
+        self._on_event, self._stop = on_event, stop
+
+    @contextlib.contextmanager
+    def _session(
+        self, options: dict[str, Any], by_hand: bool = False, afresh: bool = False
+    ) -> Iterator[Session]:
+        """Takes the keywords that are no settings out of `options`."""
+        call = Call(
+            on_event=options.pop("on_event", None) or self._on_event,
+            stop=options.pop("stop", None) or self._stop or StopToken(),
+            iteration_evaluator=options.pop("iteration_evaluator", None),
+            allow_legacy_checkpoint=bool(options.pop("allow_legacy_checkpoint", False)),
+            reads_file=afresh or self._config_path is not None,
+            by_hand=by_hand,
+        )
+        if call.iteration_evaluator is not None and not callable(call.iteration_evaluator):
+            raise ConfigurationError("'iteration_evaluator' must be callable.")
+        with contextlib.ExitStack() as stack:
+            try:
+                yield Session(call, stack)
+            except StepCancelled:
+                raise RunStoppedError(
+                    "The set-up was stopped before its end. The same call goes on with it."
+                ) from None
+
+    def _wanted(self, options: dict[str, Any], afresh: bool) -> dict[str, Any]:
+        """What the user set. Only a call that states its settings `afresh` looks for the file."""
+        path = self._config_path
+        if path is None and afresh and Path("kapso.yaml").exists():
+            path = Path("kapso.yaml").absolute()
+        overrides: Sequence[str] = options.pop("overrides", None) or ()
+        wanted = gather(path, options, overrides)
+        if path and afresh:
+            wanted.setdefault("initial_repo", str(path.parent))
+        return wanted
+
+    @staticmethod
+    def _run(campaign: Campaign) -> Solution:
+        campaign.announce_baseline()
+        return Loop(campaign).run(campaign.ledger.team.settings.iterations)
+
+    def settings(self, **options: Any) -> Settings:
+        """The settings that `evolve` would start with, before it chooses a default agent."""
+        return Team(self._wanted(options, afresh=True)).settings
+
+    def evolve(self, goal: str | None = None, *, resume: bool = False, **options: Any) -> Solution:
+        """Start a campaign, or with `resume` go on with one whose settings are given again."""
+        with self._session(options, afresh=True) as session:
+            wanted = self._wanted(options | {"goal": goal}, afresh=True)
+            if not resume:
+                if session.call.allow_legacy_checkpoint:
+                    raise ConfigurationError("--allow-legacy-checkpoint only goes with --resume.")
+                return self._run(starting.start(session, wanted))
+            if wanted.get("output") is None:
+                raise RunCheckpointMissingError("--resume needs the campaign's folder as --output.")
+            folder = structure(wanted["output"], Path, "output")
+            return self._run(resuming.resume(session, folder, wanted, restated=True))
+
+    def resume(self, path: PathLike | None = None, **options: Any) -> Solution:
+        """Go on with a campaign under its stored goal and settings."""
+        with self._session(options) as session:
+            wanted = self._wanted(options, afresh=False)
+            return self._run(resuming.resume(session, find_campaign(path), wanted, restated=False))
+
+    def fork(self, path: PathLike | None = None, **options: Any) -> Solution:
+        """Start a campaign with the nodes of another, and with `options` over its settings."""
+        with self._session(options) as session:
+            wanted = self._wanted(options, afresh=False)
+            return self._run(forking.fork(session, find_campaign(path), wanted))
+
+    @contextlib.contextmanager
+    def _by_hand(self, path: PathLike | None, options: dict[str, Any]) -> Iterator[Loop]:
+        with self._session(options, by_hand=True) as session:
+            wanted = self._wanted(options, afresh=False)
+            campaign = resuming.resume(session, find_campaign(path), wanted, restated=False)
+            campaign.announce_baseline()
+            yield Loop(campaign)
+
+    def next(self, path: PathLike | None = None, **options: Any) -> OpenCandidate:
+        """Open a candidate for the caller to edit. It stays open until `submit`."""
+        with self._by_hand(path, options) as loop:
+            return by_hand.offer(loop)
+
+    def submit(
+        self, path: PathLike | None, node_id: int, summary: str = "", **options: Any
+    ) -> Solution:
+        """Commit, measure and record the edit in an open candidate's worktree."""
+        with self._by_hand(path, options) as loop:
+            return by_hand.submit(loop, node_id, summary)
+
+
+def evolve(
+    goal: str | None = None, *, config_path: PathLike | None = None, **options: Any
+) -> Solution:
+    """`Kapso(config_path).evolve(goal, ...)`."""
+    return Kapso(config_path).evolve(goal, **options)

@@ -1,1 +1,0 @@
-"""Configuration, the loop, budgets, the bench, and a read-only view for commands."""

@@ -1,0 +1,1 @@
+"""What the user set: its layers, the plugins that it names, and its fingerprint."""

@@ -1,0 +1,91 @@
+"""Which settings make a campaign what it is, and how a resumed call is compared with them."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from kapso.checkpoint.validation import describe_change, fingerprint
+from kapso.config.layers import SECTIONS
+from kapso.contracts.codec import unstructure
+from kapso.contracts.settings import Settings
+from kapso.workspace.suite import suite_digests
+
+PACING = ("workers", "eval_workers", "executor", "cost_budget", "time_budget", "agent_timeout")
+LOCATIONS = ("eval_dir", "data_dir")
+_FREE = {*PACING, *LOCATIONS, "iterations", "output", "initial_repo", "mode", "goal"}
+
+
+def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that count, under dotted keys."""
+    flat = {}
+    for key, value in settings.items():
+        if key in _FREE or value is None:
+            continue
+        if key not in SECTIONS:
+            flat[key] = value
+            continue
+        if value["type"] is not None:
+            flat[f"{key}.type"] = value["type"]
+        flat.update({f"{key}.params.{name}": item for name, item in value["params"].items()})
+    return flat
+
+
+def explicit_keys(wanted: Mapping[str, Any], resolved: Settings) -> list[str]:
+    """The keys that the user set. An embedder's object counts with all of its parameters."""
+    keys = set(flatten(wanted))
+    for key in SECTIONS:
+        if wanted.get(key) and not isinstance(wanted[key]["type"], str | None):
+            keys.update(flatten({key: unstructure(getattr(resolved, key))}))
+    return sorted(keys)
+
+
+def attachments(settings: Settings, callback: Callable[..., Any] | None) -> dict[str, Any]:
+    """What counts besides the settings' values: the suite's content and the external evaluator."""
+    found: dict[str, Any] = {}
+    if settings.eval_dir:
+        found["eval_dir"] = suite_digests(settings.eval_dir)
+    if callback:
+        named = callback if hasattr(callback, "__qualname__") else getattr(callback, "func", None)
+        named = named or type(callback)
+        default = f"{named.__module__}.{named.__qualname__}"
+        found["iteration_evaluator"] = getattr(callback, "identity", default)
+    return found
+
+
+def config_fingerprint(
+    settings: Mapping[str, Any], explicit: list[str], attached: Mapping[str, Any]
+) -> str:
+    flat = flatten(settings)
+    return fingerprint({"settings": {key: flat.get(key) for key in explicit}, **attached})
+
+
+def differences(old: Settings, new: Settings, keys: set[str]) -> list[str]:
+    """A phrase for each of `keys` whose value differs."""
+    before, after = flatten(unstructure(old)), flatten(unstructure(new))
+    changed = [key for key in sorted(keys) if before.get(key) != after.get(key)]
+    swapped = tuple(key.removesuffix("type") + "params" for key in changed if key.endswith(".type"))
+    return [
+        describe_change(key, before.get(key), after.get(key))
+        for key in changed
+        if not key.startswith(swapped)
+    ]
+
+
+def attachment_differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    found = []
+    before, after = old.get("eval_dir"), new.get("eval_dir")
+    if before and after:
+        if files := sorted({name for name, _ in before.items() ^ after.items()}):
+            found.append(f"eval_dir differs in {', '.join(files[:5])}")
+    elif before or after:
+        found.append(describe_change("eval_dir", before and "given", after and "given"))
+    if old.get(key := "iteration_evaluator") != new.get(key):
+        found.append(describe_change(key, old.get(key), new.get(key)))
+    return found
+
+
+def as_yaml(value: Any) -> str:
+    """A value as `--set` takes it."""
+    plain = isinstance(value, str) and re.fullmatch(r"[A-Za-z][\w ./-]*\w", value)
+    return value if plain and value.lower() != "null" else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,1 @@
+"""One call on an open campaign. To read it, start at `loop`."""

@@ -1,0 +1,114 @@
+"""The bench that a workflow acts through, for one candidate."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from kapso.contracts.agent import Role
+from kapso.contracts.codec import structure
+from kapso.contracts.judge import Assessment
+from kapso.contracts.nodes import SearchNode
+from kapso.contracts.plugin import SavedState
+from kapso.contracts.workflow import Brief, Reply
+from kapso.engine.agent_steps import Answer, Desk, Task
+from kapso.engine.replay import Steps, Suspended
+from kapso.subagents.records import MAX_TURNS
+
+Assess = Callable[[str], tuple[Assessment, SavedState | None]]
+ByHand = Callable[[Steps, str, Task], Answer]
+
+
+class CandidateBench:
+    """Tracks the candidate's present commit, and what is known of it."""
+
+    def __init__(
+        self,
+        desk: Desk,
+        steps: Steps,
+        brief: Brief,
+        base: str,
+        assess: Assess,
+        by_hand: ByHand | None = None,
+    ) -> None:
+        self.brief, self.base, self.commit = brief, base, base
+        self.agent_state: SavedState | None = None
+        self.evaluator_state: SavedState | None = None
+        self._desk, self._steps, self._assess, self._by_hand = desk, steps, assess, by_hand
+        self._workspace = desk.pool.workspace
+        self._run: dict[str, Any] | None = None
+        self._assessment: Assessment | None = None
+
+    def can(self, role: Role) -> bool:
+        if self._by_hand:
+            return role == "implement"
+        return role != "subagent" and self._desk.team.agent_key(role) is not None
+
+    def reads_prompts(self, role: Role) -> bool:
+        key = self._desk.team.agent_key(role)
+        return bool(self._by_hand or (key and self._desk.team.plugins[key].reads_prompts))
+
+    def _answer(self, role: Role, prompt: str, **fields: Any) -> Answer | None:
+        key = self._steps.next_key(role)
+        # An edit by hand may have gone on since it was journalled.
+        if not self._by_hand and (earlier := self._steps.journal.finished.get(key)):
+            answer = Answer(**earlier.result)
+            # No branch holds an open candidate's commit, so `git prune` may have taken it.
+            if not answer.commit or self._workspace.has(answer.commit):
+                if answer.run:
+                    self._desk.registry.import_run(answer.run)
+                return answer
+        parent = self.brief.proposal.parent.node_id
+        task = Task(role=role, prompt=prompt, commit=self.commit, parent_node_id=parent, **fields)
+        if self._by_hand:
+            return self._by_hand(self._steps, key, task)
+        return self._desk.perform(self._steps, key, task)
+
+    def ask(
+        self, role: Role, prompt: str, final_schema: Mapping[str, Any] | None = None
+    ) -> Reply | None:
+        if role not in ("ideate", "review"):
+            raise ValueError(f"only 'ideate' and 'review' can be asked, not {role!r}")
+        answer = self._answer(role, prompt, final_schema=final_schema) if self.can(role) else None
+        return Reply(text=answer.text, result=answer.result, error=answer.error) if answer else None
+
+    def _accept(self, answer: Answer, first: bool) -> Reply:
+        changed, error = answer.commit != self.commit, answer.error
+        if error and changed and answer.capped:
+            error = None  # the agent met its cap, and what it did by then is paid for
+        self._run = answer.run or self._run
+        if answer.state:
+            self.agent_state = structure(answer.state, SavedState)
+        if not error:
+            if changed or first:
+                self.commit, self._assessment = answer.commit, None
+        elif first:
+            outcomes: dict[str, Any] = {"timeout": "timeout", "rejected": "rejected"}
+            outcome = outcomes.get(answer.failure, "agent_failed")
+            self.commit, self._assessment = answer.commit, Assessment(outcome=outcome, error=error)
+        return Reply(text=answer.text, error=error, changed=changed and not error)
+
+    def implement(self, prompt: str) -> Reply:
+        if (answer := self._answer("implement", prompt)) is None:
+            raise Suspended
+        return self._accept(answer, first=True)
+
+    def repair(self, prompt: str) -> Reply | None:
+        if not self.can("repair") or not self._run or self._run["turn"] >= MAX_TURNS:
+            return None
+        answer = self._answer("repair", prompt, continues=self._run["run_id"])
+        return self._accept(answer, first=False) if answer else None
+
+    def measure(self) -> Assessment:
+        if self._assessment is None:
+            if self._workspace.tree(self.commit).id == self._workspace.tree(self.base).id:
+                error = "Nothing was changed, ignored and linked files aside."
+                self._assessment = Assessment(outcome="no_change", error=error)
+            else:
+                self._assessment, self.evaluator_state = self._assess(self.commit)
+        return self._assessment
+
+    def diff(self, node: SearchNode | None = None) -> str:
+        if node is None:
+            return self._workspace.diff(self.base, self.commit)
+        ledger, parent = self._desk.ledger, node.parent_node_id
+        base = ledger.kernel.baseline_commit if parent is None else ledger.by_id[parent].commit
+        return self._workspace.diff(base, node.commit)

@@ -1,0 +1,165 @@
+"""One candidate, from the strategy's proposal to a node that is ready to be finalized."""
+
+import os
+from collections.abc import Mapping
+from random import Random
+
+import attrs
+
+from kapso.checkpoint.journal import Journal
+from kapso.contracts.agent import ROLES
+from kapso.contracts.codec import plain_json, structure, unstructure
+from kapso.contracts.errors import ConfigurationError, PluginError
+from kapso.contracts.nodes import Parent, SearchNode
+from kapso.contracts.plugin import blaming
+from kapso.contracts.strategy import Proposal, ProposalContext
+from kapso.contracts.text import clip
+from kapso.contracts.workflow import Brief, Candidate
+from kapso.engine.bench import ByHand, CandidateBench
+from kapso.engine.call import derive_seed
+from kapso.engine.replay import Steps
+from kapso.engine.run import Campaign
+from kapso.secrets import redact, secrets_in
+from kapso.state.schema import Record
+
+_TEXT_LIMIT = 4000
+_MAX_SPARE_IDEAS = 8
+
+
+@attrs.frozen
+class Opening:
+    """The first note in a candidate's journal."""
+
+    proposal: Proposal
+    iteration: int
+    by_hand: bool
+
+
+@attrs.frozen
+class Made:
+    node: SearchNode
+    record: Record
+    journal: Journal
+    goal_met: bool
+    agent_failed: bool
+
+
+def opening_of(journal: Journal) -> Opening | None:
+    note = journal.note("opened")
+    return note and structure(note["opening"], Opening)  # type: ignore[return-value]
+
+
+def propose(campaign: Campaign, node_id: int, in_flight: Mapping[int, Opening]) -> Opening:
+    """Ask the strategy, check its answer, and open the candidate's journal with it."""
+    ledger, settings = campaign.ledger, campaign.ledger.team.settings
+    context = ProposalContext(
+        goal=settings.goal,
+        direction=settings.direction,
+        random=Random(derive_seed(settings.seed, node_id, "propose")),
+        node_id=node_id,
+        in_flight={other: opening.proposal for other, opening in in_flight.items()},
+        feedback=ledger.feedback,
+    )
+    with blaming(label := ledger.team.label("search_strategy")):
+        given = ledger.team.strategy.propose(context)
+        try:
+            proposal = structure(plain_json(unstructure(given)), Proposal, "proposal")
+        except ConfigurationError as error:
+            raise PluginError(f"The {label} gave no valid Proposal: {error}") from None
+    owner = ledger.by_id.get(proposal.parent.node_id)  # type: ignore[arg-type]
+    if proposal.parent != (Parent.of(owner) if owner else Parent.baseline()):
+        raise PluginError(
+            f"The {label} chose node {proposal.parent.node_id} on the branch "
+            f"{proposal.parent.branch_name!r} as a parent, and there is no such finalized node."
+        )
+    if unknown := [other for other in proposal.inspirations if other not in ledger.by_id]:
+        raise PluginError(f"The {label} named node {unknown[0]}, which is not finalized.")
+    by_hand = campaign.session.call.by_hand
+    opening = Opening(proposal, len(ledger.nodes) + len(in_flight) + 1, by_hand)
+    campaign.session.journal(str(node_id)).append("opened", opening=unstructure(opening))
+    return opening
+
+
+def brief_for(campaign: Campaign, node_id: int, opening: Opening) -> Brief:
+    instruments = campaign.lab.instruments
+    rules, commands = instruments.rules.notes, instruments.commands
+    return campaign.brief(node_id, opening.proposal, rules=rules, commands=commands)
+
+
+def _cost(journal: Journal) -> float | None:
+    calls = [step for step in journal.steps if step.step in ROLES and step.status == "finished"]
+    unknown = calls and all(step.cost is None for step in calls) and not journal.cost
+    return None if unknown else round(journal.cost, 10)
+
+
+def make(campaign: Campaign, brief: Brief, opening: Opening, by_hand: ByHand | None = None) -> Made:
+    """Run the workflow, write the branch and take the external metrics. Runs in a worker."""
+    node_id, parent, proposal = brief.node_id, brief.parent, brief.proposal
+    assert node_id is not None
+    team, journal = campaign.ledger.team, campaign.session.journal(str(node_id))
+    steps, inherited = (
+        Steps(campaign.session, journal, node_id),
+        campaign.ledger.record(proposal.parent.node_id),
+    )
+    bench = CandidateBench(
+        campaign.desk,
+        steps,
+        brief,
+        campaign.base_commit(parent),
+        lambda commit: campaign.lab.assess(steps, commit, node_id, inherited.evaluator_state),
+        by_hand,
+    )
+    with blaming(team.label("workflow")):
+        words = team.workflow.run(bench)
+        if not isinstance(words, Candidate):
+            raise TypeError("it must return a Candidate")
+        words = structure(unstructure(words), Candidate)
+    found, secrets = bench.measure(), secrets_in(os.environ)
+
+    def stored(text: str) -> str:
+        return clip(redact(text, secrets), _TEXT_LIMIT)
+
+    node = SearchNode(
+        node_id=node_id,
+        parent_node_id=proposal.parent.node_id,
+        branch_name=campaign.guard.add(f"node-{node_id}", bench.commit),
+        parent_branch_name=proposal.parent.branch_name,
+        commit=bench.commit,
+        outcome=found.outcome,
+        score=found.score,
+        metrics=found.metrics,
+        cost=_cost(journal),
+        feedback=stored(words.feedback),
+        had_error=found.outcome not in ("scored", "no_change"),
+        evaluation_valid=words.evaluation_valid and found.outcome != "rejected",
+        idea=stored(words.idea),
+        summary=stored(words.summary),
+        error=stored(found.error),
+        spare_ideas=tuple(map(stored, words.spare_ideas[:_MAX_SPARE_IDEAS])),
+        data=proposal.data,
+    )
+    record = Record(
+        node_id=node_id,
+        samples=found.samples,
+        agent_state=bench.agent_state,
+        evaluator_state=bench.evaluator_state,
+    )
+    if bench.commit == bench.base:
+        record = attrs.evolve(record, holdout=inherited.holdout)
+    else:
+        record = campaign.observer.holdout(steps, record, node.commit)
+    record = campaign.observer.callback(steps, record, node, opening.iteration)
+    seconds = round(sum(step.seconds for step in journal.steps if step.step != "subagent"), 3)
+    edit = journal.finished.get("implement.1")
+    return Made(
+        attrs.evolve(node, cost=_cost(journal)),
+        attrs.evolve(
+            record,
+            seconds=seconds,
+            interrupted=any(s.status == "interrupted" for s in journal.steps),
+        ),
+        journal,
+        goal_met=words.goal_met,
+        agent_failed=node.outcome in ("agent_failed", "timeout")
+        and bool(edit and edit.result["error"]),
+    )

@@ -1,0 +1,121 @@
+"""Metrics that only the user sees: the holdout's and the `iteration_evaluator`'s."""
+
+import copy
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from kapso.contracts.codec import plain_json
+from kapso.contracts.errors import IterationEvaluationError
+from kapso.contracts.nodes import SearchNode
+from kapso.contracts.plugin import PluginSpec
+from kapso.contracts.text import clip
+from kapso.engine.call import derive_seed
+from kapso.engine.measure_steps import Lab
+from kapso.engine.replay import Done, Steps
+from kapso.evaluation.site import finite_metrics
+from kapso.secrets import redact, redact_json
+from kapso.state.schema import Record
+
+
+@attrs.frozen
+class IterationEvaluationContext:
+    """A finalized candidate, checked out in a detached worktree that lasts for the call."""
+
+    iteration: int
+    """Counted from 1 over the whole campaign."""
+    goal: str
+    workspace_dir: Path
+    git_ref: str
+    parent_ref: str
+    node: SearchNode
+
+
+@attrs.frozen
+class IterationEvaluationResult:
+    metrics: Mapping[str, float]
+    primary_metric: str | None = None
+    metadata: Mapping[str, Any] = attrs.field(factory=dict)
+
+
+def _fields(result: object) -> dict[str, Any]:
+    if not isinstance(result, IterationEvaluationResult):
+        raise TypeError(f"it returned {type(result).__name__}, not an IterationEvaluationResult")
+    metrics = finite_metrics(result.metrics)
+    if odd := result.metrics.keys() - metrics.keys():
+        raise ValueError(f"its metric {odd.pop()!r} is no finite number")
+    if result.primary_metric not in (None, *metrics):
+        raise ValueError(f"its primary metric {result.primary_metric!r} is not among its metrics")
+    metadata = redact_json(plain_json(dict(result.metadata)))
+    return {
+        "external": metrics,
+        "primary_metric": result.primary_metric,
+        "external_metadata": metadata,
+    }
+
+
+class Observer:
+    """Adds these metrics to a record. Under the policy `raise`, a failure leaves the step open."""
+
+    def __init__(self, lab: Lab) -> None:
+        self._lab = lab
+        self._strict = lab.settings.iteration_evaluator_failure_policy == "raise"
+        self._one_at_a_time = threading.Lock()
+
+    def _failed(self, record: Record, what: str, reason: str) -> Record:
+        subject = "the baseline" if record.node_id is None else f"node {record.node_id}"
+        if self._strict:
+            raise IterationEvaluationError(f"The {what} failed on {subject}: {reason}")
+        self._lab.session.say(f"The {what} failed on {subject}: {clip(reason, 300)}", warning=True)
+        text = f"{record.external_error}\n{what}: {reason}".strip()
+        return attrs.evolve(record, external_error=clip(text, 4000))
+
+    def holdout(self, steps: Steps, record: Record, commit: str) -> Record:
+        lab = self._lab
+        if not lab.settings.holdout:
+            return record
+        job = lab.instruments.job(
+            commit,
+            record.node_id,
+            derive_seed(lab.settings.seed, record.node_id),
+            evaluator=PluginSpec("command", {"command": lab.settings.holdout}),  # type: ignore[dict-item]
+            metric_required=False,
+            baseline_state=None,
+        )
+        result = lab.run(steps, "holdout", job, keep_failure=not self._strict)
+        if result.error:
+            return self._failed(
+                record, "holdout", f"{result.error}\n{result.output[-1000:]}".strip()
+            )
+        return attrs.evolve(record, holdout=result.metrics)
+
+    def callback(self, steps: Steps, record: Record, node: SearchNode, iteration: int) -> Record:
+        lab, callback = self._lab, self._lab.session.call.iteration_evaluator
+        if callback is None:
+            return record
+
+        def work(_: Path) -> Done:
+            job = lab.instruments.job(node.commit, node.node_id, 0)
+            with lab.instruments.site.checkout(job) as path:
+                refs = node.branch_name, node.parent_branch_name
+                context = IterationEvaluationContext(
+                    iteration, lab.settings.goal, path, *refs, copy.deepcopy(node)
+                )
+                try:
+                    return Done(_fields(callback(context)), 0.0)
+                except Exception as error:
+                    reason = redact(f"{type(error).__name__}: {error}")
+                    return Done({"error": reason}, 0.0, refused=self._strict)
+
+        key = steps.next_key("external")
+        if earlier := steps.journal.finished.get(key):
+            fields = earlier.result
+        else:
+            with self._one_at_a_time, lab.slot(steps):
+                fields = steps.perform(key, "external", work).result
+        if "error" in fields:
+            return self._failed(record, "iteration_evaluator", fields["error"])
+        return attrs.evolve(record, **fields)

@@ -1,0 +1,107 @@
+"""Runs a step once: what the journal holds is returned, and the rest is done and recorded."""
+
+import contextlib
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from kapso.checkpoint.files import is_full
+from kapso.checkpoint.journal import Journal
+from kapso.contracts.errors import StorageError
+from kapso.contracts.events import StepFinished, StepStarted
+from kapso.contracts.steps import StepCancelled, StepScope, Usage, current_step, is_cost
+from kapso.engine.call import Session
+from kapso.secrets import redact
+
+
+class Suspended(StepCancelled):
+    """The next step may not start now. The candidate stays open, with all that it has done."""
+
+
+@attrs.frozen
+class Done:
+    """How a step's work ended."""
+
+    result: Any
+    cost: float | None
+    refused: bool = False
+    """The try counts for its cost alone, and the step is still to be done."""
+
+
+class Steps:
+    """The steps of one journal. A step's key is its name, its subject and its count so far."""
+
+    def __init__(self, session: Session, journal: Journal, node_id: int | None) -> None:
+        self.session, self.journal, self.node_id = session, journal, node_id
+        self._counts: Counter[str] = Counter()
+        self._lock = threading.Lock()
+
+    def next_key(self, step: str, subject: str = "") -> str:
+        name = f"{step}.{subject}" if subject else step
+        with self._lock:
+            self._counts[name] += 1
+            return f"{name}.{self._counts[name]}"
+
+    def may_start(self) -> None:
+        if self.session.stopping:
+            raise Suspended
+
+    def perform(self, key: str, step: str, work: Callable[[Path], Done], prompt: str = "") -> Done:
+        """Try a step. `work` gets the path for its log."""
+        journal, began = self.journal, time.monotonic()
+        journal.append("started", key=key, step=step, at=time.time(), prompt=redact(prompt))
+
+        def on_usage(usage: Usage) -> None:
+            if is_cost(usage.cost):
+                journal.append("usage", key=key, cost=usage.cost)
+
+        scope = StepScope(
+            current_step() if step == "subagent" else self.session.scope,
+            on_usage=on_usage,
+            on_process=lambda mark: journal.append("process", key=key, mark=attrs.asdict(mark)),
+        )
+        try:
+            self.session.emit(StepStarted(node_id=self.node_id, step=step))
+            with scope.entered():
+                done = work(journal.latest(key).log_path)
+        except BaseException:
+            with contextlib.suppress(StorageError):
+                self._end("interrupted", key, began)
+            self.session.after_step()
+            raise
+        full = self._full_folder(done)
+        ending = "refused" if done.refused or full else "finished"
+        self._end(ending, key, began, cost=done.cost, result=done.result)
+        self.session.after_step()
+        if full:
+            journal.append("disk_full")
+            raise StorageError(
+                f"The step {step!r} failed, and the disk of {full} is full. Free some space, or "
+                "point TMPDIR at a larger disk, then go on; the step will be tried again."
+            )
+        return done
+
+    def _full_folder(self, done: Done) -> Path | None:
+        """The excuse for a failure. It holds once, since a candidate can fill a disk by itself."""
+        failed = isinstance(done.result, dict) and done.result.get("error")
+        folder = self.session.scratch.parent
+        return folder if failed and not self.journal.note("disk_full") and is_full(folder) else None
+
+    def _end(self, ending: str, key: str, began: float, **fields: Any) -> None:
+        seconds = round(time.monotonic() - began, 3)
+        self.journal.append(ending, key=key, seconds=seconds, **fields)
+        cost, unpriced = self.session.accounts.totals()
+        self.session.emit(
+            StepFinished(
+                node_id=self.node_id,
+                step=self.journal.latest(key).step,
+                seconds=seconds,
+                cumulative_cost=cost,
+                unpriced_calls=unpriced,
+            )
+        )

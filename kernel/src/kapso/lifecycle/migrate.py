@@ -1,0 +1,172 @@
+"""Turns an older tool's workspace into a campaign, through the migration that recognizes it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from kapso.checkpoint.journal import journal_owners
+from kapso.checkpoint.store import CheckpointStore, RunCheckpoint
+from kapso.checkpoint.validation import check_lineage, describe_change
+from kapso.config.layers import lay_over
+from kapso.config.plugin_set import preliminary
+from kapso.contracts.codec import unstructure
+from kapso.contracts.errors import (
+    ConfigurationError,
+    RunCheckpointCompletedError,
+    RunCheckpointCorruptError,
+    RunCheckpointIncompatibleError,
+    RunCheckpointMissingError,
+)
+from kapso.contracts.migration import Migration, OldCampaign
+from kapso.contracts.nodes import BASELINE_BRANCH, SearchNode
+from kapso.contracts.plugin import PluginSpec, SavedState, blaming
+from kapso.engine.call import Session
+from kapso.engine.run import Campaign
+from kapso.lifecycle.baseline import Baseline
+from kapso.lifecycle.preflight import assemble, check_surroundings, new_kernel, refuse_spent_budget
+from kapso.lifecycle.start import check_evaluable, setup_identity
+from kapso.plugins import build_plugin, plugin_names
+from kapso.state.locate import old_format
+from kapso.state.nodes import Ledger
+from kapso.state.schema import Record
+from kapso.workspace.links import links_of
+from kapso.workspace.repository import Workspace
+from kapso.workspace.source import Origin
+
+
+def _recognize(session: Session, checkpoint: RunCheckpoint | None) -> tuple[str, Migration]:
+    if found := old_format(session.folder):
+        if not session.call.allow_legacy_checkpoint:
+            raise found.refusal
+        return found.name, found.migration
+    store = CheckpointStore(session.folder)
+    if checkpoint:
+        raise store.corrupt("it lacks 'kernel'")
+    raise RunCheckpointMissingError(
+        f"There is no checkpoint at {store.path}. To start a campaign, or to finish one whose "
+        "set-up was cut off, run its `kapso evolve` command, and leave out --resume."
+    )
+
+
+def _check_call(old: OldCampaign, wanted: Mapping[str, Any]) -> dict[str, Any]:
+    """The call's settings over what the old campaign records, which they must not contradict."""
+    recorded = unstructure(old.strategy)
+    section = lay_over(recorded, wanted.get("search_strategy") or recorded)
+    wanted = {**wanted, "search_strategy": section, "goal": wanted.get("goal") or old.goal}
+    goal = preliminary(wanted).goal
+    pairs = [("goal", old.goal or goal, goal), ("strategy", old.strategy.type, section["type"])]
+    pairs += [
+        (key, value, section["params"].get(key, value)) for key, value in recorded["params"].items()
+    ]
+    if changes := [
+        describe_change(key, was, str(now)) for key, was, now in pairs if str(was) != str(now)
+    ]:
+        raise RunCheckpointIncompatibleError(f"The old campaign differs: {'; '.join(changes)}.")
+    if old.completed:
+        raise RunCheckpointCompletedError(
+            "The old campaign is completed and cannot be resumed. To go on from its result, start "
+            "a new one with its folder as --initial-repo."
+        )
+    return dict(wanted)
+
+
+def _with_commits(old: OldCampaign, workspace: Workspace, main: str) -> list[SearchNode]:
+    """A node that has neither a score nor a branch stands at its parent's commit."""
+    check_lineage(old.nodes)
+    commits: dict[int | None, str] = {None: main}
+    for node in old.nodes:
+        commit = node.commit or workspace.tip(node.branch_name)
+        if not commit and (node.score is not None or not node.branch_name):
+            raise ValueError(
+                f"the branch {node.branch_name!r} of node {node.node_id} is gone. Restore it with "
+                "`git branch`; `git reflog` or `git fsck` may show its commit"
+            )
+        commits[node.node_id] = commit or commits[node.parent_node_id]
+    return [attrs.evolve(node, commit=commits[node.node_id]) for node in old.nodes]
+
+
+def _check_links(links: Mapping[str, str], workspace: Workspace, main: str) -> None:
+    for name in links:
+        if name in workspace.tree(main):
+            raise ConfigurationError(
+                f"The old campaign's commits hold {name}, so it cannot be linked. Leave out "
+                "--data-dir or --link: every checkout gets what was committed."
+            )
+
+
+def replay(ledger: Ledger, nodes: list[SearchNode]) -> None:
+    """Show inherited nodes to a fresh strategy. `kernel.records` has their records."""
+    strategy, seed = ledger.team.strategy, ledger.kernel.strategy_seed
+    strategy.objective = ledger.objective
+    with blaming(ledger.team.label("search_strategy")):
+        if seed:
+            state = {"node_history": [], "iteration_count": 0, **seed.value}
+            if seed.version < strategy.state_version:
+                state = strategy.upgrade_state(state, seed.version)
+            strategy.load_state(strategy.dump_state() | state)
+        for node in nodes:
+            strategy.observe(node)
+    ledger.take(nodes)
+
+
+def migrate(
+    session: Session,
+    workspace: Workspace,
+    given: Mapping[str, Any],
+    checkpoint: RunCheckpoint | None,
+) -> Campaign:
+    name, migration = _recognize(session, checkpoint)
+    with blaming(f"migration {name!r}"):
+        old = migration.read(session.folder)
+    wanted = _check_call(old, given)
+    try:
+        if not (main := workspace.tip(BASELINE_BRANCH)):
+            raise ValueError(f"it has no branch {BASELINE_BRANCH}")
+        nodes = _with_commits(old, workspace, main)
+    except ValueError as error:
+        raise RunCheckpointCorruptError(f"{session.folder} cannot be migrated: {error}.") from None
+    files = workspace.files(main)
+    team, notes = assemble(wanted, files)
+    origin = Origin(folder=team.settings.initial_repo if team.settings.link else None)
+    kernel = new_kernel(session, given, team, origin)
+    check_evaluable(team, files)
+    _check_links(links_of(team.settings, origin), workspace, main)
+    notes += check_surroundings(session, team, origin, files)
+    kernel.next_node_id = max(old.next_node_id, *(node.node_id + 1 for node in nodes), 0)
+    kernel.inherited_below, kernel.migration, kernel.notes = kernel.next_node_id, name, [*old.notes]
+    kernel.strategy_seed = SavedState(old.state_version, dict(old.strategy_state))
+    kernel.records = [
+        Record(node_id=node.node_id, external=old.external_metrics.get(node.node_id, {}))
+        for node in nodes
+    ]
+    session.accounts.settled = old.cost or 0.0
+    session.accounts.settled_unpriced = len(nodes) if old.cost is None else 0
+    refuse_spent_budget(session, team.settings, "cost_budget")
+    for owner in journal_owners(session.folder):
+        session.journal(owner)
+    ledger = Ledger(session.folder, team, kernel)
+    ledger.take(nodes)
+    ledger.feedback = old.feedback
+    campaign = Campaign(session, ledger, workspace, resumed=True)
+
+    campaign.begin(main, notes)
+    campaign.guard.expect({node.branch_name: node.commit for node in nodes})
+    journal = session.journal(f"setup-{setup_identity(kernel, team.settings.goal, main)}")
+    Baseline(campaign, journal, main).settle()
+    replay(ledger, nodes)
+    with blaming(f"migration {name!r}"):
+        migration.before_save(session.folder)
+    campaign.save()
+    retire_old_files(campaign)
+    return campaign
+
+
+def retire_old_files(campaign: Campaign) -> None:
+    kernel = campaign.ledger.kernel
+    if kernel.migration in plugin_names("migration"):
+        with blaming(f"migration {kernel.migration!r}"):
+            build_plugin("migration", PluginSpec(kernel.migration)).after_save(
+                campaign.session.folder
+            )
+        kernel.migration = None

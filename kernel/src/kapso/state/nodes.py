@@ -1,0 +1,147 @@
+"""The campaign's finalized state in memory, and its way into the checkpoint."""
+
+import contextlib
+from pathlib import Path
+from typing import Any, Literal
+
+import attrs
+
+from kapso.checkpoint.encoding import Document, Encoded, ListEncoder, encode
+from kapso.checkpoint.store import CheckpointStore, RunCheckpoint
+from kapso.config.fingerprint import config_fingerprint
+from kapso.config.plugin_set import Team
+from kapso.contracts.codec import plain_json, unstructure
+from kapso.contracts.errors import PluginError
+from kapso.contracts.judge import Standing
+from kapso.contracts.nodes import Objective, SearchNode
+from kapso.contracts.plugin import blaming
+from kapso.contracts.strategy import SearchStrategy
+from kapso.state.schema import KernelState, Record, best_of, nodes_in
+
+
+class _MutableError(Exception):
+    """A record could change unseen, so its encoding cannot be kept."""
+
+
+def _checked(value: Any) -> Any:
+    return plain_json(unstructure(value))
+
+
+def _is_constant(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_constant, value))
+    kind: Any = type(value)
+    if kind.__setattr__ is Record.__setattr__:  # that of every frozen attrs class
+        return all(_is_constant(getattr(value, field.name)) for field in attrs.fields(kind))
+    return value is None or isinstance(value, (str, int, float))
+
+
+def _constant(value: Any) -> Any:
+    if not _is_constant(value):
+        raise _MutableError
+    return _checked(value)
+
+
+class Ledger:
+    """Only the campaign's own thread changes it."""
+
+    def __init__(self, folder: Path, team: Team, kernel: KernelState) -> None:
+        self.store, self.team, self.kernel = CheckpointStore(folder), team, kernel
+        self.status: Literal["running", "completed"] = "running"
+        self.feedback: str | None = None
+        self.nodes: list[SearchNode] = []
+        """In the order of finishing."""
+        self.by_id: dict[int, SearchNode] = {}
+        self.records: dict[int | None, Record] = {}
+        self.best: SearchNode | None = None
+        self.encode_nodes = ListEncoder(SearchNode.to_dict)
+        self._encode_records = ListEncoder(Record.to_json)
+        self._list_encoders: dict[str, ListEncoder] = {}
+
+    @property
+    def objective(self) -> Objective:
+        return self.kernel.objective(self.team.settings)
+
+    def take(self, nodes: list[SearchNode]) -> None:
+        """Start from these nodes, which `kernel.records` and the strategy know already."""
+        self.nodes, self.by_id = nodes, {node.node_id: node for node in nodes}
+        self.records = {record.node_id: record for record in self.kernel.records}
+        self.best = best_of(nodes, self.objective)
+
+    def add(self, node: SearchNode, record: Record) -> None:
+        with blaming(self.team.label("search_strategy")):
+            self.team.strategy.observe(node)
+        self.kernel.records.append(record)
+        self.records[node.node_id], self.by_id[node.node_id] = record, node
+        self.nodes.append(node)
+        self.kernel.next_node_id = max(self.kernel.next_node_id, node.node_id + 1)
+        if node.eligible and self.objective.beats(
+            node.score, self.best.score if self.best else None
+        ):
+            self.best = node
+
+    def record(self, node_id: int | None) -> Record:
+        return self.kernel.baseline if node_id is None else self.records[node_id]
+
+    def standing(self, node: SearchNode | None) -> Standing | None:
+        """Of a node, or with None of the baseline. None if it has no score."""
+        node_id, score = (node.node_id, node.score) if node else (None, self.kernel.baseline_score)
+        if score is None:
+            return None
+        return Standing(node_id=node_id, score=score, samples=self.record(node_id).samples)
+
+    @property
+    def leader(self) -> SearchNode | None:
+        """The best node if it beats the baseline."""
+        best = self.best
+        return (
+            best if best and self.objective.beats(best.score, self.kernel.baseline_score) else None
+        )
+
+    def _strategy_state(self) -> Document:
+        strategy, label = self.team.strategy, self.team.label("search_strategy")
+        if type(strategy).dump_state is not SearchStrategy.dump_state:
+            state = plain_json(strategy.dump_state())
+            kept = {node["node_id"]: node for node in nodes_in(state)}
+            if kept.keys() != self.by_id.keys() or not isinstance(state, dict):
+                raise PluginError(f"The {label} left nodes out of the dict that dump_state gave.")
+            for node in self.nodes:
+                if kept[node.node_id] != plain_json(node.to_dict()):
+                    raise PluginError(f"The {label} changed node {node.node_id} in dump_state.")
+            return Document(state)
+        history = strategy.node_history
+        if history != self.nodes and {n.node_id: n for n in history} != self.by_id:
+            raise PluginError(f"The {label} lost or changed nodes of its node_history.")
+        document = Document(
+            node_history=self.encode_nodes(self.nodes), iteration_count=strategy.iteration_count
+        )
+        for name, value in attrs.asdict(strategy.state, recurse=False).items():
+            document[name] = self._encode_field(name, value)
+        return document
+
+    def _encode_field(self, name: str, value: Any) -> Encoded:
+        if isinstance(value, list) and value:
+            with contextlib.suppress(_MutableError):
+                return self._list_encoders.setdefault(name, ListEncoder(_constant))(value)
+        return Encoded([encode(_checked(value))])
+
+    def save(self, cumulative_cost: float) -> None:
+        kernel = self.kernel
+        with blaming(self.team.label("search_strategy") + ", whose state has to be JSON,"):
+            state = self._strategy_state()
+        own = Document(unstructure(attrs.evolve(kernel, records=[], settings={})))
+        own.update(settings=kernel.settings, records=self._encode_records(kernel.records))
+        checkpoint = RunCheckpoint(
+            strategy_type=self.team.settings.search_strategy.type,
+            goal=self.team.settings.goal,
+            config_fingerprint=config_fingerprint(
+                kernel.settings, kernel.explicit, kernel.attachments
+            ),
+            status=self.status,
+            completed_iterations=len(self.nodes),
+            cumulative_cost=cumulative_cost,
+            current_feedback=self.feedback,
+            strategy_state=state,
+            kernel=own,
+        )
+        self.store.save(checkpoint)

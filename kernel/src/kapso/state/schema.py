@@ -1,0 +1,179 @@
+"""The checkpoint's `kernel` object, and how a campaign's checkpoint is read."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import attrs
+from attrs.validators import ge
+
+from kapso.checkpoint.store import CheckpointStore, RunCheckpoint
+from kapso.checkpoint.validation import check_lineage
+from kapso.config.layers import SECTIONS
+from kapso.config.plugin_set import PluginRecord
+from kapso.contracts.codec import structure, unstructure
+from kapso.contracts.errors import ConfigurationError, RunCheckpointIncompatibleError
+from kapso.contracts.judge import Verdict
+from kapso.contracts.nodes import Objective, SearchNode
+from kapso.contracts.plugin import SavedState
+from kapso.contracts.settings import Settings
+from kapso.workspace.source import Origin
+
+FORMAT = 1
+_NODE_FIELDS = attrs.fields_dict(SearchNode).keys()
+_NODE_MARKS = {"parent_node_id", "branch_name", "commit", "outcome", "score", "evaluation_valid"}
+"""A dict with these keys is a node. Stored checkpoints rely on it, so the set never grows."""
+
+
+@attrs.frozen(kw_only=True)
+class Record:
+    """What the kernel knows of a node, or of the baseline, and no strategy or workflow sees."""
+
+    node_id: int | None = None
+    samples: tuple[float, ...] = ()
+    seconds: float = 0.0
+    interrupted: bool = False
+    """Whether one of its steps was cut off and had to start again."""
+    cumulative_cost: float = 0.0
+    """The campaign's spend when the node was finalized."""
+    holdout: Mapping[str, float] = attrs.field(factory=dict)
+    external: Mapping[str, float] = attrs.field(factory=dict)
+    """From the `iteration_evaluator`, like `primary_metric` and `external_metadata`."""
+    primary_metric: str | None = None
+    external_metadata: Mapping[str, Any] = attrs.field(factory=dict)
+    external_error: str = ""
+    agent_state: SavedState | None = None
+    evaluator_state: SavedState | None = None
+
+    @property
+    def external_metrics(self) -> dict[str, float]:
+        """Both kinds under their own names; where those clash, the holdout's gets a prefix."""
+        held = {f"holdout_{k}" if k in self.external else k: v for k, v in self.holdout.items()}
+        return {**held, **self.external}
+
+    def to_json(self) -> dict[str, Any]:
+        return {k: v for k, v in unstructure(self).items() if v or k == "node_id"}
+
+
+@attrs.define(kw_only=True)
+class KernelState:
+    format: int = FORMAT
+    settings: dict[str, Any]
+    """Resolved, and used on resume."""
+    explicit: list[str]
+    """The keys that the user set, which the fingerprint covers along with `attachments`."""
+    attachments: dict[str, Any]
+    plugins: dict[str, PluginRecord]
+    origin: Origin
+    baseline_commit: str = ""
+    baseline_score: float | None = None
+    baseline_metrics: Mapping[str, float] = attrs.field(factory=dict)
+    baseline: Record = attrs.field(factory=Record)
+    linked: Mapping[str, str] = attrs.field(factory=dict)
+    """The digests of linked files that the baseline's score rests on."""
+    configured_at: float | None = None
+    """When a call last stated the settings, in seconds since the epoch."""
+    next_node_id: int = attrs.field(default=0, validator=ge(0))
+    inherited_below: int = 0
+    """Nodes with lower ids came by fork or migration, and may lack the present suite."""
+    strategy_seed: SavedState | None = None
+    """Migrated strategy state that no node holds, kept for the strategy of a fork."""
+    seconds: float = attrs.field(default=0.0, validator=ge(0))
+    open_cost: float = attrs.field(default=0.0, validator=ge(0))
+    """The part of `cumulative_cost` that belongs to no node, and is read anew from journals."""
+    unpriced_calls: int = attrs.field(default=0, validator=ge(0))
+    """Of the finalized nodes."""
+    ending: Literal["goal_achieved", "budget_exhausted"] | None = None
+    """Why the campaign is over. It is `completed` once it also has its verdict."""
+    stopped_reason: str | None = None
+    verdict: Verdict | None = None
+    verdict_node_id: int | None = None
+    migration: str | None = None
+    """The migration that has yet to retire its old files."""
+    notes: list[str] = attrs.field(factory=list)
+    """Lasting remarks on the nodes, such as where their scores came from."""
+    records: list[Record] = attrs.field(factory=list)
+
+    def objective(self, settings: Settings) -> Objective:
+        return Objective(
+            metric=settings.metric, direction=settings.direction, baseline_score=self.baseline_score
+        )
+
+
+def nodes_in(state: Any) -> list[dict[str, Any]]:
+    """The nodes in a strategy's JSON state, wherever it put them, and without what it added."""
+    found: dict[Any, dict[str, Any]] = {}
+    stack = [state]
+    while stack:
+        value = stack.pop()
+        if isinstance(value, dict):
+            if type(value.get("node_id")) is int and value.keys() >= _NODE_MARKS:
+                added = value.keys() - _NODE_FIELDS
+                node = {k: v for k, v in value.items() if k not in added} if added else value
+                found.setdefault(value["node_id"], node)
+            else:
+                stack.extend(reversed(value.values()))
+        elif isinstance(value, list | tuple):
+            stack.extend(reversed(value))
+    return list(found.values())
+
+
+def best_of(nodes: Iterable[SearchNode], objective: Objective) -> SearchNode | None:
+    """The best eligible node; among equals, the one that came first."""
+    ranked = (node for node in nodes if node.eligible)
+    return max(ranked, key=lambda node: objective.utility(node.score or 0.0), default=None)
+
+
+def reaches_target(settings: Settings, score: float | None) -> bool:
+    if settings.target is None or score is None:
+        return False
+    return not Objective(direction=settings.direction).beats(settings.target, score)
+
+
+class Stored:
+    """A checkpoint of ours, read and checked as far as that needs no plugin."""
+
+    def __init__(self, folder: Path, checkpoint: RunCheckpoint | None = None) -> None:
+        self.store = CheckpointStore(folder)
+        self.checkpoint = checkpoint = checkpoint or self.store.load()
+        if checkpoint.kernel is None:
+            raise RunCheckpointIncompatibleError(
+                f"{self.store.path} was written by another tool. To adopt it, run `kapso evolve` "
+                "on it with --resume --allow-legacy-checkpoint."
+            )
+        if type(number := checkpoint.kernel.get("format")) is int and number != FORMAT:
+            raise RunCheckpointIncompatibleError(
+                f"{self.store.path} has kernel format {number}, and this release reads "
+                f"format {FORMAT}. Upgrade Kapso."
+            )
+        try:
+            self.kernel = structure(checkpoint.kernel, KernelState, "kernel")
+            self.settings = structure(self.kernel.settings | {"goal": checkpoint.goal}, Settings)
+        except ConfigurationError as error:
+            raise self.store.corrupt(error) from None
+        if missing := SECTIONS.keys() - self.kernel.settings.keys():
+            raise self.store.corrupt(f"its settings lack {min(missing)!r}")
+        if "search_strategy" not in self.kernel.plugins:
+            raise self.store.corrupt("its plugins lack 'search_strategy'")
+        self.objective = self.kernel.objective(self.settings)
+
+    def ordered(self, nodes: list[SearchNode]) -> list[SearchNode]:
+        """The nodes in the order of finishing, if none is missing and the lineage holds."""
+        try:
+            check_lineage(nodes)
+        except ValueError as error:
+            raise self.store.corrupt(error) from None
+        by_id: dict[int | None, SearchNode] = {node.node_id: node for node in nodes}
+        recorded = [record.node_id for record in self.kernel.records]
+        if odd := by_id.keys() ^ set(recorded):
+            raise self.store.corrupt(f"node {odd.pop()} is in only one of its two lists")
+        if not len(nodes) == len(recorded) == self.checkpoint.completed_iterations:
+            raise self.store.corrupt(f"'completed_iterations' does not fit its {len(nodes)} nodes")
+        return [by_id[node_id] for node_id in recorded]
+
+    def nodes(self) -> list[SearchNode]:
+        try:
+            found = nodes_in(dict(self.checkpoint.strategy_state))
+            return self.ordered(structure(found, list[SearchNode], "nodes"))
+        except ConfigurationError as error:
+            raise self.store.corrupt(error) from None

@@ -1,0 +1,207 @@
+"""Reads a campaign, also while it runs. It takes no lock and writes nothing."""
+
+import contextlib
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+from kapso.checkpoint.files import STATE_FOLDER
+from kapso.checkpoint.journal import Journal, StepRecord, journal_owners
+from kapso.checkpoint.lock import WriterLock
+from kapso.checkpoint.store import CheckpointStore
+from kapso.config.plugin_set import Team
+from kapso.contracts.errors import ConfigurationError, RunCheckpointMissingError
+from kapso.contracts.evaluation import EvaluationResult
+from kapso.contracts.nodes import SearchNode
+from kapso.contracts.plugin import blaming
+from kapso.engine.measure_steps import Instruments
+from kapso.evaluation.surroundings import watching
+from kapso.folders import temporary_folder
+from kapso.lifecycle.preflight import absolute
+from kapso.lifecycle.resume import open_workspace
+from kapso.lifecycle.start import CAMPAIGNS_FOLDER
+from kapso.state.locate import old_format
+from kapso.state.resume_check import stored_wanted
+from kapso.state.schema import Record, Stored, best_of
+from kapso.state.status import status_of, verdict_of
+from kapso.workspace.repository import Workspace
+
+
+def find_campaign(path: str | os.PathLike[str] | None = None) -> Path:
+    """`path`, or else the current folder if it is a campaign, or else the newest one under it."""
+    if path is not None or Path(STATE_FOLDER, "run_state.json").exists():
+        return absolute(Path(path or "").expanduser())
+    if found := list(Path(CAMPAIGNS_FOLDER).glob(f"*/{STATE_FOLDER}/lock")):
+        return absolute(max(found, key=lambda lock: lock.stat().st_mtime_ns).parents[1])
+    raise RunCheckpointMissingError(
+        f"There is no campaign here or under {CAMPAIGNS_FOLDER}/. Name its folder, or start one "
+        "with `kapso evolve`."
+    )
+
+
+class CampaignView:
+    """A campaign as its last checkpoint and its journals show it. Needs none of its plugins."""
+
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        self.path = find_campaign(path)
+        self._workspace = open_workspace(self.path)
+        self._lock = WriterLock(self.path)
+        self._live = self._lock.live_holder()
+        if not CheckpointStore(self.path).path.exists():
+            if self._live:
+                raise RunCheckpointMissingError(
+                    f"Process {self._live.pid} is still setting up {self.path}."
+                )
+            if found := old_format(self.path):
+                raise found.refusal
+            if self._lock.path.exists():
+                raise RunCheckpointMissingError(
+                    f"The set-up of {self.path} was cut off. The `kapso evolve` or `kapso fork` "
+                    "command that began it will finish it."
+                )
+        self._stored = Stored(self.path)
+        self._kernel = kernel = self._stored.kernel
+        self.settings, self.objective = self._stored.settings, self._stored.objective
+        self.history = tuple(self._stored.nodes())
+        """The finalized nodes in the order of finishing."""
+        self.nodes = tuple(sorted(self.history, key=lambda node: node.node_id))
+        self.best = best_of(self.history, self.objective)
+        """The best eligible node, whether or not it beats the baseline."""
+        self.verdict = verdict_of(kernel, self.settings, self.best)
+        self.baseline_commit, self.origin = kernel.baseline_commit, kernel.origin
+        self._by_id = {node.node_id: node for node in self.nodes}
+        self._records = {record.node_id: record for record in [kernel.baseline, *kernel.records]}
+
+    def node(self, node_id: int) -> SearchNode:
+        if node_id not in self._by_id:
+            known = (
+                f"Its ids go from {self.nodes[0].node_id} to {self.nodes[-1].node_id}."
+                if self.nodes
+                else ""
+            )
+            raise ConfigurationError(
+                f"The campaign has no finalized node {node_id}. {known}".strip()
+            )
+        return self._by_id[node_id]
+
+    def record(self, node_id: int | None) -> Record:
+        """The samples, time and external metrics of a node, or with None of the baseline."""
+        return self._records[None if node_id is None else self.node(node_id).node_id]
+
+    def diff(self, node_id: int, against_baseline: bool = False) -> str:
+        """A node's changes against its parent, or all of them since the baseline."""
+        parent = None if against_baseline else self.node(node_id).parent_node_id
+        base = self.baseline_commit if parent is None else self.node(parent).commit
+        return self._workspace.diff(base, self.node(node_id).commit)
+
+    def _journal(self, owner: str) -> Journal:
+        journal = Journal(self.path, owner)
+        for step in journal.steps:
+            if step.status == "running" and not self._live:
+                step.status = "interrupted"
+        return journal
+
+    @functools.cached_property
+    def _open_journals(self) -> list[Journal]:
+        owners = sorted(journal_owners(self.path), key=lambda owner: (len(owner), owner))
+        return [self._journal(o) for o in owners if not o.isdigit() or int(o) not in self._by_id]
+
+    def steps(self, node_id: int | None) -> list[StepRecord]:
+        """Each try at a step of a node, open or finalized; with None, of set-up and verdicts."""
+        if node_id is not None:
+            return self._journal(str(node_id)).steps
+        steps = (step for j in self._open_journals if not j.owner.isdigit() for step in j.steps)
+        return sorted(steps, key=lambda step: step.started_at)
+
+    def _interrupted_steps(self) -> list[dict[str, Any]]:
+        owners = [journal.owner for journal in self._open_journals]
+        owners += [str(record.node_id) for record in self._kernel.records if record.interrupted]
+        return [
+            {
+                "node_id": int(owner) if owner.isdigit() else None,
+                "step": step.step,
+                "cost": step.cost,
+            }
+            for owner in owners
+            for step in self._journal(owner).steps
+            if step.status == "interrupted"
+        ]
+
+    def status(self) -> dict[str, Any]:
+        """The fields of `kapso status --json`."""
+        checkpoint, journals, holder = (
+            self._stored.checkpoint,
+            self._open_journals,
+            self._lock.holder(),
+        )
+        cost = checkpoint.cumulative_cost - self._kernel.open_cost + sum(j.cost for j in journals)
+        died = not self._live and holder.pid and not holder.alive and checkpoint.status == "running"
+        return status_of(
+            self._kernel,
+            self.settings,
+            self.best,
+            status=checkpoint.status,
+            output_path=str(self.path),
+            cumulative_cost=round(cost, 10),
+            unpriced_calls=self._kernel.unpriced_calls + sum(j.unpriced_calls for j in journals),
+            seconds=max(self._kernel.seconds, holder.seconds),
+            driver="live" if self._live else "died" if died else "stopped",
+            pid=self._live and self._live.pid,
+            open_candidates=[_describe(j) for j in journals if j.owner.isdigit()],
+            interrupted_steps=self._interrupted_steps(),
+        )
+
+    def log(self) -> list[dict[str, Any]]:
+        """The nodes as `kapso log --json` gives them."""
+        return [
+            node.to_dict() | {"external_metrics": self._records[node.node_id].external_metrics}
+            for node in self.nodes
+        ]
+
+    def measure(
+        self,
+        commit: str,
+        repository: str | os.PathLike[str] | None = None,
+        seed: int = 0,
+        *,
+        checks: bool = True,
+    ) -> EvaluationResult:
+        """Run the campaign's `checks` and evaluator once on a commit, and record nothing.
+
+        `repository` holds the commit, by default the campaign's own, and is only read.
+        """
+        team = Team(
+            stored_wanted(self._stored, {}) | {"coding_agent": None, "role_agents": None},
+            self.settings,
+        )
+        with contextlib.ExitStack() as stack:
+            scratch = stack.enter_context(temporary_folder())
+            workspace = Workspace.create(scratch / "repository")
+            sources = {self._workspace.git, Workspace(Path(repository or self.path)).git}
+            lines = b"".join(bytes(git / "objects") + b"\n" for git in sources)
+            (workspace.git / "objects/info/alternates").write_bytes(lines)
+            workspace.configure(())
+            instruments = Instruments(team, self._kernel, workspace, scratch)
+            with blaming(team.label("executor")):
+                team.executor.open()
+            stack.callback(team.executor.close)
+            files = workspace.files(self.baseline_commit)
+            stack.enter_context(watching(team, self.origin, files, (scratch,), scratch, _ignore))
+            job = instruments.job(commit, -1, seed, checks=self.settings.check if checks else ())
+            return instruments.execute(job, scratch / "log")
+
+
+def _ignore(warning: str) -> None:
+    """A single measurement has nobody to tell."""
+
+
+def _describe(journal: Journal) -> dict[str, Any]:
+    last, offer = journal.steps[-1] if journal.steps else None, journal.note("offered")
+    return {
+        "node_id": int(journal.owner),
+        "step": last and last.step,
+        "step_status": last and last.status,
+        "started_at": last and last.started_at,
+        "worktree": offer and offer["worktree"],
+    }
