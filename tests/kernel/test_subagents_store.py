@@ -81,7 +81,7 @@ from kapso.subagents import Profile, SubagentRegistry
 class Mortal(kapso.Agent):
     def run(self, request):
         print(request.run_id, flush=True)
-        assert not {"pygit2", "stevedore", "jsonschema", "kapso.campaign"} & set(sys.modules)
+        assert not {"pygit2", "stevedore", "jsonschema", "kapso.engine"} & set(sys.modules)
         if request.prompt.endswith("die"):
             os.kill(os.getpid(), 9)
         return kapso.AgentResult(text="alive")

@@ -107,6 +107,7 @@ from .engine.holdout import (
     IterationEvaluationContext as IterationEvaluationContext,
     IterationEvaluationResult as IterationEvaluationResult,
 )
+from .engine.solution import OpenCandidate as OpenCandidate, Solution as Solution
 from .evaluation.site import EvaluationSite as EvaluationSite
 from .plugins import build_plugin as build_plugin, list_plugins as list_plugins
 from .processes.running import (
@@ -115,6 +116,6 @@ from .processes.running import (
     run_process as run_process,
 )
 from .secrets import redact as redact
-from .state.status import OpenCandidate as OpenCandidate, Solution as Solution
+from .state.locate import find_campaign as find_campaign
 from .state.steering import Steering as Steering
-from .view import CampaignView as CampaignView, find_campaign as find_campaign
+from .view import CampaignView as CampaignView

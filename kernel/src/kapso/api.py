@@ -7,19 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from kapso.config.layers import gather
-from kapso.config.plugin_set import Team
+from kapso.config.plugin_set import PluginSet
 from kapso.contracts.codec import structure
 from kapso.contracts.errors import ConfigurationError, RunCheckpointMissingError, RunStoppedError
 from kapso.contracts.events import Event
 from kapso.contracts.settings import Settings
 from kapso.contracts.steps import StepCancelled
-from kapso.engine import manual as by_hand
-from kapso.engine.call import Call, Session, StopToken
+from kapso.engine import manual
+from kapso.engine.call import Call, StopToken
 from kapso.engine.loop import Loop
-from kapso.engine.run import Campaign
+from kapso.engine.run import Run
+from kapso.engine.solution import OpenCandidate, Solution
 from kapso.lifecycle import fork as forking, resume as resuming, start as starting
-from kapso.state.status import OpenCandidate, Solution
-from kapso.view import find_campaign
+from kapso.state.locate import find_campaign
 
 PathLike = str | os.PathLike[str]
 
@@ -42,23 +42,21 @@ class Kapso:
         self._on_event, self._stop = on_event, stop
 
     @contextlib.contextmanager
-    def _session(
+    def _call(
         self, options: dict[str, Any], by_hand: bool = False, afresh: bool = False
-    ) -> Iterator[Session]:
+    ) -> Iterator[Call]:
         """Takes the keywords that are no settings out of `options`."""
-        call = Call(
-            on_event=options.pop("on_event", None) or self._on_event,
-            stop=options.pop("stop", None) or self._stop or StopToken(),
-            iteration_evaluator=options.pop("iteration_evaluator", None),
-            allow_legacy_checkpoint=bool(options.pop("allow_legacy_checkpoint", False)),
-            reads_file=afresh or self._config_path is not None,
-            by_hand=by_hand,
-        )
-        if call.iteration_evaluator is not None and not callable(call.iteration_evaluator):
-            raise ConfigurationError("'iteration_evaluator' must be callable.")
         with contextlib.ExitStack() as stack:
             try:
-                yield Session(call, stack)
+                yield Call(
+                    stack,
+                    on_event=options.pop("on_event", None) or self._on_event,
+                    stop=options.pop("stop", None) or self._stop or StopToken(),
+                    iteration_evaluator=options.pop("iteration_evaluator", None),
+                    allow_legacy_checkpoint=bool(options.pop("allow_legacy_checkpoint", False)),
+                    reads_file=afresh or self._config_path is not None,
+                    by_hand=by_hand,
+                )
             except StepCancelled:
                 raise RunStoppedError(
                     "The set-up was stopped before its end. The same call goes on with it."
@@ -76,58 +74,55 @@ class Kapso:
         return wanted
 
     @staticmethod
-    def _run(campaign: Campaign) -> Solution:
-        campaign.announce_baseline()
-        return Loop(campaign).run(campaign.ledger.team.settings.iterations)
+    def _run(run: Run) -> Solution:
+        return Loop(run).iterate(run.settings.iterations)
 
     def settings(self, **options: Any) -> Settings:
         """The settings that `evolve` would start with, before it chooses a default agent."""
-        return Team(self._wanted(options, afresh=True)).settings
+        return PluginSet(self._wanted(options, afresh=True)).settings
 
     def evolve(self, goal: str | None = None, *, resume: bool = False, **options: Any) -> Solution:
         """Start a campaign, or with `resume` go on with one whose settings are given again."""
-        with self._session(options, afresh=True) as session:
+        with self._call(options, afresh=True) as call:
             wanted = self._wanted(options | {"goal": goal}, afresh=True)
             if not resume:
-                if session.call.allow_legacy_checkpoint:
+                if call.allow_legacy_checkpoint:
                     raise ConfigurationError("--allow-legacy-checkpoint only goes with --resume.")
-                return self._run(starting.start(session, wanted))
+                return self._run(starting.start(call, wanted))
             if wanted.get("output") is None:
                 raise RunCheckpointMissingError("--resume needs the campaign's folder as --output.")
             folder = structure(wanted["output"], Path, "output")
-            return self._run(resuming.resume(session, folder, wanted, restated=True))
+            return self._run(resuming.resume(call, folder, wanted, restated=True))
 
     def resume(self, path: PathLike | None = None, **options: Any) -> Solution:
         """Go on with a campaign under its stored goal and settings."""
-        with self._session(options) as session:
+        with self._call(options) as call:
             wanted = self._wanted(options, afresh=False)
-            return self._run(resuming.resume(session, find_campaign(path), wanted, restated=False))
+            return self._run(resuming.resume(call, find_campaign(path), wanted, restated=False))
 
     def fork(self, path: PathLike | None = None, **options: Any) -> Solution:
         """Start a campaign with the nodes of another, and with `options` over its settings."""
-        with self._session(options) as session:
+        with self._call(options) as call:
             wanted = self._wanted(options, afresh=False)
-            return self._run(forking.fork(session, find_campaign(path), wanted))
+            return self._run(forking.fork(call, find_campaign(path), wanted))
 
     @contextlib.contextmanager
     def _by_hand(self, path: PathLike | None, options: dict[str, Any]) -> Iterator[Loop]:
-        with self._session(options, by_hand=True) as session:
+        with self._call(options, by_hand=True) as call:
             wanted = self._wanted(options, afresh=False)
-            campaign = resuming.resume(session, find_campaign(path), wanted, restated=False)
-            campaign.announce_baseline()
-            yield Loop(campaign)
+            yield Loop(resuming.resume(call, find_campaign(path), wanted, restated=False))
 
     def next(self, path: PathLike | None = None, **options: Any) -> OpenCandidate:
         """Open a candidate for the caller to edit. It stays open until `submit`."""
         with self._by_hand(path, options) as loop:
-            return by_hand.offer(loop)
+            return manual.offer(loop)
 
     def submit(
         self, path: PathLike | None, node_id: int, summary: str = "", **options: Any
     ) -> Solution:
         """Commit, measure and record the edit in an open candidate's worktree."""
         with self._by_hand(path, options) as loop:
-            return by_hand.submit(loop, node_id, summary)
+            return manual.submit(loop, node_id, summary)
 
 
 def evolve(

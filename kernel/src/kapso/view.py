@@ -6,38 +6,22 @@ import os
 from pathlib import Path
 from typing import Any
 
-from kapso.checkpoint.files import STATE_FOLDER
 from kapso.checkpoint.journal import Journal, StepRecord, journal_owners
 from kapso.checkpoint.lock import WriterLock
 from kapso.checkpoint.store import CheckpointStore
-from kapso.config.plugin_set import Team
+from kapso.config.plugin_set import PluginSet
 from kapso.contracts.errors import ConfigurationError, RunCheckpointMissingError
 from kapso.contracts.evaluation import EvaluationResult
 from kapso.contracts.nodes import SearchNode
 from kapso.contracts.plugin import blaming
-from kapso.engine.measure_steps import Instruments
+from kapso.evaluation.jobs import Jobs
 from kapso.evaluation.surroundings import watching
 from kapso.folders import temporary_folder
-from kapso.lifecycle.preflight import absolute
-from kapso.lifecycle.resume import open_workspace
-from kapso.lifecycle.start import CAMPAIGNS_FOLDER
-from kapso.state.locate import old_format
+from kapso.state.locate import find_campaign, old_format, open_workspace
 from kapso.state.resume_check import stored_wanted
-from kapso.state.schema import Record, Stored, best_of
+from kapso.state.schema import Record, Stored
 from kapso.state.status import status_of, verdict_of
 from kapso.workspace.repository import Workspace
-
-
-def find_campaign(path: str | os.PathLike[str] | None = None) -> Path:
-    """`path`, or else the current folder if it is a campaign, or else the newest one under it."""
-    if path is not None or Path(STATE_FOLDER, "run_state.json").exists():
-        return absolute(Path(path or "").expanduser())
-    if found := list(Path(CAMPAIGNS_FOLDER).glob(f"*/{STATE_FOLDER}/lock")):
-        return absolute(max(found, key=lambda lock: lock.stat().st_mtime_ns).parents[1])
-    raise RunCheckpointMissingError(
-        f"There is no campaign here or under {CAMPAIGNS_FOLDER}/. Name its folder, or start one "
-        "with `kapso evolve`."
-    )
 
 
 class CampaignView:
@@ -66,7 +50,7 @@ class CampaignView:
         self.history = tuple(self._stored.nodes())
         """The finalized nodes in the order of finishing."""
         self.nodes = tuple(sorted(self.history, key=lambda node: node.node_id))
-        self.best = best_of(self.history, self.objective)
+        self.best = self.objective.best(self.history)
         """The best eligible node, whether or not it beats the baseline."""
         self.verdict = verdict_of(kernel, self.settings, self.best)
         self.baseline_commit, self.origin = kernel.baseline_commit, kernel.origin
@@ -135,7 +119,7 @@ class CampaignView:
             self._open_journals,
             self._lock.holder(),
         )
-        cost = checkpoint.cumulative_cost - self._kernel.open_cost + sum(j.cost for j in journals)
+        cost = self._stored.settled_cost + sum(j.cost for j in journals)
         died = not self._live and holder.pid and not holder.alive and checkpoint.status == "running"
         return status_of(
             self._kernel,
@@ -171,7 +155,7 @@ class CampaignView:
 
         `repository` holds the commit, by default the campaign's own, and is only read.
         """
-        team = Team(
+        plugins = PluginSet(
             stored_wanted(self._stored, {}) | {"coding_agent": None, "role_agents": None},
             self.settings,
         )
@@ -182,14 +166,14 @@ class CampaignView:
             lines = b"".join(bytes(git / "objects") + b"\n" for git in sources)
             (workspace.git / "objects/info/alternates").write_bytes(lines)
             workspace.configure(())
-            instruments = Instruments(team, self._kernel, workspace, scratch)
-            with blaming(team.label("executor")):
-                team.executor.open()
-            stack.callback(team.executor.close)
+            jobs = Jobs(plugins, self._kernel, workspace, scratch)
+            with blaming(plugins.label("executor")):
+                plugins.executor.open()
+            stack.callback(plugins.executor.close)
             files = workspace.files(self.baseline_commit)
-            stack.enter_context(watching(team, self.origin, files, (scratch,), scratch, _ignore))
-            job = instruments.job(commit, -1, seed, checks=self.settings.check if checks else ())
-            return instruments.execute(job, scratch / "log")
+            stack.enter_context(watching(plugins, self.origin, files, (scratch,), scratch, _ignore))
+            job = jobs.job(commit, -1, seed, checks=self.settings.check if checks else ())
+            return jobs.execute(job, scratch / "log")
 
 
 def _ignore(warning: str) -> None:

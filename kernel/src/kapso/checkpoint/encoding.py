@@ -45,6 +45,10 @@ class ListEncoder:
         self._to_json = to_json
         self._blocks: dict[int, tuple[Sequence[Any], bytes]] = {}
 
+    def forget(self, position: int) -> None:
+        """Encode the item at this position again, since it has changed after all."""
+        self._blocks.pop(position - position % _BLOCK, None)
+
     def __call__(self, items: Sequence[Any]) -> Encoded:
         chunks = [b"["]
         for start in range(0, len(items), _BLOCK):

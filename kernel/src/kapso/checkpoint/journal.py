@@ -16,6 +16,7 @@ import attrs
 
 from kapso.checkpoint.encoding import encode
 from kapso.checkpoint.files import STATE_FOLDER, sync, sync_descriptor, writing
+from kapso.checkpoint.formats import newer_format
 from kapso.contracts.agent import ROLES
 from kapso.contracts.errors import RunCheckpointCorruptError, RunCheckpointIncompatibleError
 from kapso.contracts.steps import ProcessMark, is_cost
@@ -91,10 +92,8 @@ class Journal:
                     continue
                 if self._size:
                     self._apply(record)
-                elif record["format"] != FORMAT:
-                    raise RunCheckpointIncompatibleError(
-                        f"{self.path} has format {record['format']}. Upgrade Kapso to read it."
-                    )
+                elif reason := newer_format(self.path, int(record["format"]), FORMAT):
+                    raise RunCheckpointIncompatibleError(reason)
             except (KeyError, TypeError, ValueError) as error:
                 raise RunCheckpointCorruptError(
                     f"The journal {self.path} is corrupt ({error}). Remove it to redo its steps."
@@ -150,6 +149,9 @@ class Journal:
 
     def latest(self, key: str) -> StepRecord:
         return self._latest[key]
+
+    def has_finished(self, step: str) -> bool:
+        return any(record.step == step for record in list(self.finished.values()))
 
     def note(self, event: str) -> dict[str, Any] | None:
         """The last note of this kind."""

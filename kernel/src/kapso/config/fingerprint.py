@@ -6,14 +6,31 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from kapso.checkpoint.validation import describe_change, fingerprint
-from kapso.config.layers import SECTIONS
+from kapso.config.layers import SECTIONS, read_section
 from kapso.contracts.codec import unstructure
-from kapso.contracts.settings import Settings
+from kapso.contracts.settings import Settings, keys_of
 from kapso.workspace.suite import suite_digests
 
-PACING = ("workers", "eval_workers", "executor", "cost_budget", "time_budget", "agent_timeout")
-LOCATIONS = ("eval_dir", "data_dir")
-_FREE = {*PACING, *LOCATIONS, "iterations", "output", "initial_repo", "mode", "goal"}
+_FREE = set(keys_of("call", "pacing", "location"))
+
+
+def without_credentials(location: str) -> str:
+    return re.sub(r"(?<=://)[^/@\s]+@", "", location)
+
+
+def storable(settings: Settings) -> dict[str, Any]:
+    """The settings as the checkpoint holds them: all that outlasts a call."""
+    fields: dict[str, Any] = unstructure(settings)
+    for key in ("goal", "output", "iterations"):
+        del fields[key]
+    fields["initial_repo"] = settings.initial_repo and without_credentials(settings.initial_repo)
+    return fields
+
+
+def as_wanted(settings: Settings) -> dict[str, Any]:
+    """Resolved settings in the shape of what a user set."""
+    fields = storable(settings) | {"goal": settings.goal}
+    return {k: read_section(v, k) if k in SECTIONS and v else v for k, v in fields.items()}
 
 
 def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from kapso.contracts.agent import Agent, AgentProbe, Availability, Role, ToolPro
 from kapso.contracts.codec import Unparsed, plain_json, structure, unstructure
 from kapso.contracts.errors import ConfigurationError, PluginError, RunStoppedError
 from kapso.contracts.evaluation import Evaluator, Executor
+from kapso.contracts.events import Notice
 from kapso.contracts.judge import Judge
 from kapso.contracts.plugin import Plugin, PluginSpec, blaming
 from kapso.contracts.settings import Settings
@@ -52,7 +53,7 @@ def preliminary(wanted: Mapping[str, Any]) -> Settings:
     )
 
 
-class Team:
+class PluginSet:
     """One instance of each plugin, and the settings with every default spelled out."""
 
     def __init__(self, wanted: Mapping[str, Any], stored: Settings | None = None) -> None:
@@ -60,7 +61,9 @@ class Team:
         self._stored = json.dumps(unstructure(stored))
         base = preliminary(wanted)
         self.records: dict[str, PluginRecord] = {}
-        self.plugins: dict[str, Any] = {}
+        self.stated: set[str] = set()
+        """The dotted keys of the parameters that were given to plugins outside `SECTIONS`."""
+        self._built: dict[str, Any] = {}
         resolved: dict[str, Any] = {}
         for key, kind in SECTIONS.items():
             default = getattr(base, key)
@@ -72,11 +75,11 @@ class Team:
                 resolved[key] = self._build(key, kind, section | {"type": name})
             elif section["params"] and key == "evaluator":
                 raise ConfigurationError("'evaluator' has parameters but no type.")
-        self.strategy: SearchStrategy = self.plugins["search_strategy"]
-        self.evaluator: Evaluator | None = self.plugins.get("evaluator")
-        self.workflow: Workflow = self.plugins["workflow"]
-        self.judge: Judge = self.plugins["judge"]
-        self.executor: Executor = self.plugins["executor"]
+        self.strategy: SearchStrategy = self._built["search_strategy"]
+        self.evaluator: Evaluator | None = self._built.get("evaluator")
+        self.workflow: Workflow = self._built["workflow"]
+        self.judge: Judge = self._built["judge"]
+        self.executor: Executor = self._built["executor"]
         if self.evaluator:
             for key in ("metric", "direction"):
                 if wanted.get(key) is None:
@@ -89,7 +92,7 @@ class Team:
             profiles=self._build_profiles(base),
             subagent_limits=unstructure(structure(base.subagent_limits, Limits, "subagent_limits")),
         )
-        self.tools: list[ToolProvider] = [p for k, p in self.plugins.items() if k[:6] == "tools."]
+        self.tools: list[ToolProvider] = [p for k, p in self._built.items() if k[:6] == "tools."]
         self._refuse_keys()
 
     def _build(self, key: str, kind: str, section: Mapping[str, Any]) -> PluginSpec:
@@ -104,7 +107,9 @@ class Team:
         else:
             plugin = build_plugin(kind, PluginSpec(section["type"], section["params"]), key)
             _, name, distribution, version, _ = plugin_info(kind, section["type"])
-        self.plugins[key] = plugin
+        self._built[key] = plugin
+        if key not in SECTIONS:
+            self.stated.update(f"{key}.params.{name}" for name in section["params"])
         self.records[key] = PluginRecord(kind, name, distribution, version, plugin.state_version)
         with blaming(self.label(key)):
             own = attrs.has(type(plugin.params))
@@ -120,7 +125,7 @@ class Team:
                 section = lay_over(wanted.get("coding_agent"), section)
             if section["type"]:
                 specs[role] = self._build(key, "agent", section)
-                if role not in self.plugins[key].roles:
+                if role not in self._built[key].roles:
                     raise ConfigurationError(f"The {self.label(key)} lacks the role {role!r}.")
         return specs
 
@@ -170,20 +175,23 @@ class Team:
     def adopt_evaluator(self, spec: PluginSpec) -> None:
         """Take the evaluator that the workflow found, in a campaign that named none."""
         resolved = self._build("evaluator", "evaluator", unstructure(spec))
-        self.evaluator = self.plugins["evaluator"]
+        self.evaluator = self._built["evaluator"]
         self.settings = attrs.evolve(self.settings, evaluator=resolved)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._built[key]
 
     def label(self, key: str) -> str:
         return f"{self.records[key].kind} {self.records[key].name!r}"
 
     def agent_key(self, role: Role, profile: str = "") -> str | None:
-        """The key in `plugins` of the agent for a role, or for a subagent's profile."""
+        """The key of the agent for a role, or for a subagent's profile."""
         keys = [f"profiles.{profile}.agent", f"role_agents.{role}"]
         keys += ["role_agents.implement"] * (role == "repair") + ["coding_agent"]
-        key = next((key for key in keys if key in self.plugins), None)
-        return key if key and (role == "subagent" or role in self.plugins[key].roles) else None
+        key = next((key for key in keys if key in self._built), None)
+        return key if key and (role == "subagent" or role in self._built[key].roles) else None
 
-    def check_agents(self, probe: AgentProbe) -> list[str]:
+    def check_agents(self, probe: AgentProbe) -> list[Notice]:
         """Refuse agents that cannot work or be budgeted, and say what the others will bill."""
         if not self.agent_key("implement"):
             raise ConfigurationError(
@@ -191,7 +199,7 @@ class Team:
                 "`kapso submit`, or `kapso fork` it with another --coding-agent."
             )
         notes = []
-        for key, plugin in self.plugins.items():
+        for key, plugin in self._built.items():
             if isinstance(plugin, Agent):
                 with blaming(label := self.label(key)):
                     found = plugin.availability(probe)
@@ -205,7 +213,7 @@ class Team:
                 notes.append(
                     f"Using the {label}" + (f": {found.message}" if found.message else ".")
                 )
-        return list(dict.fromkeys(notes))
+        return [Notice(text, topic="agent") for text in dict.fromkeys(notes)]
 
 
 def choose_agent(params: Mapping[str, Any], probe: AgentProbe) -> str:
@@ -231,3 +239,18 @@ def choose_agent(params: Mapping[str, Any], probe: AgentProbe) -> str:
     reasons.append(f"Or name another with --coding-agent ({others}), or give --agent-command CMD.")
     reasons.append(f"With --coding-agent {NO_AGENT} -i 0, you edit through `kapso next` yourself.")
     raise ConfigurationError("No coding agent is usable here.\n  " + "\n  ".join(reasons))
+
+
+def assemble(
+    wanted: Mapping[str, Any], files: Mapping[str, bytes]
+) -> tuple[PluginSet, list[Notice]]:
+    """Build the plugins of a new campaign, with the first usable agent if none is named."""
+    section = wanted.get("coding_agent") or {"type": None, "params": {}}
+    if section["type"]:
+        return PluginSet(wanted), []
+    name = choose_agent(
+        section["params"], AgentProbe(files=files, editable=preliminary(wanted).editable)
+    )
+    plugins = PluginSet({**wanted, "coding_agent": section | {"type": name}})
+    text = f"No agent was named, and {name!r} is the first that is usable."
+    return plugins, [Notice(text, topic="agent")]

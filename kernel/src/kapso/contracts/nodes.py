@@ -1,6 +1,6 @@
 """A finalized candidate, and the way in which candidates are compared."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self
 
 import attrs
@@ -93,3 +93,16 @@ class Objective:
     def beats(self, score: float | None, other: float | None) -> bool:
         """Whether `score` is strictly better than `other`. Any score beats none."""
         return score is not None and (other is None or self.utility(score) > self.utility(other))
+
+    def ranked(self, nodes: Iterable[SearchNode]) -> list[SearchNode]:
+        """The eligible nodes, best first. Among equals, the one that came first stays ahead."""
+        eligible = (node for node in nodes if node.eligible)
+        return sorted(eligible, key=lambda node: -self.utility(node.score or 0.0))
+
+    def best(self, nodes: Iterable[SearchNode | None]) -> SearchNode | None:
+        """The first of `ranked`. None among `nodes` is passed over."""
+        return next(iter(self.ranked(filter(None, nodes))), None)
+
+    def leads(self, node: SearchNode | None) -> bool:
+        """Whether a node is eligible and beats the baseline."""
+        return node is not None and node.eligible and self.beats(node.score, self.baseline_score)

@@ -14,6 +14,14 @@ from kapso.contracts.plugin import PluginSpec
 
 MAX_WORKERS = 256
 
+Kind = Literal["call", "pacing", "location", "search", "measurement"]
+"""What a change of a setting means.
+
+`call` says what one call is about, and is no part of the fingerprint. `pacing` and `location` may
+change on resume. `search` and `measurement` need a fork, and after a change of `measurement` the
+old scores do not compare.
+"""
+
 
 def _inside_checkout(_: Any, field: "attrs.Attribute[Any]", paths: tuple[str, ...]) -> None:
     for path in map(PurePosixPath, paths):
@@ -21,48 +29,57 @@ def _inside_checkout(_: Any, field: "attrs.Attribute[Any]", paths: tuple[str, ..
             raise ValueError(f"{field.name!r} takes paths inside the repository, not '{path}'")
 
 
+def _setting(kind: Kind, default: Any = None, **options: Any) -> Any:
+    return attrs.field(default=default, metadata={"kind": kind}, **options)
+
+
 @attrs.frozen(kw_only=True)
 class Settings:
-    """Each field is a key of `kapso.yaml`."""
+    """Each field is a key of `kapso.yaml`, and has its `Kind` as `metadata["kind"]`."""
 
-    goal: str
-    output: Path | None = None
-    iterations: int = attrs.field(default=10, validator=ge(0))
-    initial_repo: str | None = None
-    eval_dir: Path | None = None
-    data_dir: Path | None = None
-    mode: str | None = None
+    goal: str = _setting("call", attrs.NOTHING)
+    output: Path | None = _setting("call")
+    iterations: int = _setting("call", 10, validator=ge(0))
+    initial_repo: str | None = _setting("call")
+    eval_dir: Path | None = _setting("location")
+    data_dir: Path | None = _setting("location")
+    mode: str | None = _setting("call")
 
-    search_strategy: PluginSpec = PluginSpec("generic")
-    coding_agent: PluginSpec | None = None
-    role_agents: Mapping[Role, PluginSpec] = attrs.field(factory=dict)
-    evaluator: PluginSpec | None = None
-    workflow: PluginSpec = PluginSpec("standard")
-    judge: PluginSpec = PluginSpec("standard")
-    executor: PluginSpec = PluginSpec("local")
-    tools: tuple[PluginSpec, ...] = (PluginSpec("mcp"),)
-    profiles: Mapping[str, Unparsed] = attrs.field(factory=dict)
+    search_strategy: PluginSpec = _setting("search", PluginSpec("generic"))
+    coding_agent: PluginSpec | None = _setting("search")
+    role_agents: Mapping[Role, PluginSpec] = _setting("search", attrs.Factory(dict))
+    evaluator: PluginSpec | None = _setting("measurement")
+    workflow: PluginSpec = _setting("search", PluginSpec("standard"))
+    judge: PluginSpec = _setting("measurement", PluginSpec("standard"))
+    executor: PluginSpec = _setting("pacing", PluginSpec("local"))
+    tools: tuple[PluginSpec, ...] = _setting("search", (PluginSpec("mcp"),))
+    profiles: Mapping[str, Unparsed] = _setting("search", attrs.Factory(dict))
     """Subagent profiles by name, each with the fields of `kapso.subagents.Profile`."""
-    subagent_limits: Mapping[str, Unparsed] = attrs.field(factory=dict)
+    subagent_limits: Mapping[str, Unparsed] = _setting("search", attrs.Factory(dict))
 
-    metric: str = "score"
-    direction: Direction = "maximize"
-    target: float | None = None
-    check: tuple[str, ...] = ()
-    editable: tuple[str, ...] = ()
-    setup: str | None = None
-    keep: tuple[str, ...] = attrs.field(default=(), validator=_inside_checkout)
-    link: tuple[str, ...] = attrs.field(default=(), validator=_inside_checkout)
-    pass_env: tuple[str, ...] = ()
-    holdout: str | None = None
-    iteration_evaluator_failure_policy: Literal["record", "raise"] = "record"
-    repeats: int = attrs.field(default=1, validator=ge(1))
-    allow_failing_baseline: bool = False
-    seed: int = 0
+    metric: str = _setting("measurement", "score")
+    direction: Direction = _setting("search", "maximize")
+    target: float | None = _setting("search")
+    check: tuple[str, ...] = _setting("measurement", ())
+    editable: tuple[str, ...] = _setting("measurement", ())
+    setup: str | None = _setting("measurement")
+    keep: tuple[str, ...] = _setting("measurement", (), validator=_inside_checkout)
+    link: tuple[str, ...] = _setting("measurement", (), validator=_inside_checkout)
+    pass_env: tuple[str, ...] = _setting("measurement", ())
+    holdout: str | None = _setting("measurement")
+    iteration_evaluator_failure_policy: Literal["record", "raise"] = _setting("search", "record")
+    repeats: int = _setting("measurement", 1, validator=ge(1))
+    allow_failing_baseline: bool = _setting("search", False)
+    seed: int = _setting("measurement", 0)
 
-    workers: int = attrs.field(default=1, validator=[ge(1), le(MAX_WORKERS)])
-    eval_workers: int | None = attrs.field(default=None, validator=optional(ge(1)))
-    cost_budget: float | None = attrs.field(default=None, validator=optional(gt(0)))
-    time_budget: Duration | None = None
-    agent_timeout: Duration = Duration(1800)
-    eval_timeout: Duration = Duration(1800)
+    workers: int = _setting("pacing", 1, validator=[ge(1), le(MAX_WORKERS)])
+    eval_workers: int | None = _setting("pacing", validator=optional(ge(1)))
+    cost_budget: float | None = _setting("pacing", validator=optional(gt(0)))
+    time_budget: Duration | None = _setting("pacing")
+    agent_timeout: Duration = _setting("pacing", Duration(1800))
+    eval_timeout: Duration = _setting("measurement", Duration(1800))
+
+
+def keys_of(*kinds: Kind) -> tuple[str, ...]:
+    """The settings of these kinds."""
+    return tuple(field.name for field in attrs.fields(Settings) if field.metadata["kind"] in kinds)

@@ -1,6 +1,7 @@
 """The running step, through which work is cancelled and spend is reported as it accrues."""
 
 import contextvars
+import hashlib
 import time
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager
@@ -24,6 +25,10 @@ class Usage:
     cost: float | None = None
     input_tokens: int = 0
     output_tokens: int = 0
+
+
+def derive_seed(*parts: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4]) >> 1
 
 
 def is_countable(usage: Usage) -> bool:

@@ -88,9 +88,7 @@ class SearchStrategy(Plugin, abc.ABC):
         history, seen, best = self._ranked
         if history is not self.node_history:
             seen, best = 0, None
-        for node in self.node_history[seen:]:
-            if node.eligible and (best is None or self.objective.beats(node.score, best.score)):
-                best = node
+        best = self.objective.best([best, *self.node_history[seen:]])
         self._ranked = self.node_history, len(self.node_history), best
         return best
 

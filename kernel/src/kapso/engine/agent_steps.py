@@ -5,29 +5,25 @@ import math
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import attrs
 
-from kapso.checkpoint.journal import Journal
 from kapso.config.plugin_set import CAMPAIGN_PROFILE
 from kapso.contracts.agent import Agent, AgentResult, Attempt, Role, ToolContext, ToolServer
 from kapso.contracts.codec import plain_json, unstructure
 from kapso.contracts.errors import RunStoppedError
 from kapso.contracts.events import Waiting
 from kapso.contracts.plugin import blaming, restore_state, save_state
-from kapso.contracts.steps import StepScope, current_step, is_cost
+from kapso.contracts.steps import StepScope, current_step, derive_seed, is_cost
 from kapso.contracts.text import clip
-from kapso.engine.call import Session, derive_seed
-from kapso.engine.measure_steps import Instruments
 from kapso.engine.replay import Done, Steps
+from kapso.engine.run import Run
 from kapso.secrets import redact
-from kapso.state.nodes import Ledger
-from kapso.subagents import Launch, SubagentRegistry, SubagentRunError
-from kapso.workspace.branches import BranchGuard
-from kapso.workspace.worktrees import Worktree, WorktreePool
+from kapso.subagents import Launch, SubagentRunError
+from kapso.workspace.worktrees import Worktree
 
 _REPLY_LIMIT = 100_000
 _LONGEST_WAIT = 32 * 86_400
@@ -79,107 +75,61 @@ def commit_edits(worktree: Worktree, left_out: list[str], message: str, answer: 
     return attrs.evolve(answer, commit=done.commit)
 
 
-class Desk:
+class AgentSteps:
     """Any thread may use it."""
 
-    def __init__(
-        self,
-        session: Session,
-        ledger: Ledger,
-        registry: SubagentRegistry,
-        pool: WorktreePool,
-        guard: BranchGuard,
-        links: Mapping[str, str],
-    ) -> None:
-        self.session, self.ledger, self.team = session, ledger, ledger.team
-        self.registry, self.pool, self.guard, self.links = registry, pool, guard, links
-        self.left_out = [".kapso", *links, *(str(Path(path)) for path in self.team.settings.keep)]
-        self.in_flight = 1
-        self.instruments: Instruments | None = None
-        self._ceilings: dict[Journal, float] = {}
+    def __init__(self, run: Run) -> None:
+        self._run, self.call, self.budget, self.state = run, run.call, run.budget, run.state
+        self.plugins, self.registry, self.jobs = run.plugins, run.registry, run.jobs
         self._attempts: list[Attempt] = []
         self._lock = threading.Lock()
 
     def perform(self, steps: Steps, key: str, task: Task) -> Answer | None:
         """Do an agent's step, waiting out rate limits. None if the budget is spent first."""
         delay = 5.0
-        while not self.session.spent_budget(self.team.settings):
+        while not self.budget.spent():
             steps.may_start()
             try:
                 done = steps.perform(
                     key, task.role, lambda log: self._work(steps, task, log), task.prompt
                 )
             finally:
-                self.guard.restore()
+                self._run.branches.restore()
             answer = Answer(**done.result)
             if not done.refused:
                 return answer
             if answer.failure == "unavailable":
-                label = self.team.label(self.team.agent_key(task.role) or "")
+                label = self.plugins.label(self.plugins.agent_key(task.role) or "")
                 raise RunStoppedError(f"The {label} cannot be used. {answer.error}")
             until = max(answer.retry_at or time.time() + delay, time.time() + 1)
             delay = min(2 * delay, 900)
-            self.session.emit(
-                Waiting(node_id=steps.node_id, reason=answer.error or "", until=until)
-            )
-            while time.time() < until and not self.session.spent_budget(self.team.settings):
+            self.call.emit(Waiting(node_id=steps.node_id, reason=answer.error or "", until=until))
+            while time.time() < until and not self.budget.spent():
                 steps.may_start()
                 time.sleep(0.05)
         return None
 
-    def promised(self, journal: Journal) -> float:
-        """What a candidate's running call may still spend under its cap."""
-        return max(0.0, self._ceilings.get(journal, 0.0) - journal.cost)
-
-    def _share(self, journal: Journal) -> float:
-        """The dollars that a call may spend if it starts now, beside the other candidates'."""
-        if (budget := self.team.settings.cost_budget) is None:
-            return math.inf
-        left = budget - self.session.accounts.totals()[0]
-        others = sum(self.promised(other) for other in list(self._ceilings) if other is not journal)
-        return max(min(left / self.in_flight, left - others), 0.01)
-
-    @contextlib.contextmanager
-    def _capped(self, journal: Journal) -> Iterator[float]:
-        with self._lock:
-            share = self._share(journal)
-            self._ceilings[journal] = journal.cost + share
-        try:
-            yield share
-        finally:
-            del self._ceilings[journal]
-
-    def set_up(self, worktree: Worktree, node_id: int | None, log_path: Path) -> None:
-        """A failure is no reason to stop: the edit may be there to mend it."""
-        if self.instruments and self.team.settings.setup:
-            self.instruments.set_up(worktree, node_id, log_path)
-            worktree.note_built(self.left_out)
-
-    def variables(self, workdir: Path) -> dict[str, str]:
-        """What the evaluation adds to the environment, so that an editor runs its own code."""
-        return self.instruments.rules.environment.added(workdir) if self.instruments else {}
-
     def _work(self, steps: Steps, task: Task, log_path: Path) -> Done:
-        agent: Agent = self.team.plugins[self.team.agent_key(task.role) or ""]
+        agent: Agent = self.plugins[self.plugins.agent_key(task.role) or ""]
         builds = task.edits and agent.reads_prompts and agent.runs_commands
-        purpose, keep = ("build", self.team.settings.keep) if builds else ("agent", ())
+        purpose, keep = ("build", self.state.settings.keep) if builds else ("agent", ())
         with (
-            self._capped(steps.journal) as share,
-            self.pool.lease(task.commit, purpose, self.links, keep) as worktree,
+            self.budget.promising(steps.journal) as cap,
+            self._run.worktrees.lease(task.commit, purpose, self.jobs.links, keep) as worktree,
         ):
             if builds:
-                self.set_up(worktree, steps.node_id, log_path)
+                self.jobs.set_up(worktree, steps.node_id, log_path)
             results: list[AgentResult] = []
 
-            def launch(run: Launch) -> AgentResult:
-                if run.profile.name in ("ideate", "implement", "review") and not results:
+            def launch(admitted: Launch) -> AgentResult:
+                if admitted.profile.name in ("ideate", "implement", "review") and not results:
                     results.append(AgentResult())
-                    results[0] = self._call(
-                        run, steps, task, task.role, worktree.path, log_path, share
+                    results[0] = self._ask(
+                        admitted, steps, task, task.role, worktree.path, log_path, cap
                     )
                     current_step().report(results[0].usage)  # it counts even if the commit fails
                     return results[0]
-                return self._delegate(run, steps, task, worktree.path)
+                return self._delegate(admitted, steps, task, worktree.path)
 
             caller = self.registry.as_profile(
                 CAMPAIGN_PROFILE, scope=steps.journal.owner, launch=launch, metered=False
@@ -191,11 +141,11 @@ class Desk:
                 else:
                     run = caller.delegate_task(task.role, task.prompt, task.final_schema)
                 value = run.final_result if task.final_schema else None
-                if task.edits and self.team.agent_key("repair"):
+                if task.edits and self.plugins.agent_key("repair"):
                     record = self.registry.export_run(run.run_id)
             except SubagentRunError as failure:
                 error = results[0].error or caller.subagent_status(failure.run_id).error
-            self.guard.note_moves(worktree.git.moved_branches())
+            self._run.branches.note_moves(worktree.git.moved_branches())
             result = results[0]
             answer = Answer(
                 text=clip(redact(result.text), _REPLY_LIMIT),
@@ -203,7 +153,7 @@ class Desk:
                 error=error and clip(redact(error), 8000),
                 failure=result.failure,
                 retry_at=_believable(result.retry_at),
-                capped=(result.usage.cost or 0.0) >= share - 1e-6,
+                capped=(result.usage.cost or 0.0) >= cap - 1e-6,
                 state=result.state,
                 run=record,
             )
@@ -211,23 +161,26 @@ class Desk:
             if task.edits and not refused:
                 subject = "evaluation" if steps.node_id is None else f"node {steps.node_id}"
                 message = f"{task.role.capitalize()} {subject}\n"
-                answer = commit_edits(worktree, self.left_out, message, answer)
+                answer = commit_edits(worktree, self.jobs.left_out, message, answer)
         return Done(attrs.asdict(answer, recurse=False), result.usage.cost, refused)
 
-    def _delegate(self, run: Launch, steps: Steps, task: Task, workdir: Path) -> AgentResult:
+    def _delegate(self, admitted: Launch, steps: Steps, task: Task, workdir: Path) -> AgentResult:
         """A run that an agent asked for. It is journalled for its cost, and never replayed."""
-        if budget := self.session.spent_budget(self.team.settings):
+        if budget := self.budget.spent():
             return AgentResult(error=f"The campaign's {budget} is spent.")
         results = []
 
         def work(log_path: Path) -> Done:
-            share = self._share(steps.journal)
-            result = self._call(run, steps, task, "subagent", workdir, log_path, share)
+            cap = self.budget.cap(steps.journal)
+            result = self._ask(admitted, steps, task, "subagent", workdir, log_path, cap)
             results.append(result)
-            reply = {"text": clip(redact(result.text), _REPLY_LIMIT), "profile": run.profile.name}
+            reply = {
+                "text": clip(redact(result.text), _REPLY_LIMIT),
+                "profile": admitted.profile.name,
+            }
             return Done(reply | {"error": result.error and redact(result.error)}, result.usage.cost)
 
-        steps.perform(f"subagent.{os.urandom(4).hex()}", "subagent", work, run.request.prompt)
+        steps.perform(f"subagent.{os.urandom(4).hex()}", "subagent", work, admitted.request.prompt)
         return results[0]
 
     def _history(self, agent: Agent) -> tuple[Attempt, ...]:
@@ -237,54 +190,54 @@ class Desk:
                     node_id=node.node_id,
                     parent_node_id=node.parent_node_id,
                     score=node.score if node.eligible else None,
-                    state=restore_state(agent, self.ledger.record(node.node_id).agent_state),
+                    state=restore_state(agent, self.state.record(node.node_id).agent_state),
                 )
-                for node in self.ledger.nodes[len(self._attempts) :]
+                for node in self.state.nodes[len(self._attempts) :]
             ]
             return tuple(self._attempts)
 
     def _tools(self, stack: contextlib.ExitStack, context: ToolContext) -> tuple[ToolServer, ...]:
         servers: list[ToolServer] = []
-        for provider in self.team.tools:
+        for provider in self.plugins.tools:
             try:
                 servers += stack.enter_context(provider.attach(context))
             except Exception as error:  # a candidate is worth more than its tools
-                self.session.say(f"{provider.identity} gives no tools: {error}", warning=True)
+                self.call.warn(f"{provider.identity} gives no tools: {error}")
         return tuple(servers)
 
-    def _call(
+    def _ask(
         self,
-        run: Launch,
+        admitted: Launch,
         steps: Steps,
         task: Task,
         role: Role,
         workdir: Path,
         log_path: Path,
-        share: float,
+        cap: float,
     ) -> AgentResult:
         """Run the agent. The result's `state` comes back as JSON."""
-        settings, request = self.team.settings, run.request
-        key = self.team.agent_key(role, run.profile.name)
+        settings, request = self.state.settings, admitted.request
+        key = self.plugins.agent_key(role, admitted.profile.name)
         assert key
-        agent: Agent = self.team.plugins[key]
-        own = key == self.team.agent_key("implement")
+        agent: Agent = self.plugins[key]
+        own = key == self.plugins.agent_key("implement")
         if role == "repair" and not own:  # another agent cannot resume the conversation
             prompt = request.fallback_prompt or request.prompt
             request = attrs.evolve(request, prompt=prompt, resume_state=None, fallback_prompt=None)
-        caps = [cap for cap in (request.max_cost, share) if cap is not None and cap < math.inf]
+        caps = [c for c in (request.max_cost, cap) if c is not None and c < math.inf]
         context = ToolContext(
-            campaign=self.session.folder,
+            campaign=self._run.folder,
             workdir=workdir,
             scratch_dir=request.scratch_dir,
             role=role,
             node_id=steps.node_id,
             parent_node_id=task.parent_node_id,
-            subagents=run.caller if run.caller.subagents else None,
+            subagents=admitted.caller if admitted.caller.subagents else None,
         )
-        with blaming(label := self.team.label(key)), contextlib.ExitStack() as stack:
-            parent_state = self.ledger.record(task.parent_node_id).agent_state
+        with blaming(label := self.plugins.label(key)), contextlib.ExitStack() as stack:
+            parent_state = self.state.record(task.parent_node_id).agent_state
             tools = self._tools(stack, context) if agent.takes_tools else ()
-            env = self.variables(workdir)
+            env = self.jobs.variables(workdir)
             stack.enter_context(StepScope(current_step(), env=env).entered())
             result = agent.run(
                 attrs.evolve(
@@ -300,7 +253,7 @@ class Desk:
                     node_id=steps.node_id,
                     parent_node_id=task.parent_node_id,
                     editable=settings.editable,
-                    objective=self.ledger.objective,
+                    objective=self.state.objective,
                     parent_state=restore_state(agent, parent_state) if own else None,
                     history=self._history(agent) if own else (),
                 )
@@ -313,5 +266,5 @@ class Desk:
             state = unstructure(save_state(agent, result.state)) if own else None
         if cost is None and settings.cost_budget and not result.error:
             text = f"The {label} reports no cost, so its calls do not count toward the budget."
-            self.session.say(text, warning=True)
+            self.call.warn(text)
         return attrs.evolve(result, state=state)

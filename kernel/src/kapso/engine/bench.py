@@ -9,8 +9,9 @@ from kapso.contracts.judge import Assessment
 from kapso.contracts.nodes import SearchNode
 from kapso.contracts.plugin import SavedState
 from kapso.contracts.workflow import Brief, Reply
-from kapso.engine.agent_steps import Answer, Desk, Task
+from kapso.engine.agent_steps import AgentSteps, Answer, Task
 from kapso.engine.replay import Steps, Suspended
+from kapso.engine.run import Run
 from kapso.subagents.records import MAX_TURNS
 
 Assess = Callable[[str], tuple[Assessment, SavedState | None]]
@@ -22,7 +23,8 @@ class CandidateBench:
 
     def __init__(
         self,
-        desk: Desk,
+        run: Run,
+        agents: AgentSteps,
         steps: Steps,
         brief: Brief,
         base: str,
@@ -30,21 +32,24 @@ class CandidateBench:
         by_hand: ByHand | None = None,
     ) -> None:
         self.brief, self.base, self.commit = brief, base, base
+        self.agent_failed = False
+        """Whether the implementer failed or ran out of time."""
         self.agent_state: SavedState | None = None
         self.evaluator_state: SavedState | None = None
-        self._desk, self._steps, self._assess, self._by_hand = desk, steps, assess, by_hand
-        self._workspace = desk.pool.workspace
-        self._run: dict[str, Any] | None = None
+        self._agents, self._steps, self._assess, self._by_hand = agents, steps, assess, by_hand
+        self._workspace, self._plugins, self._state = run.workspace, run.plugins, run.state
+        self._registry = run.registry
+        self._conversation: dict[str, Any] | None = None
         self._assessment: Assessment | None = None
 
     def can(self, role: Role) -> bool:
         if self._by_hand:
             return role == "implement"
-        return role != "subagent" and self._desk.team.agent_key(role) is not None
+        return role != "subagent" and self._plugins.agent_key(role) is not None
 
     def reads_prompts(self, role: Role) -> bool:
-        key = self._desk.team.agent_key(role)
-        return bool(self._by_hand or (key and self._desk.team.plugins[key].reads_prompts))
+        key = self._plugins.agent_key(role)
+        return bool(self._by_hand or (key and self._plugins[key].reads_prompts))
 
     def _answer(self, role: Role, prompt: str, **fields: Any) -> Answer | None:
         key = self._steps.next_key(role)
@@ -54,13 +59,13 @@ class CandidateBench:
             # No branch holds an open candidate's commit, so `git prune` may have taken it.
             if not answer.commit or self._workspace.has(answer.commit):
                 if answer.run:
-                    self._desk.registry.import_run(answer.run)
+                    self._registry.import_run(answer.run)
                 return answer
         parent = self.brief.proposal.parent.node_id
         task = Task(role=role, prompt=prompt, commit=self.commit, parent_node_id=parent, **fields)
         if self._by_hand:
             return self._by_hand(self._steps, key, task)
-        return self._desk.perform(self._steps, key, task)
+        return self._agents.perform(self._steps, key, task)
 
     def ask(
         self, role: Role, prompt: str, final_schema: Mapping[str, Any] | None = None
@@ -74,7 +79,7 @@ class CandidateBench:
         changed, error = answer.commit != self.commit, answer.error
         if error and changed and answer.capped:
             error = None  # the agent met its cap, and what it did by then is paid for
-        self._run = answer.run or self._run
+        self._conversation = answer.run or self._conversation
         if answer.state:
             self.agent_state = structure(answer.state, SavedState)
         if not error:
@@ -83,6 +88,7 @@ class CandidateBench:
         elif first:
             outcomes: dict[str, Any] = {"timeout": "timeout", "rejected": "rejected"}
             outcome = outcomes.get(answer.failure, "agent_failed")
+            self.agent_failed = outcome != "rejected"
             self.commit, self._assessment = answer.commit, Assessment(outcome=outcome, error=error)
         return Reply(text=answer.text, error=error, changed=changed and not error)
 
@@ -92,9 +98,13 @@ class CandidateBench:
         return self._accept(answer, first=True)
 
     def repair(self, prompt: str) -> Reply | None:
-        if not self.can("repair") or not self._run or self._run["turn"] >= MAX_TURNS:
+        if (
+            not self.can("repair")
+            or not self._conversation
+            or self._conversation["turn"] >= MAX_TURNS
+        ):
             return None
-        answer = self._answer("repair", prompt, continues=self._run["run_id"])
+        answer = self._answer("repair", prompt, continues=self._conversation["run_id"])
         return self._accept(answer, first=False) if answer else None
 
     def measure(self) -> Assessment:
@@ -109,6 +119,6 @@ class CandidateBench:
     def diff(self, node: SearchNode | None = None) -> str:
         if node is None:
             return self._workspace.diff(self.base, self.commit)
-        ledger, parent = self._desk.ledger, node.parent_node_id
-        base = ledger.kernel.baseline_commit if parent is None else ledger.by_id[parent].commit
+        state, parent = self._state, node.parent_node_id
+        base = state.kernel.baseline_commit if parent is None else state.by_id[parent].commit
         return self._workspace.diff(base, node.commit)

@@ -12,13 +12,15 @@ from kapso.contracts.codec import plain_json, structure, unstructure
 from kapso.contracts.errors import ConfigurationError, PluginError
 from kapso.contracts.nodes import Parent, SearchNode
 from kapso.contracts.plugin import blaming
+from kapso.contracts.steps import derive_seed
 from kapso.contracts.strategy import Proposal, ProposalContext
 from kapso.contracts.text import clip
 from kapso.contracts.workflow import Brief, Candidate
+from kapso.engine.agent_steps import AgentSteps
 from kapso.engine.bench import ByHand, CandidateBench
-from kapso.engine.call import derive_seed
-from kapso.engine.replay import Steps
-from kapso.engine.run import Campaign
+from kapso.engine.holdout import HoldoutSteps
+from kapso.engine.measure_steps import MeasureSteps
+from kapso.engine.run import Run
 from kapso.secrets import redact, secrets_in
 from kapso.state.schema import Record
 
@@ -36,7 +38,7 @@ class Opening:
 
 
 @attrs.frozen
-class Made:
+class Finished:
     node: SearchNode
     record: Record
     journal: Journal
@@ -49,41 +51,41 @@ def opening_of(journal: Journal) -> Opening | None:
     return note and structure(note["opening"], Opening)  # type: ignore[return-value]
 
 
-def propose(campaign: Campaign, node_id: int, in_flight: Mapping[int, Opening]) -> Opening:
+def propose(run: Run, node_id: int, in_flight: Mapping[int, Opening]) -> Opening:
     """Ask the strategy, check its answer, and open the candidate's journal with it."""
-    ledger, settings = campaign.ledger, campaign.ledger.team.settings
+    state, settings = run.state, run.settings
     context = ProposalContext(
         goal=settings.goal,
         direction=settings.direction,
         random=Random(derive_seed(settings.seed, node_id, "propose")),
         node_id=node_id,
         in_flight={other: opening.proposal for other, opening in in_flight.items()},
-        feedback=ledger.feedback,
+        feedback=state.feedback,
     )
-    with blaming(label := ledger.team.label("search_strategy")):
-        given = ledger.team.strategy.propose(context)
+    with blaming(label := run.plugins.label("search_strategy")):
+        given = run.plugins.strategy.propose(context)
         try:
             proposal = structure(plain_json(unstructure(given)), Proposal, "proposal")
         except ConfigurationError as error:
             raise PluginError(f"The {label} gave no valid Proposal: {error}") from None
-    owner = ledger.by_id.get(proposal.parent.node_id)  # type: ignore[arg-type]
+    owner = state.by_id.get(proposal.parent.node_id)  # type: ignore[arg-type]
     if proposal.parent != (Parent.of(owner) if owner else Parent.baseline()):
         raise PluginError(
             f"The {label} chose node {proposal.parent.node_id} on the branch "
             f"{proposal.parent.branch_name!r} as a parent, and there is no such finalized node."
         )
-    if unknown := [other for other in proposal.inspirations if other not in ledger.by_id]:
+    if unknown := [other for other in proposal.inspirations if other not in state.by_id]:
         raise PluginError(f"The {label} named node {unknown[0]}, which is not finalized.")
-    by_hand = campaign.session.call.by_hand
-    opening = Opening(proposal, len(ledger.nodes) + len(in_flight) + 1, by_hand)
-    campaign.session.journal(str(node_id)).append("opened", opening=unstructure(opening))
+    by_hand = run.call.by_hand
+    opening = Opening(proposal, len(state.nodes) + len(in_flight) + 1, by_hand)
+    run.journal(str(node_id)).append("opened", opening=unstructure(opening))
     return opening
 
 
-def brief_for(campaign: Campaign, node_id: int, opening: Opening) -> Brief:
-    instruments = campaign.lab.instruments
-    rules, commands = instruments.rules.notes, instruments.commands
-    return campaign.brief(node_id, opening.proposal, rules=rules, commands=commands)
+def brief_for(run: Run, node_id: int, opening: Opening) -> Brief:
+    jobs = run.jobs
+    rules, commands = jobs.rules.notes, jobs.commands
+    return run.brief(node_id, opening.proposal, rules=rules, commands=commands)
 
 
 def _cost(journal: Journal) -> float | None:
@@ -92,74 +94,77 @@ def _cost(journal: Journal) -> float | None:
     return None if unknown else round(journal.cost, 10)
 
 
-def make(campaign: Campaign, brief: Brief, opening: Opening, by_hand: ByHand | None = None) -> Made:
-    """Run the workflow, write the branch and take the external metrics. Runs in a worker."""
-    node_id, parent, proposal = brief.node_id, brief.parent, brief.proposal
-    assert node_id is not None
-    team, journal = campaign.ledger.team, campaign.session.journal(str(node_id))
-    steps, inherited = (
-        Steps(campaign.session, journal, node_id),
-        campaign.ledger.record(proposal.parent.node_id),
-    )
-    bench = CandidateBench(
-        campaign.desk,
-        steps,
-        brief,
-        campaign.base_commit(parent),
-        lambda commit: campaign.lab.assess(steps, commit, node_id, inherited.evaluator_state),
-        by_hand,
-    )
-    with blaming(team.label("workflow")):
-        words = team.workflow.run(bench)
-        if not isinstance(words, Candidate):
-            raise TypeError("it must return a Candidate")
-        words = structure(unstructure(words), Candidate)
-    found, secrets = bench.measure(), secrets_in(os.environ)
+class CandidateMaker:
+    """Takes candidates through their steps. Any thread may use it."""
 
-    def stored(text: str) -> str:
-        return clip(redact(text, secrets), _TEXT_LIMIT)
+    def __init__(self, run: Run) -> None:
+        self._run, self.agents, self.measures = run, AgentSteps(run), MeasureSteps(run)
+        self.holdout = HoldoutSteps(run, self.measures)
 
-    node = SearchNode(
-        node_id=node_id,
-        parent_node_id=proposal.parent.node_id,
-        branch_name=campaign.guard.add(f"node-{node_id}", bench.commit),
-        parent_branch_name=proposal.parent.branch_name,
-        commit=bench.commit,
-        outcome=found.outcome,
-        score=found.score,
-        metrics=found.metrics,
-        cost=_cost(journal),
-        feedback=stored(words.feedback),
-        had_error=found.outcome not in ("scored", "no_change"),
-        evaluation_valid=words.evaluation_valid and found.outcome != "rejected",
-        idea=stored(words.idea),
-        summary=stored(words.summary),
-        error=stored(found.error),
-        spare_ideas=tuple(map(stored, words.spare_ideas[:_MAX_SPARE_IDEAS])),
-        data=proposal.data,
-    )
-    record = Record(
-        node_id=node_id,
-        samples=found.samples,
-        agent_state=bench.agent_state,
-        evaluator_state=bench.evaluator_state,
-    )
-    if bench.commit == bench.base:
-        record = attrs.evolve(record, holdout=inherited.holdout)
-    else:
-        record = campaign.observer.holdout(steps, record, node.commit)
-    record = campaign.observer.callback(steps, record, node, opening.iteration)
-    seconds = round(sum(step.seconds for step in journal.steps if step.step != "subagent"), 3)
-    edit = journal.finished.get("implement.1")
-    return Made(
-        attrs.evolve(node, cost=_cost(journal)),
-        attrs.evolve(
-            record,
-            seconds=seconds,
-            interrupted=any(s.status == "interrupted" for s in journal.steps),
-        ),
-        journal,
-        goal_met=words.goal_met,
-        agent_failed=node.outcome in ("agent_failed", "timeout")
-        and bool(edit and edit.result["error"]),
-    )
+    def make(self, brief: Brief, opening: Opening, by_hand: ByHand | None = None) -> Finished:
+        """Run the workflow, write the branch and take the external metrics."""
+        node_id, parent, proposal = brief.node_id, brief.parent, brief.proposal
+        assert node_id is not None
+        run, plugins, steps = self._run, self._run.plugins, self._run.steps(str(node_id), node_id)
+        journal, inherited = steps.journal, run.state.record(proposal.parent.node_id)
+        bench = CandidateBench(
+            run,
+            self.agents,
+            steps,
+            brief,
+            run.base_commit(parent),
+            lambda commit: self.measures.assess(steps, commit, node_id, inherited.evaluator_state),
+            by_hand,
+        )
+        with blaming(plugins.label("workflow")):
+            words = plugins.workflow.run(bench)
+            if not isinstance(words, Candidate):
+                raise TypeError("it must return a Candidate")
+            words = structure(unstructure(words), Candidate)
+        found, secrets = bench.measure(), secrets_in(os.environ)
+
+        def stored(text: str) -> str:
+            return clip(redact(text, secrets), _TEXT_LIMIT)
+
+        node = SearchNode(
+            node_id=node_id,
+            parent_node_id=proposal.parent.node_id,
+            branch_name=run.branches.add(f"node-{node_id}", bench.commit),
+            parent_branch_name=proposal.parent.branch_name,
+            commit=bench.commit,
+            outcome=found.outcome,
+            score=found.score,
+            metrics=found.metrics,
+            cost=_cost(journal),
+            feedback=stored(words.feedback),
+            had_error=found.outcome not in ("scored", "no_change"),
+            evaluation_valid=words.evaluation_valid and found.outcome != "rejected",
+            idea=stored(words.idea),
+            summary=stored(words.summary),
+            error=stored(found.error),
+            spare_ideas=tuple(map(stored, words.spare_ideas[:_MAX_SPARE_IDEAS])),
+            data=proposal.data,
+        )
+        record = Record(
+            node_id=node_id,
+            samples=found.samples,
+            agent_state=bench.agent_state,
+            evaluator_state=bench.evaluator_state,
+        )
+        if bench.commit == bench.base:
+            record = attrs.evolve(record, holdout=inherited.holdout)
+        else:
+            record = self.holdout.holdout(steps, record, node.commit)
+        record = self.holdout.callback(steps, record, node, opening.iteration)
+        seconds = round(sum(step.seconds for step in journal.steps if step.step != "subagent"), 3)
+        return Finished(
+            attrs.evolve(node, cost=_cost(journal)),
+            attrs.evolve(
+                record,
+                seconds=seconds,
+                interrupted=any(s.status == "interrupted" for s in journal.steps),
+            ),
+            journal,
+            goal_met=words.goal_met,
+            agent_failed=bench.agent_failed,
+        )

@@ -12,10 +12,11 @@ from kapso.contracts.codec import plain_json
 from kapso.contracts.errors import IterationEvaluationError
 from kapso.contracts.nodes import SearchNode
 from kapso.contracts.plugin import PluginSpec
+from kapso.contracts.steps import derive_seed
 from kapso.contracts.text import clip
-from kapso.engine.call import derive_seed
-from kapso.engine.measure_steps import Lab
+from kapso.engine.measure_steps import MeasureSteps
 from kapso.engine.replay import Done, Steps
+from kapso.engine.run import Run
 from kapso.evaluation.site import finite_metrics
 from kapso.secrets import redact, redact_json
 from kapso.state.schema import Record
@@ -57,35 +58,35 @@ def _fields(result: object) -> dict[str, Any]:
     }
 
 
-class Observer:
+class HoldoutSteps:
     """Adds these metrics to a record. Under the policy `raise`, a failure leaves the step open."""
 
-    def __init__(self, lab: Lab) -> None:
-        self._lab = lab
-        self._strict = lab.settings.iteration_evaluator_failure_policy == "raise"
+    def __init__(self, run: Run, measures: MeasureSteps) -> None:
+        self._run, self._measures = run, measures
+        self._strict = run.settings.iteration_evaluator_failure_policy == "raise"
         self._one_at_a_time = threading.Lock()
 
     def _failed(self, record: Record, what: str, reason: str) -> Record:
         subject = "the baseline" if record.node_id is None else f"node {record.node_id}"
         if self._strict:
             raise IterationEvaluationError(f"The {what} failed on {subject}: {reason}")
-        self._lab.session.say(f"The {what} failed on {subject}: {clip(reason, 300)}", warning=True)
+        self._run.call.warn(f"The {what} failed on {subject}: {clip(reason, 300)}")
         text = f"{record.external_error}\n{what}: {reason}".strip()
         return attrs.evolve(record, external_error=clip(text, 4000))
 
     def holdout(self, steps: Steps, record: Record, commit: str) -> Record:
-        lab = self._lab
-        if not lab.settings.holdout:
+        run = self._run
+        if not run.settings.holdout:
             return record
-        job = lab.instruments.job(
+        job = run.jobs.job(
             commit,
             record.node_id,
-            derive_seed(lab.settings.seed, record.node_id),
-            evaluator=PluginSpec("command", {"command": lab.settings.holdout}),  # type: ignore[dict-item]
+            derive_seed(run.settings.seed, record.node_id),
+            evaluator=PluginSpec("command", {"command": run.settings.holdout}),  # type: ignore[dict-item]
             metric_required=False,
             baseline_state=None,
         )
-        result = lab.run(steps, "holdout", job, keep_failure=not self._strict)
+        result = self._measures.perform(steps, "holdout", job, keep_failure=not self._strict)
         if result.error:
             return self._failed(
                 record, "holdout", f"{result.error}\n{result.output[-1000:]}".strip()
@@ -93,16 +94,16 @@ class Observer:
         return attrs.evolve(record, holdout=result.metrics)
 
     def callback(self, steps: Steps, record: Record, node: SearchNode, iteration: int) -> Record:
-        lab, callback = self._lab, self._lab.session.call.iteration_evaluator
+        run, callback = self._run, self._run.call.iteration_evaluator
         if callback is None:
             return record
 
         def work(_: Path) -> Done:
-            job = lab.instruments.job(node.commit, node.node_id, 0)
-            with lab.instruments.site.checkout(job) as path:
+            job = run.jobs.job(node.commit, node.node_id, 0)
+            with run.jobs.site.checkout(job) as path:
                 refs = node.branch_name, node.parent_branch_name
                 context = IterationEvaluationContext(
-                    iteration, lab.settings.goal, path, *refs, copy.deepcopy(node)
+                    iteration, run.settings.goal, path, *refs, copy.deepcopy(node)
                 )
                 try:
                     return Done(_fields(callback(context)), 0.0)
@@ -114,7 +115,7 @@ class Observer:
         if earlier := steps.journal.finished.get(key):
             fields = earlier.result
         else:
-            with self._one_at_a_time, lab.slot(steps):
+            with self._one_at_a_time, self._measures.slot(steps):
                 fields = steps.perform(key, "external", work).result
         if "error" in fields:
             return self._failed(record, "iteration_evaluator", fields["error"])

@@ -16,35 +16,35 @@ from kapso.engine.agent_steps import Answer, Task, commit_edits
 from kapso.engine.loop import Loop
 from kapso.engine.replay import Done, Steps, Suspended
 from kapso.engine.run import OPEN_WORKTREE, open_folder
+from kapso.engine.solution import OpenCandidate, Solution
 from kapso.folders import remove
 from kapso.secrets import redact
-from kapso.state.status import OpenCandidate, Solution
 from kapso.workspace.edits import Built
 from kapso.workspace.worktrees import Worktree
 
 
 def _worktree(loop: Loop, node_id: int, path: Path, commit: str) -> Worktree:
-    workspace = loop.campaign.workspace
+    workspace = loop.run.workspace
     return Worktree(workspace, path, workspace.git / f"{OPEN_WORKTREE}{node_id}", commit)
 
 
 def _check_out(loop: Loop, steps: Steps, path: Path, commit: str, prompt: str) -> None:
-    desk, node_id = loop.campaign.desk, int(steps.journal.owner)
-    (worktree := _worktree(loop, node_id, path, commit)).check_out(desk.links)
-    with loop.session.scope.entered():
-        desk.set_up(worktree, node_id, loop.session.scratch / "setup.log")
+    jobs, node_id = loop.run.jobs, int(steps.journal.owner)
+    (worktree := _worktree(loop, node_id, path, commit)).check_out(jobs.links)
+    with loop.call.scope.entered():
+        jobs.set_up(worktree, node_id, loop.call.scratch / "setup.log")
     built = unstructure(worktree.built)
     steps.journal.append("offered", durable=True, worktree=str(path), prompt=prompt, built=built)
 
 
 def offer(loop: Loop) -> OpenCandidate:
     """Open a candidate, and run its workflow up to the edit."""
-    if loop.kernel.ending or loop.session.spent_budget(loop.settings):
+    if loop.kernel.ending or loop.budget.spent():
         loop.close()
         raise RunCheckpointCompletedError(
             "The campaign has just completed. Go on with `kapso fork`."
         )
-    journals = loop.session.accounts.open
+    journals = loop.budget.journals
     unoffered = (
         n for n, o in loop.open.items() if o.by_hand and not journals[str(n)].note("offered")
     )
@@ -64,7 +64,7 @@ def offer(loop: Loop) -> OpenCandidate:
 
     with contextlib.suppress(Suspended):
         loop.run_by_hand(node_id, stop_at_edit)
-    if loop.session.stopping and not journals[str(node_id)].note("offered"):
+    if loop.call.stopping and not journals[str(node_id)].note("offered"):
         raise StepCancelled
     if node_id not in loop.open or not (note := journals[str(node_id)].note("offered")):
         raise ConfigurationError("The campaign's workflow asked for no edit.")
@@ -73,30 +73,30 @@ def offer(loop: Loop) -> OpenCandidate:
         worktree=(path := Path(note["worktree"])),
         parent=loop.open[node_id].proposal.parent,
         prompt=note["prompt"],
-        env=loop.campaign.desk.variables(path),
+        env=loop.run.jobs.variables(path),
     )
 
 
 def submit(loop: Loop, node_id: int, summary: str) -> Solution:
     """Commit the caller's edit, and take the candidate through the rest of its workflow."""
-    journals = loop.session.accounts.open
+    journals = loop.budget.journals
     offers = {n: note for n in loop.open if (note := journals[str(n)].note("offered"))}
     if node_id not in offers:
-        state = "is finalized already" if node_id in loop.ledger.by_id else "waits for no edit"
+        state = "is finalized already" if node_id in loop.state.by_id else "waits for no edit"
         others = f"Open: {', '.join(map(str, sorted(offers)))}." if offers else "Run `kapso next`."
         raise ConfigurationError(f"Node {node_id} {state}. {others}")
     path = Path(offers[node_id]["worktree"])
     # A copy of the campaign shares the folder, and leaves it to the campaign that made it.
     link = path / ".git"
     entry = Path(link.read_text().removeprefix("gitdir:").strip()) if link.is_file() else None
-    own = not entry or not entry.exists() or entry.is_relative_to(loop.campaign.workspace.git)
+    own = not entry or not entry.exists() or entry.is_relative_to(loop.run.workspace.git)
 
-    desk, note, read = loop.campaign.desk, offers[node_id], list[Callable[[], Answer]]()
+    jobs, note, read = loop.run.jobs, offers[node_id], list[Callable[[], Answer]]()
 
     def take_edit(steps: Steps, key: str, task: Task) -> Answer:
         earlier = steps.journal.finished.get(key)
         if not path.is_dir():
-            if earlier and loop.campaign.workspace.has(earlier.result["commit"]):
+            if earlier and loop.run.workspace.has(earlier.result["commit"]):
                 return Answer(**earlier.result)
             _check_out(loop, steps, path, task.commit, note["prompt"])
             raise ConfigurationError(
@@ -107,7 +107,7 @@ def submit(loop: Loop, node_id: int, summary: str) -> Solution:
         worktree.built = structure(note.get("built", {}), Built)
         said = Answer(text=redact(summary) or (earlier.result["text"] if earlier else ""))
         message = f"Implement node {node_id}\n"
-        read.append(functools.partial(commit_edits, worktree, desk.left_out, message, said))
+        read.append(functools.partial(commit_edits, worktree, jobs.left_out, message, said))
         if (answer := read[0]()).error:  # the edit is still there to be mended
             raise ConfigurationError(f"{answer.error} Remove it, and submit again.")
         if earlier and earlier.result["commit"] != answer.commit:
@@ -120,13 +120,13 @@ def submit(loop: Loop, node_id: int, summary: str) -> Solution:
     with contextlib.suppress(StepCancelled):
         loop.run_by_hand(node_id, take_edit)
         now = read[0]() if read else None
-        if now and (now.error or now.commit != loop.ledger.by_id[node_id].commit):
+        if now and (now.error or now.commit != loop.state.by_id[node_id].commit):
             text = f"{path} changed while it was measured, so it stays. Node {node_id} lacks that."
-            loop.session.say(text, warning=True)
+            loop.call.warn(text)
         else:
             if own:
                 remove(path)
             for folder in ("", "worktrees"):  # release 0.1 made a linked worktree
-                remove(loop.campaign.workspace.git / folder / f"{OPEN_WORKTREE}{node_id}")
-            loop.session.after_step()
+                remove(loop.run.workspace.git / folder / f"{OPEN_WORKTREE}{node_id}")
+            loop.run.undo_side_effects()
     return loop.close()

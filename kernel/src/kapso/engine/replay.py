@@ -15,7 +15,8 @@ from kapso.checkpoint.journal import Journal
 from kapso.contracts.errors import StorageError
 from kapso.contracts.events import StepFinished, StepStarted
 from kapso.contracts.steps import StepCancelled, StepScope, Usage, current_step, is_cost
-from kapso.engine.call import Session
+from kapso.engine.budget import Budget
+from kapso.engine.call import Call
 from kapso.secrets import redact
 
 
@@ -36,8 +37,16 @@ class Done:
 class Steps:
     """The steps of one journal. A step's key is its name, its subject and its count so far."""
 
-    def __init__(self, session: Session, journal: Journal, node_id: int | None) -> None:
-        self.session, self.journal, self.node_id = session, journal, node_id
+    def __init__(
+        self,
+        call: Call,
+        budget: Budget,
+        journal: Journal,
+        node_id: int | None,
+        after_step: Callable[[], None],
+    ) -> None:
+        self.journal, self.node_id = journal, node_id
+        self._call, self._budget, self._after_step = call, budget, after_step
         self._counts: Counter[str] = Counter()
         self._lock = threading.Lock()
 
@@ -48,7 +57,7 @@ class Steps:
             return f"{name}.{self._counts[name]}"
 
     def may_start(self) -> None:
-        if self.session.stopping:
+        if self._call.stopping:
             raise Suspended
 
     def perform(self, key: str, step: str, work: Callable[[Path], Done], prompt: str = "") -> Done:
@@ -61,23 +70,23 @@ class Steps:
                 journal.append("usage", key=key, cost=usage.cost)
 
         scope = StepScope(
-            current_step() if step == "subagent" else self.session.scope,
+            current_step() if step == "subagent" else self._call.scope,
             on_usage=on_usage,
             on_process=lambda mark: journal.append("process", key=key, mark=attrs.asdict(mark)),
         )
         try:
-            self.session.emit(StepStarted(node_id=self.node_id, step=step))
+            self._call.emit(StepStarted(node_id=self.node_id, step=step))
             with scope.entered():
                 done = work(journal.latest(key).log_path)
         except BaseException:
             with contextlib.suppress(StorageError):
                 self._end("interrupted", key, began)
-            self.session.after_step()
+            self._after_step()
             raise
         full = self._full_folder(done)
         ending = "refused" if done.refused or full else "finished"
         self._end(ending, key, began, cost=done.cost, result=done.result)
-        self.session.after_step()
+        self._after_step()
         if full:
             journal.append("disk_full")
             raise StorageError(
@@ -89,19 +98,18 @@ class Steps:
     def _full_folder(self, done: Done) -> Path | None:
         """The excuse for a failure. It holds once, since a candidate can fill a disk by itself."""
         failed = isinstance(done.result, dict) and done.result.get("error")
-        folder = self.session.scratch.parent
+        folder = self._call.scratch.parent
         return folder if failed and not self.journal.note("disk_full") and is_full(folder) else None
 
     def _end(self, ending: str, key: str, began: float, **fields: Any) -> None:
         seconds = round(time.monotonic() - began, 3)
         self.journal.append(ending, key=key, seconds=seconds, **fields)
-        cost, unpriced = self.session.accounts.totals()
-        self.session.emit(
+        self._call.emit(
             StepFinished(
                 node_id=self.node_id,
                 step=self.journal.latest(key).step,
                 seconds=seconds,
-                cumulative_cost=cost,
-                unpriced_calls=unpriced,
+                cumulative_cost=self._budget.cost,
+                unpriced_calls=self._budget.unpriced_calls,
             )
         )

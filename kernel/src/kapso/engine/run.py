@@ -1,32 +1,38 @@
-"""An open campaign: its collaborators, built once for a call."""
+"""An open campaign: all that one call works with."""
 
 import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import attrs
+
 from kapso.checkpoint.files import STATE_FOLDER
+from kapso.checkpoint.journal import Journal
+from kapso.checkpoint.lock import WriterLock
+from kapso.config.plugin_set import PluginSet
 from kapso.contracts.evaluation import EVALUATION_FOLDER
-from kapso.contracts.events import BaselineMeasured, CampaignStarted
+from kapso.contracts.events import CampaignStarted, Notice
 from kapso.contracts.nodes import SearchNode
+from kapso.contracts.settings import Settings
 from kapso.contracts.strategy import Proposal
 from kapso.contracts.workflow import Brief
-from kapso.engine.agent_steps import Desk
-from kapso.engine.call import Session
-from kapso.engine.holdout import Observer
-from kapso.engine.measure_steps import Lab
+from kapso.engine.budget import Budget
+from kapso.engine.call import Call
+from kapso.engine.replay import Steps
+from kapso.engine.takeover import take_over
+from kapso.evaluation.jobs import Jobs
 from kapso.evaluation.surroundings import watching
-from kapso.state.history_file import HistoryFile
-from kapso.state.nodes import Ledger
+from kapso.state.nodes import CampaignState
 from kapso.state.steering import Steering
 from kapso.subagents import SubagentRegistry
 from kapso.workspace import root
 from kapso.workspace.branches import BranchGuard
-from kapso.workspace.links import links_of
 from kapso.workspace.repository import Workspace
 from kapso.workspace.worktrees import WorktreePool
 
 OPEN_WORKTREE = "kapso-open-"
-"""Starts the name of a worktree that waits for `submit`."""
+"""Starts the name of the Git folder of a worktree that waits for `submit`."""
 
 
 def open_folder() -> Path:
@@ -34,77 +40,47 @@ def open_folder() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "kapso").resolve()
 
 
-class Campaign:
-    lab: Lab
-    observer: Observer
-    """Both come with `equip`, once the baseline and the evaluator are known."""
+@attrs.frozen(kw_only=True)
+class Run:
+    call: Call
+    state: CampaignState
+    budget: Budget
+    workspace: Workspace
+    branches: BranchGuard
+    worktrees: WorktreePool
+    """For the agents. Evaluations have their own, in `jobs`."""
+    registry: SubagentRegistry
+    jobs: Jobs
+    undo_side_effects: Callable[[], None]
+    resumed: bool
 
-    def __init__(
-        self, session: Session, ledger: Ledger, workspace: Workspace, resumed: bool
-    ) -> None:
-        self.session, self.ledger, self.workspace, self.resumed = (
-            session,
-            ledger,
-            workspace,
-            resumed,
-        )
-        self.history = HistoryFile(session.folder, ledger)
-        self.guard = BranchGuard(workspace, lambda text: session.say(text, warning=True))
-        settings = ledger.team.settings
-        # The runs of the roles are kept in the step journals; only profiles need a store.
-        store = session.folder / STATE_FOLDER / "subagents.json" if settings.profiles else None
-        registry = SubagentRegistry(
-            ledger.team.profiles, limits=settings.subagent_limits, subagent_state_path=store
-        )
-        session.stack.enter_context(registry)
-        pool = WorktreePool(workspace, session.scratch)
-        links = links_of(settings, ledger.kernel.origin)
-        self.desk = Desk(session, ledger, registry, pool, self.guard, links)
+    @property
+    def folder(self) -> Path:
+        return self.workspace.path
 
-    def equip(self) -> None:
-        self.lab = Lab(self.session, self.ledger, self.workspace, self.guard)
-        self.observer = Observer(self.lab)
-        self.desk.instruments = self.lab.instruments
+    @property
+    def plugins(self) -> PluginSet:
+        return self.state.plugins
 
-    def begin(self, commit: str, notes: list[str], history: list[SearchNode] | None = None) -> None:
-        """The first writes of a call. All validation comes before this."""
-        session = self.session
-        session.begin()
-        root.recover(self.workspace, keep_worktrees=OPEN_WORKTREE)
-        self.workspace.configure(self.desk.left_out, self.ledger.kernel.origin.ignored)
-        cost, unpriced = session.accounts.totals()
-        session.emit(
-            CampaignStarted(
-                path=session.folder,
-                settings=self.ledger.team.settings,
-                resumed=self.resumed,
-                history=tuple(history or self.ledger.nodes),
-                cumulative_cost=cost,
-                unpriced_calls=unpriced,
-                seconds=session.earlier_seconds,
-            )
-        )
-        for note in notes:
-            session.say(note)
-        checkouts = [session.scratch, session.earlier_scratch, open_folder() / "node-"]
-        watch = watching(
-            self.ledger.team,
-            self.ledger.kernel.origin,
-            self.workspace.files(commit),
-            tuple(filter(None, checkouts)),
-            session.folder / STATE_FOLDER,
-            lambda text: session.say(text, warning=True),
-        )
-        session.after_step = session.stack.enter_context(watch)
+    @property
+    def settings(self) -> Settings:
+        return self.state.settings
 
-    def announce_baseline(self) -> None:
-        self.session.emit(BaselineMeasured(objective=self.ledger.objective))
-        for note in self.ledger.kernel.notes:
-            self.session.say(note)
+    def with_new_baseline(self) -> "Run":
+        """The same run, after the set-up has changed the baseline's commit or the evaluator."""
+        jobs = Jobs(self.plugins, self.state.kernel, self.workspace, self.call.scratch)
+        return attrs.evolve(self, jobs=jobs)
+
+    def journal(self, owner: str) -> Journal:
+        """The open journal of this name."""
+        return self.budget.journals.get(owner) or self.budget.track(Journal(self.folder, owner))
+
+    def steps(self, owner: str, node_id: int | None = None) -> Steps:
+        return Steps(self.call, self.budget, self.journal(owner), node_id, self.undo_side_effects)
 
     def base_commit(self, parent: SearchNode | None) -> str:
         """Where a child of `parent` starts. An inherited parent is given the present suite."""
-        kernel = self.ledger.kernel
+        kernel = self.state.kernel
         if parent is None:
             return kernel.baseline_commit
         if parent.node_id >= kernel.inherited_below:
@@ -113,25 +89,79 @@ class Campaign:
         return self.workspace.with_folder(parent.commit, EVALUATION_FOLDER, suite)
 
     def brief(self, node_id: int | None, proposal: Proposal, **fields: Any) -> Brief:
-        ledger, parent = self.ledger, proposal.parent.node_id
-        guidance = Steering(self.session.folder).entries()
+        state, parent = self.state, proposal.parent.node_id
+        guidance = Steering(self.folder).entries()
         return Brief(
-            settings=ledger.team.settings,
-            objective=ledger.objective,
+            settings=self.settings,
+            objective=state.objective,
             node_id=node_id,
             proposal=proposal,
-            parent=None if parent is None else ledger.by_id[parent],
-            best=ledger.best,
-            history=tuple(ledger.nodes),
-            inspirations=tuple(ledger.by_id[other] for other in proposal.inspirations),
-            feedback=ledger.feedback,
+            parent=None if parent is None else state.by_id[parent],
+            best=state.best,
+            history=tuple(state.nodes),
+            inspirations=tuple(state.by_id[other] for other in proposal.inspirations),
+            feedback=state.feedback,
             steering=tuple(entry.text for entry in guidance if not entry.withdrawn),
             **fields,
         )
 
     def save(self) -> None:
-        accounts, kernel = self.session.accounts, self.ledger.kernel
-        cost = accounts.totals()[0]
-        kernel.open_cost = max(0.0, round(cost - accounts.settled, 10))
-        kernel.unpriced_calls, kernel.seconds = accounts.settled_unpriced, self.session.seconds
-        self.ledger.save(cost)
+        budget, kernel = self.budget, self.state.kernel
+        cost = budget.cost
+        kernel.open_cost = max(0.0, round(cost - budget.settled, 10))
+        kernel.unpriced_calls, kernel.seconds = budget.settled_unpriced, budget.seconds
+        self.state.save(cost)
+
+
+def open_run(
+    call: Call,
+    lock: WriterLock,
+    workspace: Workspace,
+    state: CampaignState,
+    budget: Budget,
+    *,
+    resumed: bool,
+    notices: Sequence[Notice],
+    history: Sequence[SearchNode],
+) -> Run:
+    """Take the campaign over, and announce the call. All validation comes before this."""
+    plugins, settings, kernel = state.plugins, state.settings, state.kernel
+    jobs, folder = Jobs(plugins, kernel, workspace, call.scratch), workspace.path / STATE_FOLDER
+    # The runs of the roles are kept in the step journals; only profiles need a store.
+    registry = SubagentRegistry(
+        plugins.profiles,
+        limits=settings.subagent_limits,
+        subagent_state_path=folder / "subagents.json" if settings.profiles else None,
+    )
+    call.stack.enter_context(registry)
+    earlier_scratch = take_over(call, lock, budget)
+    root.recover(workspace, keep_worktrees=OPEN_WORKTREE)
+    workspace.configure(jobs.left_out, kernel.origin.ignored)
+    call.emit(
+        CampaignStarted(
+            path=workspace.path,
+            settings=settings,
+            resumed=resumed,
+            history=tuple(history),
+            cumulative_cost=budget.cost,
+            unpriced_calls=budget.unpriced_calls,
+            seconds=budget.earlier_seconds,
+        )
+    )
+    for notice in notices:
+        call.say(notice.text, notice.warning, notice.topic)
+    checkouts = tuple(filter(None, [call.scratch, earlier_scratch, open_folder() / "node-"]))
+    files = workspace.files(kernel.baseline_commit)
+    watch = watching(plugins, kernel.origin, files, checkouts, folder, call.warn)
+    return Run(
+        call=call,
+        state=state,
+        budget=budget,
+        workspace=workspace,
+        branches=BranchGuard(workspace, call.warn),
+        worktrees=WorktreePool(workspace, call.scratch),
+        registry=registry,
+        jobs=jobs,
+        undo_side_effects=call.stack.enter_context(watch),
+        resumed=resumed,
+    )

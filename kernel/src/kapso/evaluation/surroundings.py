@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from kapso.config.plugin_set import Team
+from kapso.config.plugin_set import PluginSet
 from kapso.contracts.judge import Surroundings
 from kapso.contracts.plugin import blaming
 from kapso.workspace.links import links_of
@@ -14,7 +14,7 @@ from kapso.workspace.source import Origin
 
 @contextlib.contextmanager
 def watching(
-    team: Team,
+    plugins: PluginSet,
     origin: Origin,
     files: Mapping[str, bytes],
     checkouts: tuple[Path, ...],
@@ -26,13 +26,13 @@ def watching(
     surroundings = Surroundings(
         files=files,
         source=Path(source) if source else None,
-        links=tuple(map(Path, links_of(team.settings, origin).values())),
+        links=tuple(map(Path, links_of(plugins.settings, origin).values())),
         checkouts=checkouts,
         store=store,
     )
-    lock, label = threading.Lock(), team.label("judge")
+    lock, label = threading.Lock(), plugins.label("judge")
     with blaming(label):
-        undo = team.judge.watch(surroundings)
+        undo = plugins.judge.watch(surroundings)
 
     def check(last: bool = False) -> None:
         with lock, blaming(label):

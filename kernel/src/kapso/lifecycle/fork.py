@@ -1,7 +1,8 @@
 """Starts a new campaign with the history of another, which is only read."""
 
+import functools
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,43 +11,33 @@ import attrs
 from kapso.checkpoint.files import STATE_FOLDER, sync, writing
 from kapso.checkpoint.journal import Journal, journal_owners
 from kapso.checkpoint.lock import WriterLock
-from kapso.config import fingerprint as identity
+from kapso.config.fingerprint import flatten
 from kapso.config.layers import merge
-from kapso.config.plugin_set import PluginRecord, Team
+from kapso.config.plugin_set import PluginRecord, PluginSet, assemble
 from kapso.contracts.codec import unstructure
 from kapso.contracts.errors import ConfigurationError
-from kapso.contracts.nodes import BASELINE_BRANCH, SearchNode
-from kapso.engine.call import Session
+from kapso.contracts.events import Notice
+from kapso.contracts.nodes import SearchNode
+from kapso.contracts.settings import Settings, keys_of
+from kapso.engine.budget import Budget
+from kapso.engine.call import Call
 from kapso.engine.candidate import opening_of
-from kapso.engine.replay import Steps
-from kapso.engine.run import Campaign
+from kapso.engine.run import Run, open_run
 from kapso.lifecycle.baseline import Baseline
-from kapso.lifecycle.migrate import replay
-from kapso.lifecycle.preflight import (
-    absolute,
-    assemble,
-    check_surroundings,
-    new_kernel,
-    refuse_spent_budget,
-    warn_of_unread_file,
-)
-from kapso.lifecycle.resume import check_commits, open_workspace
-from kapso.lifecycle.start import check_output, mark_ready, setting_up, setup_identity
-from kapso.state.nodes import Ledger
+from kapso.lifecycle.output_folder import hold_output, setting_up, setup_identity
+from kapso.lifecycle.preflight import check_surroundings, new_kernel, warn_of_unread_file
+from kapso.lifecycle.resume import check_commits
+from kapso.state.locate import absolute, open_workspace
+from kapso.state.nodes import CampaignState
 from kapso.state.resume_check import check_state_versions, stored_wanted
-from kapso.state.schema import KernelState, Record, Stored, best_of, reaches_target
+from kapso.state.schema import KernelState, Record, Stored, reaches_target
 from kapso.workspace.links import changed_files, links_of
 from kapso.workspace.repository import Workspace
-from kapso.workspace.root import populate
 
 REMEASURED = 5
-_MEASUREMENT = (
-    *("evaluator", "judge", "metric", "check", "editable", "setup", "keep", "link", "pass_env"),
-    *("repeats", "eval_timeout", "data_dir", "holdout", "seed"),
-)
 _NOT_COPIED = (
     *("lock", "run_state.json*", "subagents.json*", "setup", "setup-ready"),
-    *("*.tmp", "*.html", "installs"),
+    *("*.tmp", "*.html", "installs", "node_texts.jsonl"),
 )
 
 
@@ -79,7 +70,7 @@ def _copy(old: Path, workspace: Workspace, node_ids: set[str]) -> None:
 
 
 def _open_work(
-    source: Path, stored: Stored, team: Team, same_measurement: bool
+    source: Path, stored: Stored, plugins: PluginSet, same_measurement: bool
 ) -> tuple[list[Journal], list[Journal]]:
     """The journals that no node has settled: those that the fork goes on with, and the others.
 
@@ -89,7 +80,7 @@ def _open_work(
     def makers(plugins: Mapping[str, PluginRecord]) -> dict[str, str]:
         return {key: p.name for key, p in plugins.items() if p.kind in ("agent", "workflow")}
 
-    fits = same_measurement and makers(stored.kernel.plugins) == makers(team.records)
+    fits = same_measurement and makers(stored.kernel.plugins) == makers(plugins.records)
     fits = fits and not WriterLock(source).live_holder()
     settled = {str(record.node_id) for record in stored.kernel.records}
     carried: list[Journal] = []
@@ -101,15 +92,17 @@ def _open_work(
     return carried, left
 
 
-def _carry_over(stored: Stored, kernel: KernelState, team: Team, same_measurement: bool) -> None:
+def _carry_over(
+    stored: Stored, kernel: KernelState, plugins: PluginSet, same_measurement: bool
+) -> None:
     old = stored.kernel
     same = {
         key
-        for key, record in team.records.items()
+        for key, record in plugins.records.items()
         if key in old.plugins and old.plugins[key].name == record.name
     }
     kernel.records, kernel.notes = list(old.records), list(old.notes)
-    if (team.agent_key("implement") or "") not in same:
+    if (plugins.agent_key("implement") or "") not in same:
         kernel.records = [attrs.evolve(record, agent_state=None) for record in kernel.records]
     kernel.next_node_id = kernel.inherited_below = old.next_node_id
     kernel.strategy_seed = old.strategy_seed if "search_strategy" in same else None
@@ -118,17 +111,11 @@ def _carry_over(stored: Stored, kernel: KernelState, team: Team, same_measuremen
         kernel.baseline_score, kernel.linked = old.baseline_score, old.linked
 
 
-def _remeasure(
-    campaign: Campaign, steps: Steps, nodes: list[SearchNode], stored: Stored
-) -> list[SearchNode]:
+def _remeasure(baseline: Baseline, nodes: list[SearchNode], stored: Stored) -> list[SearchNode]:
     """Measure the best few again. The others lose their scores, so that none are mixed."""
-    ledger, kernel = campaign.ledger, campaign.ledger.kernel
-    ranking = (
-        ledger.objective if stored.settings.metric == ledger.objective.metric else stored.objective
-    )
-    ranked = sorted(
-        (n for n in nodes if n.eligible), key=lambda n: -ranking.utility(n.score or 0.0)
-    )
+    run, steps, maker, kernel = baseline.run, baseline.steps, baseline.maker, baseline.kernel
+    same_metric = stored.settings.metric == run.settings.metric
+    ranked = (run.state.objective if same_metric else stored.objective).ranked(nodes)
     lost: dict[str, Any] = {"outcome": "unmeasured", "score": None, "metrics": {}}
     fresh = {n.node_id: attrs.evolve(n, **lost) if n.outcome == "scored" else n for n in nodes}
     blank: dict[str, Any] = {"samples": (), "holdout": {}, "evaluator_state": None}
@@ -137,9 +124,9 @@ def _remeasure(
     }
     for node in ranked[:REMEASURED]:
         kernel.records = list(records.values())
-        ledger.take(list(fresh.values()))
-        commit = campaign.base_commit(node)
-        found, state = campaign.lab.assess(steps, commit, node.node_id)
+        run.state.take(list(fresh.values()))
+        commit = run.base_commit(node)
+        found, state = maker.measures.assess(steps, commit, node.node_id)
         fresh[node.node_id] = attrs.evolve(
             node,
             commit=commit,
@@ -150,7 +137,7 @@ def _remeasure(
             had_error=found.score is None,
         )
         record = attrs.evolve(records[node.node_id], samples=found.samples, evaluator_state=state)
-        records[node.node_id] = campaign.observer.holdout(steps, record, commit)
+        records[node.node_id] = maker.holdout.holdout(steps, record, commit)
     kernel.records = list(records.values())
     kernel.notes = [
         f"The measurement changed when this campaign was forked. The baseline and the best "
@@ -159,7 +146,35 @@ def _remeasure(
     return list(fresh.values())
 
 
-def fork(session: Session, source: Path, given: Mapping[str, Any]) -> Campaign:
+def _same_measurement(stored: Stored, kernel: KernelState, settings: Settings) -> bool:
+    before, after = unstructure(stored.settings), unstructure(settings)
+    suite = kernel.attachments.get("eval_dir")
+    return (
+        suite in (None, stored.kernel.attachments.get("eval_dir"))
+        # A suite is known by its content, and data only by its place.
+        and all(before[key] == after[key] for key in (*keys_of("measurement"), "data_dir"))
+        and not changed_files(stored.kernel.linked, links_of(settings, kernel.origin))
+    )
+
+
+def _inherited_budget(
+    call: Call, stored: Stored, settings: Settings, journals: Iterable[Journal]
+) -> Budget:
+    """All that the old campaign spent, with these journals of it counted for good."""
+    old = stored.kernel
+    budget = Budget(
+        settings,
+        call.began,
+        cost=stored.settled_cost,
+        unpriced_calls=old.unpriced_calls,
+        seconds=old.seconds,
+    )
+    for journal in journals:
+        budget.settle(journal)
+    return budget
+
+
+def fork(call: Call, source: Path, given: Mapping[str, Any]) -> Run:
     old_workspace = open_workspace(source := absolute(source))
     stored = Stored(source)
     nodes, main = stored.nodes(), stored.kernel.baseline_commit
@@ -167,71 +182,55 @@ def fork(session: Session, source: Path, given: Mapping[str, Any]) -> Campaign:
     if "initial_repo" in given:
         raise ConfigurationError("A fork starts from its campaign, so it takes no 'initial_repo'.")
     files, wanted = old_workspace.files(main), _settings(stored, given)
-    team, notes = assemble(wanted, files)
-    settings = team.settings
-    if settings.output:
-        if absolute(settings.output).is_relative_to(source):
-            raise ConfigurationError("A fork needs a folder outside the campaign that it copies.")
-        check_output(session, absolute(settings.output))
-    check_state_versions(stored, team)
-    kernel = new_kernel(session, given, team, stored.kernel.origin)
-    present = identity.flatten(kernel.settings)
-    kernel.explicit = sorted(present.keys() & {*kernel.explicit, *stored.kernel.explicit})
-    before, after = unstructure(stored.settings), unstructure(settings)
-    same_suite = kernel.attachments.get("eval_dir") in (
-        None,
-        stored.kernel.attachments.get("eval_dir"),
+    plugins, notices = assemble(wanted, files)
+    settings = plugins.settings
+    if settings.output and absolute(settings.output).is_relative_to(source):
+        raise ConfigurationError("A fork needs a folder outside the campaign that it copies.")
+    named = hold_output(call, settings)
+    check_state_versions(stored, plugins)
+    kernel = new_kernel(call, given, plugins, stored.kernel.origin, main)
+    kernel.explicit = sorted(
+        flatten(kernel.settings).keys() & {*kernel.explicit, *stored.kernel.explicit}
     )
-    same = same_suite and all(before[key] == after[key] for key in _MEASUREMENT)
-    same = same and not changed_files(stored.kernel.linked, links_of(settings, kernel.origin))
-    _carry_over(stored, kernel, team, same)
-    carried, left = _open_work(source, stored, team, same)
-    best = best_of(nodes, kernel.objective(settings))
+    kernel.stated = [
+        key for key in kernel.stated if key in stored.kernel.stated or key.split(".")[0] in given
+    ]
+    same = _same_measurement(stored, kernel, settings)
+    _carry_over(stored, kernel, plugins, same)
+    carried, left = _open_work(source, stored, plugins, same)
+    best = kernel.objective(settings).best(nodes)
     if same and best and reaches_target(settings, best.score):
         raise ConfigurationError(
             f"Node {best.node_id} reaches the target already. Give another --target, or "
             "--set target=null."
         )
-    accounts, finalized = session.accounts, stored.checkpoint.cumulative_cost
-    accounts.settled = max(0.0, round(finalized - stored.kernel.open_cost, 10))
-    accounts.settled_unpriced = stored.kernel.unpriced_calls
-    accounts.open = {journal.owner: journal for journal in (*carried, *left)}
-    for journal in left:
-        accounts.settle(journal)
-    session.earlier_seconds = stored.kernel.seconds
     for key in ("cost_budget", "time_budget"):
-        refuse_spent_budget(session, settings, key)
-    notes += check_surroundings(session, team, kernel.origin, files)
-    accounts.open.clear()  # the copies take their places
+        _inherited_budget(call, stored, settings, [*carried, *left]).refuse_if_spent(key)
+    notices += check_surroundings(call, plugins, kernel.origin, files)
+    if behind := [j.owner for j in left if j.owner.isdigit() and (j.finished or j.notes[1:])]:
+        text = f"The open candidates of {source} stay there: node {', '.join(behind)}."
+        notices.append(Notice(f"{text} To take them along, finish them before you fork.", True))
 
     owners = [journal.owner for journal in carried]
+    fill = functools.partial(_copy, source, node_ids={*(str(n.node_id) for n in nodes), *owners})
     name = setup_identity(kernel, settings.goal, f"{main} {nodes[-1].commit if nodes else ''}")
-    with setting_up(session, settings, name) as ready:
-        workspace = Workspace(session.folder) if ready else Workspace.create(session.folder)
-        if not ready:
-            workspace.configure(())
-            _copy(source, workspace, {*(str(n.node_id) for n in nodes), *owners})
-            populate(workspace, main)
-            mark_ready(session)
+    budget = _inherited_budget(call, stored, settings, left)
+    with setting_up(call, named, budget, name, main, fill) as (lock, workspace):
         for owner in owners:
-            session.journal(owner)
-        ledger = Ledger(session.folder, team, kernel)
-        ledger.feedback = stored.checkpoint.current_feedback if same else None
-        campaign = Campaign(session, ledger, workspace, resumed=False)
-        campaign.begin(main, notes, history=nodes if same else [])
-        if behind := [j.owner for j in left if j.owner.isdigit() and (j.finished or j.notes[1:])]:
-            text = f"The open candidates of {source} stay there: node {', '.join(behind)}."
-            session.say(f"{text} To take them along, finish them before you fork.", warning=True)
+            budget.track(Journal(workspace.path, owner))
+        state, history = CampaignState(workspace.path, plugins, kernel), nodes if same else []
+        state.feedback = stored.checkpoint.current_feedback if same else None
+        run = open_run(
+            call, lock, workspace, state, budget, resumed=False, notices=notices, history=history
+        )
         kernel.configured_at = stored.kernel.configured_at
-        warn_of_unread_file(session, kernel, "add --config kapso.yaml to `kapso fork`")
-        baseline = Baseline(campaign, session.journal(f"setup-{name}"), main)
-        baseline.settle(measure=not same)
+        warn_of_unread_file(call, kernel, "add --config kapso.yaml to `kapso fork`")
+        run = (baseline := Baseline(run, name)).settle(measure=not same)
         if not same:
-            nodes = _remeasure(campaign, baseline.steps, nodes, stored)
+            nodes = _remeasure(baseline, nodes, stored)
         for node in nodes:
             workspace.set_branch(node.branch_name, node.commit)
-        campaign.guard.expect({node.branch_name: node.commit for node in nodes})
-        campaign.guard.expect({BASELINE_BRANCH: kernel.baseline_commit})
-        replay(ledger, nodes)
-        campaign.save()
-    return campaign
+        run.branches.expect({node.branch_name: node.commit for node in nodes})
+        state.replay(nodes)
+        run.save()
+    return run

@@ -1,15 +1,17 @@
 """Turns an older tool's workspace into a campaign, through the migration that recognizes it."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import attrs
 
-from kapso.checkpoint.journal import journal_owners
+from kapso.checkpoint.journal import Journal, journal_owners
+from kapso.checkpoint.lock import WriterLock
 from kapso.checkpoint.store import CheckpointStore, RunCheckpoint
 from kapso.checkpoint.validation import check_lineage, describe_change
 from kapso.config.layers import lay_over
-from kapso.config.plugin_set import preliminary
+from kapso.config.plugin_set import assemble, preliminary
 from kapso.contracts.codec import unstructure
 from kapso.contracts.errors import (
     ConfigurationError,
@@ -21,26 +23,27 @@ from kapso.contracts.errors import (
 from kapso.contracts.migration import Migration, OldCampaign
 from kapso.contracts.nodes import BASELINE_BRANCH, SearchNode
 from kapso.contracts.plugin import PluginSpec, SavedState, blaming
-from kapso.engine.call import Session
-from kapso.engine.run import Campaign
+from kapso.engine.budget import Budget
+from kapso.engine.call import Call
+from kapso.engine.run import Run, open_run
 from kapso.lifecycle.baseline import Baseline
-from kapso.lifecycle.preflight import assemble, check_surroundings, new_kernel, refuse_spent_budget
-from kapso.lifecycle.start import check_evaluable, setup_identity
+from kapso.lifecycle.output_folder import setup_identity
+from kapso.lifecycle.preflight import check_evaluable, check_surroundings, new_kernel
 from kapso.plugins import build_plugin, plugin_names
 from kapso.state.locate import old_format
-from kapso.state.nodes import Ledger
+from kapso.state.nodes import CampaignState
 from kapso.state.schema import Record
 from kapso.workspace.links import links_of
 from kapso.workspace.repository import Workspace
 from kapso.workspace.source import Origin
 
 
-def _recognize(session: Session, checkpoint: RunCheckpoint | None) -> tuple[str, Migration]:
-    if found := old_format(session.folder):
-        if not session.call.allow_legacy_checkpoint:
+def _recognize(call: Call, folder: Path, checkpoint: RunCheckpoint | None) -> tuple[str, Migration]:
+    if found := old_format(folder):
+        if not call.allow_legacy_checkpoint:
             raise found.refusal
         return found.name, found.migration
-    store = CheckpointStore(session.folder)
+    store = CheckpointStore(folder)
     if checkpoint:
         raise store.corrupt("it lacks 'kernel'")
     raise RunCheckpointMissingError(
@@ -95,44 +98,30 @@ def _check_links(links: Mapping[str, str], workspace: Workspace, main: str) -> N
             )
 
 
-def replay(ledger: Ledger, nodes: list[SearchNode]) -> None:
-    """Show inherited nodes to a fresh strategy. `kernel.records` has their records."""
-    strategy, seed = ledger.team.strategy, ledger.kernel.strategy_seed
-    strategy.objective = ledger.objective
-    with blaming(ledger.team.label("search_strategy")):
-        if seed:
-            state = {"node_history": [], "iteration_count": 0, **seed.value}
-            if seed.version < strategy.state_version:
-                state = strategy.upgrade_state(state, seed.version)
-            strategy.load_state(strategy.dump_state() | state)
-        for node in nodes:
-            strategy.observe(node)
-    ledger.take(nodes)
-
-
 def migrate(
-    session: Session,
+    call: Call,
+    lock: WriterLock,
     workspace: Workspace,
     given: Mapping[str, Any],
     checkpoint: RunCheckpoint | None,
-) -> Campaign:
-    name, migration = _recognize(session, checkpoint)
+) -> Run:
+    name, migration = _recognize(call, folder := workspace.path, checkpoint)
     with blaming(f"migration {name!r}"):
-        old = migration.read(session.folder)
+        old = migration.read(folder)
     wanted = _check_call(old, given)
     try:
         if not (main := workspace.tip(BASELINE_BRANCH)):
             raise ValueError(f"it has no branch {BASELINE_BRANCH}")
         nodes = _with_commits(old, workspace, main)
     except ValueError as error:
-        raise RunCheckpointCorruptError(f"{session.folder} cannot be migrated: {error}.") from None
+        raise RunCheckpointCorruptError(f"{folder} cannot be migrated: {error}.") from None
     files = workspace.files(main)
-    team, notes = assemble(wanted, files)
-    origin = Origin(folder=team.settings.initial_repo if team.settings.link else None)
-    kernel = new_kernel(session, given, team, origin)
-    check_evaluable(team, files)
-    _check_links(links_of(team.settings, origin), workspace, main)
-    notes += check_surroundings(session, team, origin, files)
+    plugins, notices = assemble(wanted, files)
+    origin = Origin(folder=plugins.settings.initial_repo if plugins.settings.link else None)
+    kernel = new_kernel(call, given, plugins, origin, main)
+    check_evaluable(plugins, files)
+    _check_links(links_of(plugins.settings, origin), workspace, main)
+    notices += check_surroundings(call, plugins, origin, files)
     kernel.next_node_id = max(old.next_node_id, *(node.node_id + 1 for node in nodes), 0)
     kernel.inherited_below, kernel.migration, kernel.notes = kernel.next_node_id, name, [*old.notes]
     kernel.strategy_seed = SavedState(old.state_version, dict(old.strategy_state))
@@ -140,33 +129,30 @@ def migrate(
         Record(node_id=node.node_id, external=old.external_metrics.get(node.node_id, {}))
         for node in nodes
     ]
-    session.accounts.settled = old.cost or 0.0
-    session.accounts.settled_unpriced = len(nodes) if old.cost is None else 0
-    refuse_spent_budget(session, team.settings, "cost_budget")
-    for owner in journal_owners(session.folder):
-        session.journal(owner)
-    ledger = Ledger(session.folder, team, kernel)
-    ledger.take(nodes)
-    ledger.feedback = old.feedback
-    campaign = Campaign(session, ledger, workspace, resumed=True)
-
-    campaign.begin(main, notes)
-    campaign.guard.expect({node.branch_name: node.commit for node in nodes})
-    journal = session.journal(f"setup-{setup_identity(kernel, team.settings.goal, main)}")
-    Baseline(campaign, journal, main).settle()
-    replay(ledger, nodes)
+    unpriced = len(nodes) if old.cost is None else 0
+    budget = Budget(plugins.settings, call.began, cost=old.cost or 0.0, unpriced_calls=unpriced)
+    budget.refuse_if_spent("cost_budget")
+    for owner in journal_owners(folder):
+        budget.track(Journal(folder, owner))
+    state = CampaignState(folder, plugins, kernel)
+    state.take(nodes)
+    state.feedback = old.feedback
+    run = open_run(
+        call, lock, workspace, state, budget, resumed=True, notices=notices, history=nodes
+    )
+    run.branches.expect({node.branch_name: node.commit for node in nodes})
+    run = Baseline(run, setup_identity(kernel, plugins.settings.goal, main)).settle()
+    state.replay(nodes)
     with blaming(f"migration {name!r}"):
-        migration.before_save(session.folder)
-    campaign.save()
-    retire_old_files(campaign)
-    return campaign
+        migration.before_save(folder)
+    run.save()
+    retire_old_files(run)
+    return run
 
 
-def retire_old_files(campaign: Campaign) -> None:
-    kernel = campaign.ledger.kernel
+def retire_old_files(run: Run) -> None:
+    kernel = run.state.kernel
     if kernel.migration in plugin_names("migration"):
         with blaming(f"migration {kernel.migration!r}"):
-            build_plugin("migration", PluginSpec(kernel.migration)).after_save(
-                campaign.session.folder
-            )
+            build_plugin("migration", PluginSpec(kernel.migration)).after_save(run.folder)
         kernel.migration = None

@@ -6,56 +6,38 @@ from typing import Any
 
 import attrs
 
-from kapso.checkpoint.journal import journal_owners
+from kapso.checkpoint.journal import Journal, journal_owners
+from kapso.checkpoint.lock import WriterLock
 from kapso.checkpoint.store import CheckpointStore, RunCheckpoint
 from kapso.checkpoint.validation import validate_resume
-from kapso.config import fingerprint as identity
-from kapso.config.plugin_set import Team
+from kapso.config.fingerprint import config_fingerprint, storable
+from kapso.config.plugin_set import PluginSet
 from kapso.contracts.errors import (
     KapsoError,
     RunCheckpointCompletedError,
     RunCheckpointError,
     RunCheckpointIncompatibleError,
     RunCheckpointMissingError,
-    WorkspaceError,
 )
 from kapso.contracts.nodes import BASELINE_BRANCH, SearchNode
-from kapso.engine.call import Session
+from kapso.engine.budget import Budget
+from kapso.engine.call import Call
 from kapso.engine.candidate import opening_of
-from kapso.engine.run import Campaign
+from kapso.engine.run import Run, open_run
+from kapso.engine.takeover import hold
 from kapso.lifecycle.migrate import migrate, retire_old_files
-from kapso.lifecycle.preflight import (
-    absolute,
-    check_surroundings,
-    refuse_spent_budget,
-    storable,
-    warn_of_unread_file,
-)
-from kapso.state.nodes import Ledger
+from kapso.lifecycle.preflight import check_surroundings, warn_of_unread_file
+from kapso.state.locate import absolute, fork_hint, open_workspace, typed_path
+from kapso.state.nodes import CampaignState
 from kapso.state.resume_check import check_state_versions, compare, completed_error
 from kapso.state.schema import Stored
-from kapso.state.status import fork_hint, typed_path
 from kapso.workspace.links import changed_files, links_of
 from kapso.workspace.repository import Workspace, is_branch_name
 from kapso.workspace.worktrees import make_links
 
 
-def open_workspace(folder: Path) -> Workspace:
-    if not folder.is_dir():
-        raise RunCheckpointMissingError(f"There is no campaign at {folder}: it is no folder.")
-    try:
-        workspace = Workspace(folder)
-        if not workspace.repo.is_bare and absolute(Path(workspace.repo.workdir)) == folder:
-            return workspace
-    except WorkspaceError:
-        pass
-    raise RunCheckpointMissingError(
-        f"There is no campaign at {folder}: it is no Git repository with a checkout."
-    )
-
-
-def _load_strategy(stored: Stored, team: Team) -> list[SearchNode]:
-    strategy, state = team.strategy, dict(stored.checkpoint.strategy_state)
+def _load_strategy(stored: Stored, plugins: PluginSet) -> list[SearchNode]:
+    strategy, state = plugins.strategy, dict(stored.checkpoint.strategy_state)
     strategy.objective = stored.objective
     try:
         version = stored.kernel.plugins["search_strategy"].state_version
@@ -71,7 +53,7 @@ def _load_strategy(stored: Stored, team: Team) -> list[SearchNode]:
         raise
     except Exception as error:
         cause = error if isinstance(error, KapsoError) else f"{type(error).__name__}: {error}"
-        label = team.label("search_strategy")
+        label = plugins.label("search_strategy")
         raise stored.store.corrupt(f"the {label} cannot load its state. {cause}") from error
     return stored.ordered(nodes)
 
@@ -88,49 +70,56 @@ def check_commits(stored: Stored, nodes: list[SearchNode], workspace: Workspace)
     return commits
 
 
-def _open_accounts(session: Session, stored: Stored, ledger: Ledger) -> None:
-    kernel, accounts = stored.kernel, session.accounts
-    accounts.settled = max(0.0, round(stored.checkpoint.cumulative_cost - kernel.open_cost, 10))
-    accounts.settled_unpriced = kernel.unpriced_calls
-    session.earlier_seconds = max(kernel.seconds, session.lock.holder().seconds)
-    for owner in journal_owners(session.folder):
-        if not owner.isdigit() or int(owner) not in ledger.by_id:
-            opening = opening_of(session.journal(owner))
-            if opening and opening.proposal.parent.node_id not in (None, *ledger.by_id):
+def _budget(call: Call, lock: WriterLock, stored: Stored, state: CampaignState) -> Budget:
+    budget = Budget(
+        state.settings,
+        call.began,
+        cost=stored.settled_cost,
+        unpriced_calls=stored.kernel.unpriced_calls,
+        seconds=max(stored.kernel.seconds, lock.holder().seconds),
+    )
+    for owner in journal_owners(lock.campaign):
+        if not owner.isdigit() or int(owner) not in state.by_id:
+            opening = opening_of(budget.track(Journal(lock.campaign, owner)))
+            if opening and opening.proposal.parent.node_id not in (None, *state.by_id):
                 raise stored.store.corrupt(f"it is older than the journal of node {owner}")
+    for key in ("cost_budget", "time_budget"):
+        if getattr(state.settings, key) != getattr(stored.settings, key):
+            budget.refuse_if_spent(key)
+    return budget
 
 
-def resume(session: Session, folder: Path, given: Mapping[str, Any], restated: bool) -> Campaign:
+def resume(call: Call, folder: Path, given: Mapping[str, Any], restated: bool) -> Run:
     workspace = open_workspace(folder := absolute(folder))
-    session.attach(folder)
+    lock = hold(call, folder)
     try:
         checkpoint: RunCheckpoint | None = CheckpointStore(folder).load()
     except RunCheckpointMissingError:
         checkpoint = None
     if checkpoint is None or checkpoint.kernel is None:
-        return migrate(session, workspace, given, checkpoint)
+        return migrate(call, lock, workspace, given, checkpoint)
     stored = Stored(folder, checkpoint)
-    kernel, team = stored.kernel, compare(session, stored, given, restated)
+    kernel, plugins = (
+        stored.kernel,
+        compare(folder, stored, given, restated, call.iteration_evaluator),
+    )
     try:
         validate_resume(
             checkpoint,
-            goal=team.settings.goal,
-            strategy_type=team.settings.search_strategy.type,
-            config_fingerprint=identity.config_fingerprint(
+            goal=plugins.settings.goal,
+            strategy_type=plugins.settings.search_strategy.type,
+            config_fingerprint=config_fingerprint(
                 kernel.settings, kernel.explicit, kernel.attachments
             ),
         )
     except RunCheckpointCompletedError:
-        raise completed_error(folder, stored, team.settings) from None
-    check_state_versions(stored, team)
-    ledger = Ledger(folder, team, kernel)
-    ledger.take(_load_strategy(stored, team))
-    ledger.feedback = checkpoint.current_feedback
-    commits = check_commits(stored, ledger.nodes, workspace)
-    _open_accounts(session, stored, ledger)
-    for key in ("cost_budget", "time_budget"):
-        if getattr(team.settings, key) != getattr(stored.settings, key):
-            refuse_spent_budget(session, team.settings, key)
+        raise completed_error(folder, stored, plugins.settings) from None
+    check_state_versions(stored, plugins)
+    state = CampaignState(folder, plugins, kernel, stored.long_texts)
+    state.take(_load_strategy(stored, plugins))
+    state.feedback = checkpoint.current_feedback
+    commits = check_commits(stored, state.nodes, workspace)
+    budget = _budget(call, lock, stored, state)
     moved = given.get("initial_repo")
     if (
         moved
@@ -139,26 +128,27 @@ def resume(session: Session, folder: Path, given: Mapping[str, Any], restated: b
         and not Path(kernel.origin.folder).exists()
     ):
         kernel.origin = attrs.evolve(kernel.origin, folder=moved)
-    agents = bool(team.settings.iterations) and not session.call.by_hand and not kernel.ending
-    notes = check_surroundings(
-        session, team, kernel.origin, workspace.files(kernel.baseline_commit), agents
+    agents = bool(plugins.settings.iterations) and not call.by_hand and not kernel.ending
+    notices = check_surroundings(
+        call, plugins, kernel.origin, workspace.files(kernel.baseline_commit), agents
     )
-    if changed := changed_files(kernel.linked, links_of(team.settings, kernel.origin)):
+    if changed := changed_files(kernel.linked, links_of(plugins.settings, kernel.origin)):
         raise RunCheckpointIncompatibleError(
             f"The linked file {changed[0]} has changed since the baseline was measured. Restore "
             f"it, or measure afresh with: {fork_hint(folder, '')}"
         )
-    campaign = Campaign(session, ledger, workspace, resumed=True)
-    campaign.equip()
-
-    campaign.begin(kernel.baseline_commit, [*notes, *campaign.lab.instruments.rules.notes])
-    warn_of_unread_file(session, kernel, f"kapso evolve --resume -o {typed_path(folder)}")
-    campaign.guard.expect(commits)
-    campaign.guard.restore()
-    make_links(folder, campaign.desk.links)
+    run = open_run(
+        call, lock, workspace, state, budget, resumed=True, notices=notices, history=state.nodes
+    )
+    for note in run.jobs.rules.notes:
+        call.say(note, topic="guards")
+    warn_of_unread_file(call, kernel, f"kapso evolve --resume -o {typed_path(folder)}")
+    run.branches.expect(commits)
+    run.branches.restore()
+    make_links(folder, run.jobs.links)
     before = kernel.settings, kernel.plugins, kernel.migration
-    kernel.settings, kernel.plugins = storable(team.settings), team.records
-    retire_old_files(campaign)
+    kernel.settings, kernel.plugins = storable(plugins.settings), plugins.records
+    retire_old_files(run)
     if before != (kernel.settings, kernel.plugins, kernel.migration):
-        campaign.save()
-    return campaign
+        run.save()
+    return run

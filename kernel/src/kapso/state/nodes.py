@@ -1,6 +1,7 @@
 """The campaign's finalized state in memory, and its way into the checkpoint."""
 
 import contextlib
+import copy
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,14 +10,16 @@ import attrs
 from kapso.checkpoint.encoding import Document, Encoded, ListEncoder, encode
 from kapso.checkpoint.store import CheckpointStore, RunCheckpoint
 from kapso.config.fingerprint import config_fingerprint
-from kapso.config.plugin_set import Team
+from kapso.config.plugin_set import PluginSet
 from kapso.contracts.codec import plain_json, unstructure
 from kapso.contracts.errors import PluginError
 from kapso.contracts.judge import Standing
 from kapso.contracts.nodes import Objective, SearchNode
 from kapso.contracts.plugin import blaming
+from kapso.contracts.settings import Settings
 from kapso.contracts.strategy import SearchStrategy
-from kapso.state.schema import KernelState, Record, best_of, nodes_in
+from kapso.state.long_texts import LongTexts
+from kapso.state.schema import KernelState, Record, nodes_in
 
 
 class _MutableError(Exception):
@@ -42,11 +45,14 @@ def _constant(value: Any) -> Any:
     return _checked(value)
 
 
-class Ledger:
+class CampaignState:
     """Only the campaign's own thread changes it."""
 
-    def __init__(self, folder: Path, team: Team, kernel: KernelState) -> None:
-        self.store, self.team, self.kernel = CheckpointStore(folder), team, kernel
+    def __init__(
+        self, folder: Path, plugins: PluginSet, kernel: KernelState, texts: LongTexts | None = None
+    ) -> None:
+        self.store, self.plugins, self.kernel = CheckpointStore(folder), plugins, kernel
+        self._texts = texts or LongTexts(folder)
         self.status: Literal["running", "completed"] = "running"
         self.feedback: str | None = None
         self.nodes: list[SearchNode] = []
@@ -54,31 +60,36 @@ class Ledger:
         self.by_id: dict[int, SearchNode] = {}
         self.records: dict[int | None, Record] = {}
         self.best: SearchNode | None = None
-        self.encode_nodes = ListEncoder(SearchNode.to_dict)
+        self.revision = 0
+        """Rises when a node that was finalized earlier has changed."""
+        self._saved: list[tuple[Any, Any]] = []
+        self._encode_nodes = ListEncoder(lambda node: self._texts.shortened(node.to_dict()))
         self._encode_records = ListEncoder(Record.to_json)
         self._list_encoders: dict[str, ListEncoder] = {}
 
     @property
+    def settings(self) -> Settings:
+        return self.plugins.settings
+
+    @property
     def objective(self) -> Objective:
-        return self.kernel.objective(self.team.settings)
+        return self.kernel.objective(self.settings)
 
     def take(self, nodes: list[SearchNode]) -> None:
         """Start from these nodes, which `kernel.records` and the strategy know already."""
         self.nodes, self.by_id = nodes, {node.node_id: node for node in nodes}
         self.records = {record.node_id: record for record in self.kernel.records}
-        self.best = best_of(nodes, self.objective)
+        self.best, self._saved = self.objective.best(nodes), []
+        self.revision += 1
 
     def add(self, node: SearchNode, record: Record) -> None:
-        with blaming(self.team.label("search_strategy")):
-            self.team.strategy.observe(node)
+        with blaming(self.plugins.label("search_strategy")):
+            self.plugins.strategy.observe(node)
         self.kernel.records.append(record)
         self.records[node.node_id], self.by_id[node.node_id] = record, node
         self.nodes.append(node)
         self.kernel.next_node_id = max(self.kernel.next_node_id, node.node_id + 1)
-        if node.eligible and self.objective.beats(
-            node.score, self.best.score if self.best else None
-        ):
-            self.best = node
+        self.best = self.objective.best([self.best, node])
 
     def record(self, node_id: int | None) -> Record:
         return self.kernel.baseline if node_id is None else self.records[node_id]
@@ -93,13 +104,39 @@ class Ledger:
     @property
     def leader(self) -> SearchNode | None:
         """The best node if it beats the baseline."""
-        best = self.best
-        return (
-            best if best and self.objective.beats(best.score, self.kernel.baseline_score) else None
-        )
+        return self.best if self.objective.leads(self.best) else None
+
+    def replay(self, nodes: list[SearchNode]) -> None:
+        """Show inherited nodes to a fresh strategy. `kernel.records` has their records."""
+        strategy, seed = self.plugins.strategy, self.kernel.strategy_seed
+        strategy.objective = self.objective
+        with blaming(self.plugins.label("search_strategy")):
+            if seed:
+                state = {"node_history": [], "iteration_count": 0, **seed.value}
+                if seed.version < strategy.state_version:
+                    state = strategy.upgrade_state(state, seed.version)
+                strategy.load_state(strategy.dump_state() | state)
+            for node in nodes:
+                strategy.observe(node)
+        self.take(nodes)
+
+    def _note_changes(self, label: str) -> None:
+        """A node is encoded once, but its `data` is the strategy's to change."""
+        present = [(node.data, node.metrics) for node in self.nodes]
+        if present[: len(self._saved)] != self._saved:
+            self.revision += 1
+            for position, (data, metrics) in enumerate(self._saved):
+                if present[position][1] != metrics:
+                    node_id = self.nodes[position].node_id
+                    raise PluginError(f"The {label} changed the metrics of node {node_id}.")
+                if present[position][0] != data:
+                    self._encode_nodes.forget(position)
+                    self._saved[position] = copy.deepcopy(present[position][0]), metrics
+        self._saved += [(copy.deepcopy(d), dict(m)) for d, m in present[len(self._saved) :]]
 
     def _strategy_state(self) -> Document:
-        strategy, label = self.team.strategy, self.team.label("search_strategy")
+        strategy, label = self.plugins.strategy, self.plugins.label("search_strategy")
+        self._note_changes(label)
         if type(strategy).dump_state is not SearchStrategy.dump_state:
             state = plain_json(strategy.dump_state())
             kept = {node["node_id"]: node for node in nodes_in(state)}
@@ -113,7 +150,7 @@ class Ledger:
         if history != self.nodes and {n.node_id: n for n in history} != self.by_id:
             raise PluginError(f"The {label} lost or changed nodes of its node_history.")
         document = Document(
-            node_history=self.encode_nodes(self.nodes), iteration_count=strategy.iteration_count
+            node_history=self._encode_nodes(self.nodes), iteration_count=strategy.iteration_count
         )
         for name, value in attrs.asdict(strategy.state, recurse=False).items():
             document[name] = self._encode_field(name, value)
@@ -127,13 +164,13 @@ class Ledger:
 
     def save(self, cumulative_cost: float) -> None:
         kernel = self.kernel
-        with blaming(self.team.label("search_strategy") + ", whose state has to be JSON,"):
+        with blaming(self.plugins.label("search_strategy") + ", whose state has to be JSON,"):
             state = self._strategy_state()
         own = Document(unstructure(attrs.evolve(kernel, records=[], settings={})))
         own.update(settings=kernel.settings, records=self._encode_records(kernel.records))
         checkpoint = RunCheckpoint(
-            strategy_type=self.team.settings.search_strategy.type,
-            goal=self.team.settings.goal,
+            strategy_type=self.settings.search_strategy.type,
+            goal=self.settings.goal,
             config_fingerprint=config_fingerprint(
                 kernel.settings, kernel.explicit, kernel.attachments
             ),
@@ -144,4 +181,5 @@ class Ledger:
             strategy_state=state,
             kernel=own,
         )
+        self._texts.write()
         self.store.save(checkpoint)

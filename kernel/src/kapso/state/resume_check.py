@@ -3,17 +3,18 @@
 import contextlib
 import copy
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import attrs
 
 from kapso.checkpoint.validation import describe_change
-from kapso.config import fingerprint as identity
+from kapso.config import fingerprint
+from kapso.config.fingerprint import as_wanted
 from kapso.config.layers import SECTIONS, merge
-from kapso.config.plugin_set import PluginRecord, Team
-from kapso.contracts.codec import unstructure
+from kapso.config.plugin_set import PluginRecord, PluginSet
+from kapso.contracts.codec import structure, unstructure
 from kapso.contracts.errors import (
     ConfigurationError,
     PluginError,
@@ -21,30 +22,52 @@ from kapso.contracts.errors import (
     RunCheckpointIncompatibleError,
 )
 from kapso.contracts.plugin import Plugin
-from kapso.contracts.settings import Settings
-from kapso.engine.call import Session
-from kapso.lifecycle.preflight import (
-    as_wanted,
-)
+from kapso.contracts.settings import Settings, keys_of
 from kapso.plugins import load_plugin, plugin_names
+from kapso.state.locate import fork_hint, resume_hint
 from kapso.state.schema import Stored
-from kapso.state.status import fork_hint, resume_hint
 from kapso.workspace.links import data_difference
 
 
-def _drop_retired(
+def _section(settings: Any, key: str) -> Any:
+    """The part of plain settings that names the plugin with this dotted key."""
+    for part in key.split("."):
+        if isinstance(settings, dict):
+            settings = settings.get(part) or {}
+        else:
+            settings = settings[int(part)] if int(part) < len(settings) else {}
+    return settings
+
+
+def _fit_parameters(
     wanted: Mapping[str, Any], key: str, record: PluginRecord, explicit: list[str]
 ) -> None:
-    """Forget the stored defaults of parameters that the installed release does not have."""
-    section: Any = wanted
-    for part in key.split("."):
-        section = section.get(part, {}) if isinstance(section, dict) else section[int(part)]
+    """Fit a plugin's stored parameters to its installed release.
+
+    Stored defaults that it no longer has are forgotten. A parameter that it has gained takes the
+    value in its metadata `before`, which keeps the behaviour of the releases without it.
+    """
+    params = _section(wanted, key).get("params", {})
     with contextlib.suppress(PluginError):  # which building the plugin reports, if it is needed
-        params = load_plugin(record.kind, record.name).Params
-        known = attrs.fields_dict(params) if attrs.has(params) else {}
-        for name in section.get("params", {}).keys() - known.keys():
+        declared = load_plugin(record.kind, record.name).Params
+        known = attrs.fields_dict(declared) if attrs.has(declared) else {}
+        for name in params.keys() - known.keys():
             if f"{key}.params.{name}" not in explicit:
-                del section["params"][name]
+                del params[name]
+        for name, field in known.items():
+            if "before" in field.metadata:
+                params.setdefault(name, field.metadata["before"])
+
+
+def _with_stored_defaults(new: PluginSet, old: Settings, stated: list[str]) -> Settings:
+    """The new settings, with the stored value for each nested parameter that nobody set."""
+    before, after, given = unstructure(old), unstructure(new.settings), {*stated, *new.stated}
+    for key in new.records.keys() - SECTIONS.keys():
+        was, now = _section(before, key), _section(after, key)
+        if was.get("type") == now["type"]:
+            unset = (name for name in was["params"] if f"{key}.params.{name}" not in given)
+            now["params"] = now["params"] | {name: was["params"][name] for name in unset}
+    return structure(after, Settings)
 
 
 def stored_wanted(stored: Stored, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -67,33 +90,33 @@ def stored_wanted(stored: Stored, given: Mapping[str, Any]) -> dict[str, Any]:
                 f"Install the distribution {record.distribution} (it had {record.version})."
             )
         else:
-            _drop_retired(wanted, key, record, stored.kernel.explicit)
+            _fit_parameters(wanted, key, record, [*stored.kernel.explicit, *stored.kernel.stated])
     return wanted
 
 
-def check_state_versions(stored: Stored, team: Team) -> None:
+def check_state_versions(stored: Stored, plugins: PluginSet) -> None:
     for key, old in stored.kernel.plugins.items():
-        new = team.records.get(key)
+        new = plugins.records.get(key)
         if new and new.name == old.name and new.state_version < old.state_version:
             raise RunCheckpointIncompatibleError(
-                f"The {team.label(key)} reads state version {new.state_version}, and the campaign "
-                f"has version {old.state_version}. Install {old.distribution or old.name} "
-                f"{old.version or ''} or later."
+                f"The {plugins.label(key)} reads state version {new.state_version}, and the "
+                f"campaign has version {old.state_version}. Install "
+                f"{old.distribution or old.name} {old.version or ''} or later."
             )
 
 
-def _fork_options(old: Stored, new: Team, given: Mapping[str, Any]) -> str:
+def _fork_options(old: Stored, new: PluginSet, given: Mapping[str, Any]) -> str:
     """The options with which `fork` gives what this call asked for."""
     before, after = (
-        identity.flatten(old.kernel.settings),
-        identity.flatten(unstructure(new.settings)),
+        fingerprint.flatten(old.kernel.settings),
+        fingerprint.flatten(unstructure(new.settings)),
     )
     options = [["--goal", new.settings.goal]] * (new.settings.goal != old.settings.goal)
-    for key in sorted({*identity.flatten(given), *old.kernel.explicit}):
+    for key in sorted({*fingerprint.flatten(given), *old.kernel.explicit}):
         section = key.partition(".")[0] + ".type"
         swapped = key != section and before.get(section) != after.get(section)
         if before.get(key) != after.get(key) and not (swapped and key not in after):
-            options.append(["--set", f"{key}={identity.as_yaml(after.get(key))}"])
+            options.append(["--set", f"{key}={fingerprint.as_yaml(after.get(key))}"])
     options.sort(key=lambda option: ".params." in option[1])
     if new.settings.eval_dir:
         options.append(["--eval-dir", str(new.settings.eval_dir)])
@@ -107,8 +130,14 @@ def _unstated(key: str, section: Mapping[str, Any], explicit: list[str]) -> dict
     return {"type": section["type"], "params": params}
 
 
-def compare(session: Session, stored: Stored, given: Mapping[str, Any], restated: bool) -> Team:
-    """The team to go on with, if the call's settings agree with the stored ones.
+def compare(
+    folder: Path,
+    stored: Stored,
+    given: Mapping[str, Any],
+    restated: bool,
+    callback: Callable[..., Any] | None,
+) -> PluginSet:
+    """The plugins to go on with, if the call's settings agree with the stored ones.
 
     A call that is `restated` has to give all that the first call gave; any other adds to it.
     """
@@ -124,48 +153,47 @@ def compare(session: Session, stored: Stored, given: Mapping[str, Any], restated
         asked = merge(chosen, given) | {"executor": asked["executor"]}
         if asked.get("goal") is None:
             raise ConfigurationError(
-                f"There is no goal. To use the stored one: {resume_hint(session.folder)}"
+                f"There is no goal. To use the stored one: {resume_hint(folder)}"
             )
-    new = Team(asked, stored.settings)
-    free = (*identity.PACING, *identity.LOCATIONS, "iterations")
+    new = PluginSet(asked, stored.settings)
+    free = (*keys_of("pacing", "location"), "iterations")
     kept = merge(base, {key: given[key] for key in free if key in given})
     replaced = any(
         base[key] is None and kernel.settings[key] for key in SECTIONS if key != "executor"
     )
-    team = None if replaced else Team(kept, stored.settings)
-    keys = {*kernel.explicit, *identity.explicit_keys(given, new.settings)}
+    plugins = None if replaced else PluginSet(kept, stored.settings)
+    keys = {*kernel.explicit, *fingerprint.explicit_keys(given, new.settings)}
     # The caller's objects stand in both teams, so only the checkpoint knows the old ones.
     objects = {
         key: getattr(stored.settings, key)
         for key, record in kernel.plugins.items()
         if record.distribution is None
     }
-    old = attrs.evolve(team.settings, **objects) if team else stored.settings
-    changes = identity.differences(old, new.settings, keys)
+    old = attrs.evolve(plugins.settings, **objects) if plugins else stored.settings
+    changes = fingerprint.differences(old, _with_stored_defaults(new, old, kernel.stated), keys)
     if new.settings.goal != stored.settings.goal:
         changes.insert(0, describe_change("goal", stored.settings.goal, new.settings.goal))
     suite = new.settings.eval_dir
     trusted = suite and "eval_dir" not in given and not suite.is_dir()  # `main` has its copy
-    attached = identity.attachments(
+    attached = fingerprint.attachments(
         attrs.evolve(new.settings, eval_dir=None if trusted else suite),
-        session.call.iteration_evaluator,
+        callback,
     )
     attached |= {"eval_dir": kernel.attachments["eval_dir"]} if trusted else {}
-    changes += identity.attachment_differences(kernel.attachments, attached)
+    changes += fingerprint.attachment_differences(kernel.attachments, attached)
     if new.settings.data_dir and not stored.settings.data_dir:
         changes.append(describe_change("data_dir", None, str(new.settings.data_dir)))
     elif new.settings.data_dir != stored.settings.data_dir and new.settings.data_dir:
         assert stored.settings.data_dir
         if name := data_difference(stored.settings.data_dir, new.settings.data_dir):
             changes.append(f"data_dir differs in {name}")
-    if changes or team is None:
+    if changes or plugins is None:
         raise RunCheckpointIncompatibleError(
             f"The campaign was started with other settings: {'; '.join(changes)}.\n"
-            f"To go on as it was: {resume_hint(session.folder)}\n"
-            "To go on with the change: "
-            + fork_hint(session.folder, _fork_options(stored, new, given))
+            f"To go on as it was: {resume_hint(folder)}\n"
+            "To go on with the change: " + fork_hint(folder, _fork_options(stored, new, given))
         )
-    return team
+    return plugins
 
 
 def completed_error(

@@ -1,12 +1,13 @@
 """The checkpoint's `kernel` object, and how a campaign's checkpoint is read."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 import attrs
 from attrs.validators import ge
 
+from kapso.checkpoint.formats import newer_format
 from kapso.checkpoint.store import CheckpointStore, RunCheckpoint
 from kapso.checkpoint.validation import check_lineage
 from kapso.config.layers import SECTIONS
@@ -17,9 +18,10 @@ from kapso.contracts.judge import Verdict
 from kapso.contracts.nodes import Objective, SearchNode
 from kapso.contracts.plugin import SavedState
 from kapso.contracts.settings import Settings
+from kapso.state.long_texts import LongTexts
+from kapso.state.upgrades import FORMAT, upgraded
 from kapso.workspace.source import Origin
 
-FORMAT = 1
 _NODE_FIELDS = attrs.fields_dict(SearchNode).keys()
 _NODE_MARKS = {"parent_node_id", "branch_name", "commit", "outcome", "score", "evaluation_valid"}
 """A dict with these keys is a node. Stored checkpoints rely on it, so the set never grows."""
@@ -62,6 +64,8 @@ class KernelState:
     """Resolved, and used on resume."""
     explicit: list[str]
     """The keys that the user set, which the fingerprint covers along with `attachments`."""
+    stated: list[str]
+    """Within `role_agents`, `tools` and `profiles`, the parameters that the user set."""
     attachments: dict[str, Any]
     plugins: dict[str, PluginRecord]
     origin: Origin
@@ -118,12 +122,6 @@ def nodes_in(state: Any) -> list[dict[str, Any]]:
     return list(found.values())
 
 
-def best_of(nodes: Iterable[SearchNode], objective: Objective) -> SearchNode | None:
-    """The best eligible node; among equals, the one that came first."""
-    ranked = (node for node in nodes if node.eligible)
-    return max(ranked, key=lambda node: objective.utility(node.score or 0.0), default=None)
-
-
 def reaches_target(settings: Settings, score: float | None) -> bool:
     if settings.target is None or score is None:
         return False
@@ -141,13 +139,16 @@ class Stored:
                 f"{self.store.path} was written by another tool. To adopt it, run `kapso evolve` "
                 "on it with --resume --allow-legacy-checkpoint."
             )
-        if type(number := checkpoint.kernel.get("format")) is int and number != FORMAT:
-            raise RunCheckpointIncompatibleError(
-                f"{self.store.path} has kernel format {number}, and this release reads "
-                f"format {FORMAT}. Upgrade Kapso."
-            )
+        if reason := newer_format(self.store.path, checkpoint.kernel.get("format"), FORMAT):
+            raise RunCheckpointIncompatibleError(reason)
+        self.long_texts = LongTexts(folder)
         try:
-            self.kernel = structure(checkpoint.kernel, KernelState, "kernel")
+            kernel = upgraded(checkpoint.kernel)
+            self.long_texts.fill_in(checkpoint.strategy_state.get("node_history"))
+        except (KeyError, TypeError, ValueError, OSError) as error:
+            raise self.store.corrupt(error) from None
+        try:
+            self.kernel = structure(kernel, KernelState, "kernel")
             self.settings = structure(self.kernel.settings | {"goal": checkpoint.goal}, Settings)
         except ConfigurationError as error:
             raise self.store.corrupt(error) from None
@@ -156,6 +157,8 @@ class Stored:
         if "search_strategy" not in self.kernel.plugins:
             raise self.store.corrupt("its plugins lack 'search_strategy'")
         self.objective = self.kernel.objective(self.settings)
+        self.settled_cost = max(0.0, round(checkpoint.cumulative_cost - self.kernel.open_cost, 10))
+        """The dollars that no open journal accounts for."""
 
     def ordered(self, nodes: list[SearchNode]) -> list[SearchNode]:
         """The nodes in the order of finishing, if none is missing and the lineage holds."""

@@ -3,7 +3,7 @@
 import copy
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import Any, Literal, Protocol, overload
 
 import attrs
 
@@ -12,9 +12,6 @@ from kapso.contracts.steps import current_step
 from kapso.subagents.flight import Flight
 from kapso.subagents.profiles import Profile
 from kapso.subagents.records import Run, SubagentHandle, SubagentResult, SubagentRunError
-
-if TYPE_CHECKING:
-    from kapso.subagents.registry import SubagentRegistry
 
 Schema = Mapping[str, Any] | None
 _CANCEL_SECONDS = 10.0
@@ -33,11 +30,29 @@ class Launch:
 Launcher = Callable[[Launch], AgentResult]
 
 
+class _Registry(Protocol):
+    """What a caller needs of the registry that made it."""
+
+    _profiles: dict[str, Profile]
+
+    def _find(self, run_id: str, owner: str, scope: str) -> tuple[Run, Flight | None]: ...
+
+    def _start(
+        self,
+        caller: "Caller",
+        subagent: str,
+        after: str | None,
+        task: str,
+        schema: Schema,
+        background: bool,
+    ) -> SubagentResult | SubagentHandle: ...
+
+
 @attrs.frozen(eq=False)
 class Caller:
     """The registry as one profile in one scope. Any thread may use it."""
 
-    _registry: "SubagentRegistry"
+    _registry: _Registry
     _profile: Profile
     _scope: str
     _launch: Launcher | None

@@ -18,14 +18,14 @@ class _Conversation:
     active: str | None = None
 
 
-class Ledger:
+class Conversations:
     """No operation looks at runs outside the conversation or the scope that it is about."""
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.spent = Spent(0, 0.0, 0, 0)
         self.runs: dict[str, Run] = {}
-        """In the order of their last change, so that putting them back gives the same ledger."""
+        """In the order of their last change, so that putting them back gives the same state."""
         self._conversations: dict[str, _Conversation] = {}
         self._scopes: dict[str, set[str]] = {}
         self._idle: OrderedDict[str, None] = OrderedDict()

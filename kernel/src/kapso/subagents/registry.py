@@ -18,7 +18,7 @@ from kapso.contracts.text import clip, nearest
 from kapso.folders import remove_abandoned, temporary_folder
 from kapso.plugins import build_plugin
 from kapso.subagents.caller import Caller, Launch, Launcher, Schema, result_of
-from kapso.subagents.conversations import Ledger
+from kapso.subagents.conversations import Conversations
 from kapso.subagents.flight import Flight
 from kapso.subagents.profiles import Limits, Profile, by_name
 from kapso.subagents.records import (
@@ -52,7 +52,7 @@ class SubagentRegistry:
         on_finished: Callable[[str, dict[str, Any], bool], object] | None = None,
     ) -> None:
         self._profiles = by_name(profiles)
-        self._ledger = Ledger(structure(limits or {}, Limits, "limits"))
+        self._conversations = Conversations(structure(limits or {}, Limits, "limits"))
         self._workdir = Path(workdir or "").absolute()
         self._on_finished = on_finished
         self._agents: dict[str, Agent] = {}
@@ -106,7 +106,7 @@ class SubagentRegistry:
     def export_run(self, run_id: str) -> dict[str, Any]:
         """A run as JSON, for a host that keeps runs in a store of its own."""
         with self._lock:
-            return dict(unstructure(self._ledger.find(run_id)))
+            return dict(unstructure(self._conversations.find(run_id)))
 
     def import_run(self, record: Mapping[str, Any]) -> None:
         """Put an exported run back. If completed, it becomes the latest of its conversation."""
@@ -127,13 +127,13 @@ class SubagentRegistry:
             self._stop(scope)
             with self._lock:
                 if all(flight.run.scope != scope for flight in self._flights.values()):
-                    if self._ledger.drop(scope):
+                    if self._conversations.drop(scope):
                         self._save()
                     return
 
     def _find(self, run_id: str, owner: str, scope: str) -> tuple[Run, Flight | None]:
         with self._lock:
-            run = self._ledger.owned(run_id, owner, scope)
+            run = self._conversations.owned(run_id, owner, scope)
             return run, self._flights.get(run_id) or self._unrecorded.get(run_id)
 
     def _load(self, store: Store) -> None:
@@ -143,19 +143,19 @@ class SubagentRegistry:
                 self._restore(run)
         except ValueError as error:
             raise store.unreadable(str(error)) from None
-        self._ledger.spent = spent
-        self._ledger.expire()
+        self._conversations.spent = spent
+        self._conversations.expire()
 
     def _restore(self, run: Run) -> None:
         if run.active:
             run = attrs.evolve(run, status="failed", error=_INTERRUPTED)
-        self._ledger.put(run)
+        self._conversations.put(run)
 
     def _save(self) -> None:
-        self._ledger.expire()
+        self._conversations.expire()
         if self._store:
             self._unsaved = True
-            self._store.save(self._ledger.spent, self._ledger.runs)
+            self._store.save(self._conversations.spent, self._conversations.runs)
             self._unsaved = False
 
     def _check_open(self) -> None:
@@ -206,10 +206,10 @@ class SubagentRegistry:
             )
         if caller._metered:
             check_task(task)
-        profile, ledger = self._profiles[subagent], self._ledger
+        profile, conversations = self._profiles[subagent], self._conversations
         validator = None if schema is None else validator_for(schema)
         launch = caller._launch or self._own_launcher(profile)
-        limits = ledger.limits if caller._metered else _UNLIMITED
+        limits = conversations.limits if caller._metered else _UNLIMITED
         child = attrs.evolve(
             caller,
             profile=profile,
@@ -220,14 +220,14 @@ class SubagentRegistry:
         current_step().check()
         with self._lock:
             self._check_open()
-            turns = [] if after is None else ledger.turns_up_to(ledger.find(after))
+            turns = [] if after is None else conversations.turns_up_to(conversations.find(after))
             # A conversation stays under the limits, or outside them, as it began.
             if turns and turns[-1].metered != caller._metered:
                 raise SubagentAdmissionError(f"Another caller began {after}.", "not_owner")
             if caller._metered:
-                ledger.check_limits(child._depth)
+                conversations.check_limits(child._depth)
             flight = Flight(_new_run(caller, profile, turns, task), validator, limits.time)
-            max_cost = None if limits.cost is None else limits.cost - ledger.spent.cost
+            max_cost = None if limits.cost is None else limits.cost - conversations.spent.cost
             self._admit(flight)
 
         def work(scratch: Path) -> AgentResult:
@@ -267,11 +267,11 @@ class SubagentRegistry:
 
     def _admit(self, flight: Flight) -> None:
         unsaved = self._unsaved
-        self._ledger.put(flight.run)
+        self._conversations.put(flight.run)
         try:
             self._save()
         except BaseException:
-            self._ledger.withdraw(flight.run)
+            self._conversations.withdraw(flight.run)
             self._unsaved = unsaved
             raise
         self._flights[flight.run.run_id] = flight
@@ -280,7 +280,7 @@ class SubagentRegistry:
         try:
             with self._lock:
                 flight.run = attrs.evolve(flight.run, status="running")
-                self._ledger.put(flight.run)
+                self._conversations.put(flight.run)
             with temporary_folder() as scratch, flight.step.entered():
                 flight.step.check()
                 ended = flight.replied(work(scratch))
@@ -306,7 +306,7 @@ class SubagentRegistry:
             with self._lock:
                 try:
                     flight.run = run
-                    self._ledger.put(run)
+                    self._conversations.put(run)
                     self._save()
                 except SubagentStateError as error:
                     message = f"{error} The run {run.run_id} ({run.status}) is only in memory."

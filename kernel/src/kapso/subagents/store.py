@@ -7,6 +7,7 @@ from pathlib import Path
 import attrs
 
 from kapso.checkpoint.files import remove_unfinished, write_atomically
+from kapso.checkpoint.formats import newer_format
 from kapso.contracts.codec import structure, unstructure
 from kapso.contracts.errors import ConfigurationError, StorageError
 from kapso.subagents.records import Run, Spent, SubagentStateError
@@ -47,11 +48,9 @@ class Store:
             if self.path.stat().st_size > MAX_STORE_BYTES:
                 raise self.unreadable("It is larger than the limit of 256 MiB")
             value = json.loads(self.path.read_bytes())
-            if isinstance(value, dict) and value.get("format", FORMAT) != FORMAT:
-                raise SubagentStateError(
-                    f"{self.path} has format {value['format']!r}, and this release reads format "
-                    f"{FORMAT}. Open it with the release that wrote it."
-                )
+            number = value.get("format") if isinstance(value, dict) else None
+            if reason := newer_format(self.path, number, FORMAT):
+                raise SubagentStateError(reason)
             content = structure(value, _Content)
         except FileNotFoundError:
             return Spent(0, 0.0, 0, 0), ()

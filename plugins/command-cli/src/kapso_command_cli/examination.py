@@ -83,13 +83,9 @@ def examine(
         if real.error:
             yield Finding("baseline", "failed", f"{real.error}{_advice(str(real.error))}")
             return
-        if rules := [n.text for n in real.notices if not n.warning and not _is_about_agent(n)]:
+        if rules := [n.text for n in real.notices if n.topic == "guards"]:
             yield Finding("guards", "ok", "\n".join(rules))
         yield from _measurements(kapso.CampaignView(real.folder), settings)
-
-
-def _is_about_agent(notice: kapso.Notice) -> bool:
-    return notice.text.startswith(("Using the agent", "No agent was named"))
 
 
 def _is_empty_start(notice: kapso.Notice) -> bool:
@@ -97,7 +93,7 @@ def _is_empty_start(notice: kapso.Notice) -> bool:
 
 
 def _agents(dry: _SetUp) -> str:
-    told = "\n".join(notice.text for notice in dry.notices if _is_about_agent(notice))
+    told = "\n".join(notice.text for notice in dry.notices if notice.topic == "agent")
     return told or "There is none. Start with `-i 0`, and edit through `kapso next`."
 
 

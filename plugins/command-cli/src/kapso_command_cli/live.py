@@ -92,11 +92,10 @@ class LiveProgress(Progress):
                 self._live.start()
                 self._console.show_cursor()  # or a kill or Ctrl-Z would leave it hidden
             case kapso.BaselineMeasured(objective=objective) if self.started:
-                best = objective.baseline_score
                 for node in self.started.history:
                     self._note(node)
-                    if node.eligible and objective.beats(node.score, best):
-                        self._leader, best = node, node.score
+                best = objective.best(self.started.history)
+                self._leader = best if objective.leads(best) else None
             case kapso.StepStarted():
                 self._steps.append((event.node_id, event.step, time.monotonic()))
             case kapso.StepFinished():

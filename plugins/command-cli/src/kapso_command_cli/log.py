@@ -41,7 +41,7 @@ def _cells(view: "kapso.CampaignView", node_id: int | None, external: bool) -> l
         score = view.objective.baseline_score
         return ["main", "", "baseline", "" if score is None else number(score), *held, "", ""]
     node = view.node(node_id)
-    leads = node is view.best and view.objective.beats(node.score, view.objective.baseline_score)
+    leads = node is view.best and view.objective.leads(node)
     return [
         str(node_id),
         "main" if node.parent_node_id is None else str(node.parent_node_id),

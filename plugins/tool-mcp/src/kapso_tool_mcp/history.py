@@ -34,9 +34,7 @@ class History:
     def history_best(self, limit: int = 5) -> dict[str, Any]:
         """The valid experiments with the best scores, best first, and the baseline's score."""
         view = self._view()
-        nodes = [node for node in view.nodes if node.eligible] if view else []
-        nodes.sort(key=lambda node: -view.objective.utility(node.score))
-        return self._listing(view, nodes, limit)
+        return self._listing(view, view.objective.ranked(view.history) if view else [], limit)
 
     def history_recent(self, limit: int = 5) -> dict[str, Any]:
         """The latest finished experiments, newest first, failed ones included."""

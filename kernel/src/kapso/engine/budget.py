@@ -1,0 +1,125 @@
+"""The campaign's dollars and seconds: what is spent, what is promised and what may still start."""
+
+import contextlib
+import math
+import threading
+import time
+from collections.abc import Iterator, Sequence
+
+from kapso.checkpoint.journal import Journal
+from kapso.contracts.errors import ConfigurationError
+from kapso.contracts.settings import Settings
+
+_EPSILON = 1e-9
+_LEAST_CAP = 0.01
+
+
+class Budget:
+    """The spend is that of the finalized nodes, and what the open journals say. Any thread."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        began: float,
+        *,
+        cost: float = 0.0,
+        unpriced_calls: int = 0,
+        seconds: float = 0.0,
+    ) -> None:
+        """`began` is this call's start on the monotonic clock; the others are of earlier calls."""
+        self._cost_limit, self._time_limit = settings.cost_budget, settings.time_budget
+        self._began, self.earlier_seconds = began, seconds
+        self.settled, self.settled_unpriced = cost, unpriced_calls
+        self.journals: dict[str, Journal] = {}
+        """The open ones by owner."""
+        self._in_flight = 1
+        self._ceilings: dict[Journal, float] = {}
+        self._lock = threading.RLock()
+
+    def track(self, journal: Journal) -> Journal:
+        with self._lock:
+            return self.journals.setdefault(journal.owner, journal)
+
+    def settle(self, journal: Journal) -> None:
+        """Count a journal's cost for good."""
+        with self._lock:
+            self.journals.pop(journal.owner, None)
+            self.settled = round(self.settled + journal.cost, 10)
+            self.settled_unpriced += journal.unpriced_calls
+
+    @property
+    def cost(self) -> float:
+        """The known dollars."""
+        with self._lock:
+            return round(self.settled + sum(j.cost for j in self.journals.values()), 10)
+
+    @property
+    def unpriced_calls(self) -> int:
+        with self._lock:
+            return self.settled_unpriced + sum(j.unpriced_calls for j in self.journals.values())
+
+    @property
+    def seconds(self) -> float:
+        return round(self.earlier_seconds + time.monotonic() - self._began, 3)
+
+    def spent(self) -> str | None:
+        """The key of a budget that is used up."""
+        if self._cost_limit and self.cost >= self._cost_limit - _EPSILON:
+            return "cost_budget"
+        return "time_budget" if self._time_limit and self.seconds >= self._time_limit else None
+
+    def refuse_if_spent(self, key: str) -> None:
+        """Raise if earlier calls have used up the budget with this key."""
+        if key == "cost_budget":
+            limit, used, amount = self._cost_limit, self.cost, f"${self.cost:g}"
+        else:
+            limit, used = self._time_limit, self.earlier_seconds
+            amount = f"{used:.0f} s"
+        if limit and used >= limit:
+            raise ConfigurationError(
+                f"{key!r} is {limit:g}, and the campaign has used {amount} already. A budget is "
+                f"for the whole campaign, so give a larger --{key.replace('_', '-')}."
+            )
+
+    def admits(self, in_flight: Sequence[Journal], usual: float | None) -> bool:
+        """Whether there is room beyond what those in flight should cost or may spend.
+
+        `usual` is what a candidate costs, or None until the first has shown that.
+        """
+        if self.spent():
+            return False
+        if self._cost_limit is None or not in_flight:
+            return True
+        if usual is None:
+            return False
+        reserved = sum(max(usual - journal.cost, self._promised(journal)) for journal in in_flight)
+        return self.cost + reserved < self._cost_limit - _EPSILON
+
+    def share_among(self, candidates: int) -> None:
+        """Comes before any of them starts, so that their dollar caps add up to what is left."""
+        self._in_flight = max(1, candidates)
+
+    def _promised(self, journal: Journal) -> float:
+        """What a candidate's running call may still spend under its cap."""
+        return max(0.0, self._ceilings.get(journal, 0.0) - journal.cost)
+
+    def cap(self, journal: Journal) -> float:
+        """The dollars that a call may spend if it starts now, beside the other candidates'."""
+        if self._cost_limit is None:
+            return math.inf
+        with self._lock:
+            left = self._cost_limit - self.cost
+            others = sum(self._promised(other) for other in self._ceilings if other is not journal)
+        return max(min(left / self._in_flight, left - others), _LEAST_CAP)
+
+    @contextlib.contextmanager
+    def promising(self, journal: Journal) -> Iterator[float]:
+        """Gives a call's cap, and holds those dollars for it."""
+        with self._lock:
+            cap = self.cap(journal)
+            self._ceilings[journal] = journal.cost + cap
+        try:
+            yield cap
+        finally:
+            with self._lock:
+                del self._ceilings[journal]

@@ -1,0 +1,94 @@
+"""Turns a commit into a job for the campaign's evaluator, and hands it to the executor."""
+
+from pathlib import Path
+from typing import Any
+
+from kapso.config.plugin_set import PluginSet
+from kapso.contracts.evaluation import EvaluationJob, EvaluationResult, Evaluator
+from kapso.contracts.judge import Survey
+from kapso.contracts.plugin import blaming
+from kapso.contracts.steps import derive_seed
+from kapso.evaluation.site import EvaluationSite, PreparedSite
+from kapso.state.schema import KernelState
+from kapso.workspace.links import links_of
+from kapso.workspace.repository import Workspace
+from kapso.workspace.worktrees import Worktree
+
+
+class Jobs:
+    """The judge, the evaluator and the executor, made ready for one baseline."""
+
+    def __init__(
+        self, plugins: PluginSet, kernel: KernelState, workspace: Workspace, scratch: Path
+    ) -> None:
+        self.plugins, self.kernel, settings = plugins, kernel, plugins.settings
+        self.commands: tuple[str, ...] = ()
+        self._objects: dict[str, Evaluator] = {}
+        protected: tuple[str, ...] = ()
+        if evaluator := plugins.evaluator:  # which an agent may have yet to write
+            with blaming(plugins.label("evaluator")):
+                self.commands, protected = tuple(evaluator.commands()), tuple(evaluator.protected())
+            if not (record := plugins.records["evaluator"]).distribution:
+                self._objects[record.name] = evaluator
+        survey = Survey(
+            settings=settings,
+            files=workspace.files(kernel.baseline_commit),
+            commands=(*self.commands, *settings.check, *filter(None, [settings.holdout])),
+            protected=(*protected, *(f"/{path}/" for path in kernel.origin.submodules)),
+            noisy=bool(evaluator and evaluator.noisy),
+            source=Path(kernel.origin.folder) if kernel.origin.folder else None,
+        )
+        with blaming(plugins.label("judge")):
+            self.rules = plugins.judge.prepare(survey)
+        self.site = EvaluationSite(workspace.path, scratch, self._objects)
+        self.links = links_of(settings, kernel.origin)
+        self.left_out = [".kapso", *self.links, *(str(Path(path)) for path in settings.keep)]
+        """The paths of a checkout that are never committed."""
+
+    def job(self, commit: str, node_id: int | None, seed: int, **fields: Any) -> EvaluationJob:
+        """A job for the campaign's evaluator, unless `fields` say otherwise."""
+        settings = self.plugins.settings
+        usual: dict[str, Any] = {
+            "evaluator": settings.evaluator,
+            "exclusive": bool(self.plugins.evaluator and self.plugins.evaluator.exclusive),
+            "baseline_state": self.kernel.baseline.evaluator_state,
+        }
+        return EvaluationJob(
+            commit=commit,
+            node_id=node_id,
+            seed=seed,
+            setup=settings.setup,
+            keep=settings.keep,
+            links=self.links,
+            environment=self.rules.environment,
+            metric=settings.metric,
+            timeout=settings.eval_timeout,
+            **(usual | fields),
+        )
+
+    def execute(self, job: EvaluationJob, log_path: Path) -> EvaluationResult:
+        if job.evaluator and job.evaluator.type in self._objects:
+            return self.site.run(job, log_path)
+        with blaming(self.plugins.label("executor")):
+            return self.plugins.executor.run(job, self.site, log_path)
+
+    def variables(self, workdir: Path) -> dict[str, str]:
+        """What the evaluation adds to the environment, so that an editor runs its own code."""
+        return self.rules.environment.added(workdir)
+
+    def set_up(self, worktree: Worktree, node_id: int | None, log_path: Path) -> None:
+        """Run `setup` in an editor's checkout, within the executor's sandbox if it has one.
+
+        A failure is no reason to stop: the edit may be there to mend it.
+        """
+        if not self.plugins.settings.setup:
+            return
+        seed = derive_seed(self.plugins.settings.seed, node_id)
+        job = self.job(worktree.commit, node_id, seed, evaluator=None, exclusive=False)
+        site = PreparedSite(self.site.repository, self.site.scratch, worktree.path)
+        if self.plugins.executor.remote:
+            site.run(job, log_path)
+        else:
+            with blaming(self.plugins.label("executor")):
+                self.plugins.executor.run(job, site, log_path)
+        worktree.note_built(self.left_out)
