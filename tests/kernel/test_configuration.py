@@ -6,7 +6,7 @@ import pytest
 
 import kapso
 from kapso.config.yaml_input import parse_yaml
-from support import COUNTER, EVALUATE, INCREMENT, make_repo, snapshot
+from support import COUNTER, EVALUATE, INCREMENT, make_repo, run_kapso, snapshot
 from support.campaigns import STATE, Notices, evolve
 
 CONFIG = f"""\
@@ -177,3 +177,9 @@ def test_editable_patterns_that_cannot_match_are_pointed_out(tmp_path):
         evolve(editable=f"{tmp_path}/repo/value.txt")
     evolve(editable="valeu.txt", max_iterations=0, on_event=(said := Notices()))
     assert said.mention("No file matches 'editable'")
+
+
+def test_the_hint_for_a_budget_in_minutes_keeps_the_unit():
+    assert "60m" in run_kapso("evolve", "--time-budget-minutes", "60", status=2).stderr
+    with pytest.raises(kapso.ConfigurationError, match=r"'time_budget'.*60m"):
+        kapso.evolve("Count up", time_budget_minutes=60)

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from kapso.contracts.errors import KapsoError, PluginError
-from kapso.contracts.text import printable
+from kapso.contracts.text import printable, unit_hint
 from kapso.plugins import KERNEL, load_plugin, plugin_names
 from kapso.secrets import redact
 
@@ -44,6 +44,10 @@ class _PluginGroup(click.Group):
         except KapsoError as error:
             click.echo(f"Error: {printable(redact(str(error)))}", err=True)
             ctx.exit(error.exit_status)
+        except click.NoSuchOption as error:
+            if not (error.possibilities and (hint := unit_hint(error.option_name))):
+                raise
+            raise click.UsageError(error.format_message() + hint, error.ctx) from None
         except KeyboardInterrupt:
             ctx.exit(130)
 

@@ -27,5 +27,12 @@ def nearest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the known word nearest to `word`, or else all of them."""
     choices = sorted(known)
     if close := difflib.get_close_matches(word.lower(), [c.lower() for c in choices], n=1):
-        return f"Did you mean {next(c for c in choices if c.lower() == close[0])!r}?"
+        meant = next(choice for choice in choices if choice.lower() == close[0])
+        return f"Did you mean {meant!r}?{unit_hint(word)}"
     return f"Choose from: {', '.join(choices)}." if choices else "There is none to choose from."
+
+
+def unit_hint(name: str) -> str:
+    """For a name that ends in a unit of time: where the unit goes. A bare number is seconds."""
+    unit = re.search(r"[-_](m)(?:in|ins|inutes)$|[-_](h)(?:ours)?$|[-_](d)ays$", name.lower())
+    return f" Its value takes the unit, as in 60{''.join(unit.groups(''))}." if unit else ""
