@@ -110,7 +110,7 @@ def check_demo(environment):
     declared = {
         (project["name"], name)
         for project in map(project_of, ROOT.glob("plugins/*-*"))
-        for group in project["entry-points"].values()
+        for group in project.get("entry-points", {}).values()
         for name in group
     }
     working = {
@@ -184,6 +184,16 @@ def test_islands_and_optuna_install_with_pip_and_are_named_when_missing(author, 
     before = snapshot("campaign")
     assert "kapso-agent-optuna" in author.refusal("resume", "campaign", status=5)
     assert snapshot("campaign") == before
+
+
+def test_a_plugin_that_uses_the_shared_library_installs_and_works_on_its_own(author, source):
+    author.run("pip", "install", source / "plugins/workflow-standard")
+    try:
+        direct = "import kapso_workflow_standard as plugin; print(plugin.__file__)"
+        assert "kapso_bundled" not in author.run("python", "-c", direct).stdout
+        assert author.json(*counting(make_repo("repo"), "campaign"), "-i", 1)["best_score"] == 1
+    finally:
+        author.run("pip", "uninstall", "-y", "kapso-workflow-standard")
 
 
 NEWER_TREE = """

@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 import kapso
+from kapso_plugin_support.amounts import duration as duration, money as money
 
 
 def write(data: str | bytes, err: bool = False) -> None:
@@ -67,23 +68,6 @@ def number(value: float | None) -> str:
 
 def count(amount: int, thing: str) -> str:
     return f"{amount} {thing}{'' if amount == 1 else 's'}"
-
-
-def money(cost: float | None, unpriced_calls: int = 0) -> str:
-    """Dollars. What is not known is never shown as zero."""
-    if cost is None or (unpriced_calls and not cost):
-        return "unknown"
-    known = f"${cost:.2f}" if cost >= 0.1 or not cost else f"${max(cost, 0.0001):.4f}"
-    return (
-        f"{known} and {count(unpriced_calls, 'call')} of unknown cost" if unpriced_calls else known
-    )
-
-
-def duration(seconds: float) -> str:
-    if seconds < 60:
-        return f"{seconds:.1f}s" if seconds < 10 else f"{int(seconds)}s"
-    minutes, rest = divmod(int(seconds), 60)
-    return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
 
 
 def typed(path: str | Path) -> str:

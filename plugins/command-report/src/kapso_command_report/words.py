@@ -1,5 +1,8 @@
 """Numbers as the page shows them."""
 
+from kapso_plugin_support import amounts
+from kapso_plugin_support.amounts import duration as duration
+
 
 def number(value: float | None, digits: int = 6) -> str:
     if value is None:
@@ -12,15 +15,4 @@ def count(amount: int, thing: str) -> str:
 
 
 def money(cost: float | None, unpriced_calls: int = 0) -> str:
-    """Dollars. What is not known is never shown as zero, nor a part as the whole."""
-    if cost is None or (unpriced_calls and not cost):
-        return "unknown"
-    known = f"${cost:,.2f}" if cost >= 0.1 or not cost else f"${max(cost, 0.0001):.4f}"
-    return f"at least {known}" if unpriced_calls else known
-
-
-def duration(seconds: float) -> str:
-    if seconds < 60:
-        return f"{seconds:.1f} s"
-    minutes, rest = divmod(int(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+    return amounts.money(cost, unpriced_calls, brief=True)
