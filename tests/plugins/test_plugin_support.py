@@ -11,6 +11,7 @@ from kapso_plugin_support.faults import cause_of, named_end, refusal
 from kapso_plugin_support.programs import check_version
 from kapso_plugin_support.replies import last_json, object_with
 from kapso_plugin_support.results import masked
+from kapso_workflow_standard.replies import read_review
 
 
 def test_what_the_command_line_imports_of_it_loads_nothing_else():
@@ -34,11 +35,12 @@ def test_json_is_found_among_words():
     assert [last_json(t) for t in ("[1]", "none", '{"a": NaN}', "[" * 10**5)] == [[1], *[None] * 3]
 
 
-def test_an_answer_is_parsed_before_it_is_masked(monkeypatch):
+def test_an_answer_is_parsed_before_it_is_masked(monkeypatch, tmp_path):
     monkeypatch.setenv("SORT_KEY", "feedback")
     monkeypatch.setenv("MAX_TOKEN", "10000000")
     text = json.dumps({"feedback": "Good feedback, s3cret.", "size": 10000000})
-    result = masked(kapso.AgentResult(text=f"So: {text}", error="feedback"), ["s3cret"])
+    request = kapso.AgentRequest(role="review", prompt="", workdir=tmp_path, scratch_dir=tmp_path)
+    result = masked(request, kapso.AgentResult(text=f"So: {text}", error="feedback"), ["s3cret"])
 
     assert result.result == {"feedback": "Good [redacted], [redacted].", "size": 10000000}
     assert not any(s in result.text + result.error for s in ("feedback", "10000000", "s3cret"))
@@ -118,3 +120,11 @@ def test_a_version_is_compared_by_its_numbers(says, usable, words):
     found = check_version("X", ["sh", "-c", says], tested="2.9.0", oldest="2.0.0", update="Update.")
 
     assert found.usable == usable and words in found.message
+
+
+@pytest.mark.parametrize("secret", ["feedback", "evaluation_valid"])
+def test_a_review_is_read_although_one_of_its_names_is_masked(monkeypatch, secret):
+    monkeypatch.setenv("SORT_KEY", secret)
+    text = kapso.redact('{"feedback": "It cheats.", "evaluation_valid": false}')
+
+    assert read_review(kapso.Reply(text=text)) == ("It cheats.", False, False)

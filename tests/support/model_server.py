@@ -47,9 +47,10 @@ class Refuse:
 
 @dataclass
 class Raw:
-    """Answer with this JSON body and status 200."""
+    """Answer with this JSON body. With status 200, a list is sent as a stream of events."""
 
     body: object
+    status: int = 200
 
 
 class Hang:
@@ -131,7 +132,7 @@ class Responses:
     @staticmethod
     def events(answer, body, name):
         if isinstance(answer, Shell):
-            answer = Use("exec_command", {"cmd": answer.command, "login": False})
+            answer = Use("exec_command", {"cmd": answer.command})
         match answer:
             case Write(path, content):
                 lines = "".join(f"+{line}\n" for line in content.splitlines())
@@ -253,13 +254,13 @@ class _Handler(BaseHTTPRequestHandler):
                     **details,
                 }
                 self.send(status, {"type": "error", "error": error}, headers)
-            case Raw(content):
-                self.send(200, content, {})
+            case Raw(content, status):
+                self.send(status, content, {})
             case _:
                 self.send(200, api.events(answer, body, f"call_{next(_ids)}"), {})
 
     def send(self, status, content, headers):
-        streamed = isinstance(content, list)
+        streamed = isinstance(content, list) and status == 200
         data = ("".join(map(_event, content)) if streamed else json.dumps(content)).encode()
         kind = "text/event-stream" if streamed else "application/json"
         with contextlib.suppress(ConnectionError):

@@ -152,6 +152,11 @@ class Rig(ModelServer):
     def spec(self):
         return {"type": self.type, "params": self.params}
 
+    def settle(self, settings):
+        """Replace some of the user's settings of an ACP program."""
+        (path,) = self.home.glob(".gemini/*.json" if self.name == "gemini" else ".config/*/*.json")
+        path.write_text(json.dumps(json.loads(path.read_text()) | settings))
+
     def agent(self, **params):
         spec = kapso.PluginSpec(self.type, self.params | params)
         return kapso.build_plugin("agent", spec)

@@ -52,7 +52,7 @@ _LASTING: dict[Cause, str] = {
     "allowance": r"request too large.{0,200}per (min|day)|\blimit: 0\b(?!\.\d)",
     "credit": r"credit balance|insufficient.(quota|credit|balance|funds)|out of credits"
     r"|credits.(are.)?required|requires? (more |usage )?credits|spend(ing)?.(cap|limit)"
-    r"|plan, upgrade to plus"
+    r"|plan, upgrade to plus|extra usage is required"
     r"|specified (workspace )?API usage limits|check your plan and billing|key limit exceeded"
     r"|billing.(hard.limit|not.active)|(plan|subscription) has (expired|lapsed)",
     "key": r"unauthori[sz]ed|unauthenticated|authenticat(ion|e)\b(?! (service|server))"
@@ -69,7 +69,7 @@ _LASTING: dict[Cause, str] = {
 }
 _CONTEXT = r"context.{0,20}(length|size|window)|too long|too large"
 _PASSING: dict[Cause, str] = {
-    "limit": r"(rate|usage).?limit|too many requests|quota|resource.exhausted",
+    "limit": r"(rate|usage).?limit|too many requests|slow down|quota|resource.exhausted",
     "unreachable": r"connection.?refused|ECONNREFUSED|ENOTFOUND|EAI_AGAIN|fetch failed"
     r"|(unable to|cannot|could not) connect|error sending request|connection (error|failed)",
     "outage": r"overloaded|at capacity|capacity (is )?unavailable|high demand|bad gateway"
@@ -94,7 +94,8 @@ def cause_of(words: str, status: int | None = None) -> Cause | None:
     if status is None or not 400 <= status < 600:
         status = int(named[1]) if (named := _STATUS.search(words)) else 0
     if status >= 500 and status not in (501, 505):
-        return "outage"
+        # Some programs give a status of their own to a connection that failed.
+        return "unreachable" if _first(_PASSING, words) == "unreachable" else "outage"
     if status == 401:
         return "key"
     lasting = _first(_LASTING, words)
@@ -104,6 +105,14 @@ def cause_of(words: str, status: int | None = None) -> Cause | None:
     if re.search(_CONTEXT, words, re.I) and status != 429:
         return "context"
     return _BY_STATUS.get(status) or _first(_PASSING, words)
+
+
+def is_lasting(cause: Cause | None) -> bool:
+    return cause in _LASTING
+
+
+def is_passing(cause: Cause | None) -> bool:
+    return cause in _PASSING
 
 
 def named_end(words: str) -> float | None:
@@ -126,14 +135,15 @@ def refusal(
     `mends` are those that the agent knows better than this module.
     """
     mend = {**_MENDS, **mends}.get(cause, Mend("")) if cause else Mend("")
-    error = f"{kapso.clip(message.strip(), 2200).rstrip('.')}. {mend.words}".strip()
+    # Masked first, since half a secret would no longer be found.
+    error = f"{kapso.clip(kapso.redact(message).strip(), 2200).rstrip('.')}. {mend.words}".strip()
     ended = attrs.evolve(ended or AgentResult(), error=error)
-    if cause in _PASSING:
+    if is_passing(cause):
         return attrs.evolve(
             ended,
             failure="rate_limited" if cause == "limit" else "outage",
             retry_at=retry_at or named_end(message),
         )
-    if cause in _LASTING:
+    if is_lasting(cause):
         return attrs.evolve(ended, failure="unavailable", fork_options=mend.fork_options)
     return ended

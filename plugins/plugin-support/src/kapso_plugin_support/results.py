@@ -9,6 +9,9 @@ from kapso import AgentRequest, AgentResult
 from kapso.secrets import redact_json
 from kapso_plugin_support.replies import last_json
 
+MAX_COST = 1e9
+"""The most dollars that the kernel believes of one call."""
+
 
 def is_spent(request: AgentRequest, cost: float | None) -> bool:
     """Whether a call that has cost this much has reached its cap."""
@@ -41,15 +44,20 @@ def mask(text: str, more: Sequence[str] = ()) -> str:
     return kapso.redact(kapso.redact(text), more)
 
 
-def masked(result: AgentResult, more: Sequence[str] = ()) -> AgentResult:
+def masked(request: AgentRequest, result: AgentResult, more: Sequence[str] = ()) -> AgentResult:
     """What an agent may return of output that it read unmasked.
 
-    A JSON answer that masking would break, as a secret may also be a name or a number in it, is
-    parsed first and returned as `result`.
+    A secret may also be a name or a number in a JSON answer, which masking would then break. So
+    such an answer is parsed first, and returned as `result`.
     """
+    more = [*more, *tool_tokens(request)]
     text, value = mask(result.text, more), result.result
-    if value is None and text != result.text:
+    is_read_as_json = request.final_schema is not None or request.role in ("ideate", "review")
+    if value is None and is_read_as_json and text != result.text:
         value = last_json(result.text)
-    value = redact_json(redact_json(value, names=False), more, names=False)
+    try:
+        value = redact_json(redact_json(value, names=False), more, names=False)
+    except RecursionError:
+        value = None
     error = result.error and mask(result.error, more)
     return attrs.evolve(result, text=text, result=value, error=error)

@@ -1,13 +1,21 @@
 """Reads what agents answer. A reply in plain words is as welcome as one in JSON."""
 
 import json
+from typing import Any
 
-from kapso import Reply
+from kapso import Reply, redact
 from kapso_plugin_support.replies import object_with
 
 
+def _fields(reply: Reply, key: str, *others: str) -> dict[str, Any]:
+    """These fields of the last object that has `key`. A name that is also a secret comes masked."""
+    found = object_with(key, reply.text, reply.result)
+    found = found or object_with(redact(key), reply.text, reply.result)
+    return {n: found.get(n, found.get(redact(n))) for n in (key, *others)} if found else {}
+
+
 def read_ideas(reply: Reply) -> list[str]:
-    listed = object_with("ideas", reply.text, reply.result).get("ideas")
+    listed = _fields(reply, "ideas").get("ideas")
     texts = listed if isinstance(listed, list) else [reply.text]
     ideas = (text.strip() if isinstance(text, str) else json.dumps(text) for text in texts)
     return list(dict.fromkeys(filter(None, ideas)))
@@ -15,7 +23,7 @@ def read_ideas(reply: Reply) -> list[str]:
 
 def read_review(reply: Reply) -> tuple[str, bool, bool]:
     """The feedback, whether the evaluation is valid, and whether the goal is met."""
-    fields = object_with("feedback", reply.text, reply.result)
+    fields = _fields(reply, "feedback", "evaluation_valid", "goal_met")
     feedback = str(fields["feedback"] or "") if fields else reply.text
     return (
         feedback.strip(),
