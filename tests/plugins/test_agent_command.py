@@ -1,5 +1,6 @@
 import json
 import threading
+import time
 
 import pytest
 
@@ -100,6 +101,9 @@ def test_a_cancelled_command_still_reports_what_it_spent(run, tmp_path):
     ("text", "cause", "cost"),
     [
         ('{"cost": -1}', "'cost' must be >= 0", None),
+        ('{"cost": 1.5e308}', "'cost' must be <= 1000000000", None),
+        ('{"cost": 1, "retry": "soon"}', "'retry' must be true, false or a number", 1),
+        ('{"retry": -1}', "'retry' must be true, false or a number", None),
         ('{"cost": NaN}', "'cost' must be a finite number", None),
         ('{"cost": "$1"}', "'cost' must be a finite number", None),
         ('{"cost": 1, "resume_state": NaN}', "'resume_state' must be JSON", 1),
@@ -123,3 +127,45 @@ def test_it_only_implements_unless_more_roles_are_listed():
 def test_a_blank_command_is_refused():
     with pytest.raises(kapso.ConfigurationError, match="'command' must be a shell command"):
         build("  ")
+
+
+@pytest.mark.parametrize(
+    ("fields", "told"),
+    [({}, "unset unset"), ({"read_only": True, "max_cost": 0.00005}, "1 0.00005")],
+)
+def test_it_is_told_of_read_only_and_its_cap_and_inherits_neither(run, monkeypatch, fields, told):
+    monkeypatch.setenv("KAPSO_READ_ONLY", "1")
+    monkeypatch.setenv("KAPSO_MAX_COST", "99")
+    assert run("echo ${KAPSO_READ_ONLY-unset} ${KAPSO_MAX_COST-unset}", **fields).text == told
+
+
+@pytest.mark.parametrize(
+    ("command", "wait", "cost"),
+    [
+        ("exit 75", None, 0),
+        (reporting('{"retry": true, "cost": 2}'), None, 2),
+        (reporting('{"retry": true, "input_tokens": 5}'), None, None),
+        (reporting('{"retry": 600}') + "; exit 1", 600, 0),
+        (reporting('{"retry": 0}'), 0, 0),
+    ],
+)
+def test_it_can_say_that_its_provider_is_down(run, command, wait, cost):
+    began = time.time()
+    result = run(f"echo No route; {command}")
+
+    assert (result.failure, result.usage.cost) == ("outage", cost)
+    assert "No route" in result.error
+    if wait is None:
+        assert result.retry_at is None
+    else:
+        assert began + wait <= result.retry_at <= time.time() + wait
+
+
+def test_a_reply_is_parsed_before_it_is_masked(run, monkeypatch, tmp_path):
+    monkeypatch.setenv("SORT_KEY", "feedback")
+    monkeypatch.setenv("MAX_TOKEN", "10000000")
+    answer = {"feedback": "Under 10000000.", "size": 10000000}
+    result = run("cat", prompt=json.dumps(answer), role="review", log_path=tmp_path / "log")
+
+    assert result.result == answer | {"feedback": "Under [redacted]."}
+    assert "10000000" not in result.text + (tmp_path / "log").read_text()

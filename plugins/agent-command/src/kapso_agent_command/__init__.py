@@ -2,30 +2,44 @@
 
 import json
 import os
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import attrs
-from attrs.validators import ge, optional
+from attrs.validators import ge, le, optional
 
 import kapso
 from kapso import AgentRequest, AgentResult, Role, Usage
+from kapso_plugin_support.results import MAX_COST, masked
 
 __all__ = ["CommandAgent"]
 
 _OUTPUT_IN_ERROR = 4000
+_TRY_LATER = 75
+_DOLLARS: Any = [ge(0), le(MAX_COST)]
+
+
+def _wait(_: Any, __: Any, value: Any) -> None:
+    if not isinstance(value, int | float) or not 0 <= value <= 1e9:
+        raise ValueError(f"'retry' must be true, false or a number of seconds, not {value!r}")
 
 
 @attrs.frozen
 class _Report:
     """What a command may say in its result file."""
 
-    cost: float | None = attrs.field(default=None, validator=optional(ge(0)))
+    cost: float | None = attrs.field(default=None, validator=optional(_DOLLARS))
     input_tokens: int = attrs.field(default=0, validator=ge(0))
     output_tokens: int = attrs.field(default=0, validator=ge(0))
     result: Any = None
     resume_state: Any = None
+    retry: Any = attrs.field(default=False, validator=_wait)
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(self.cost, self.input_tokens, self.output_tokens)
 
 
 def _read_report(path: Path) -> tuple[_Report, list[str]]:
@@ -42,6 +56,54 @@ def _read_report(path: Path) -> tuple[_Report, list[str]]:
             except kapso.ConfigurationError as error:
                 problems.append(f"In the result file, {error}")
     return _Report(**sound), problems
+
+
+def _environment(request: AgentRequest, result_path: Path) -> dict[str, str]:
+    def file_with(name: str, value: Any) -> str | None:
+        if value is None:
+            return None
+        path = request.scratch_dir / f"kapso_{name}.json"
+        path.write_text(json.dumps(value, default=dict))
+        return str(path)
+
+    cap = request.max_cost
+    env = {
+        **os.environ,
+        "KAPSO_ROLE": request.role,
+        "KAPSO_SEED": str(request.seed),
+        "KAPSO_NODE_ID": "" if request.node_id is None else str(request.node_id),
+        "KAPSO_RESULT": str(result_path),
+        # None also takes away the value of an outer campaign.
+        "KAPSO_READ_ONLY": "1" if request.read_only else None,
+        "KAPSO_MAX_COST": None if cap is None else f"{cap:.6f}".rstrip("0").rstrip("."),
+        "KAPSO_RESUME_STATE": file_with("resume_state", request.resume_state),
+        "KAPSO_FINAL_SCHEMA": file_with("final_schema", request.final_schema),
+    }
+    return {name: value for name, value in env.items() if value is not None}
+
+
+def _outcome(done: kapso.ProcessResult, report: _Report, problems: list[str]) -> AgentResult:
+    later = not done.timed_out and (done.returncode == _TRY_LATER or report.retry is not False)
+    if later or done.failure:
+        what = "asked to be tried later" if later else done.failure
+        ending = done.output[-_OUTPUT_IN_ERROR:].strip()
+        problems = [f"The agent command {what}.\n{ending}".strip(), *problems]
+    result = AgentResult(
+        text=done.stdout.rstrip("\r\n"),
+        result=report.result,
+        usage=report.usage,
+        resume_state=report.resume_state,
+        error="\n".join(problems) or None,
+        failure="timeout" if done.timed_out else "failed",
+    )
+    if not later:
+        return result
+    return attrs.evolve(
+        result,
+        failure="outage",
+        usage=Usage(cost=0) if report.usage == Usage() else report.usage,
+        retry_at=None if isinstance(report.retry, bool) else time.time() + report.retry,
+    )
 
 
 class CommandAgent(kapso.Agent):
@@ -66,22 +128,7 @@ class CommandAgent(kapso.Agent):
 
     def run(self, request: AgentRequest) -> AgentResult:
         result_path = request.scratch_dir / "result.json"
-        env = {
-            **os.environ,
-            "KAPSO_ROLE": request.role,
-            "KAPSO_SEED": str(request.seed),
-            "KAPSO_NODE_ID": "" if request.node_id is None else str(request.node_id),
-            "KAPSO_RESULT": str(result_path),
-        }
-        for name, value in [
-            ("KAPSO_RESUME_STATE", request.resume_state),
-            ("KAPSO_FINAL_SCHEMA", request.final_schema),
-        ]:
-            env.pop(name, None)  # that of an outer campaign
-            if value is not None:
-                path = request.scratch_dir / f"{name.lower()}.json"
-                path.write_text(json.dumps(value, default=dict))
-                env[name] = str(path)
+        env = _environment(request, result_path)
         try:
             done = kapso.run_process(
                 self.params.command,
@@ -90,6 +137,7 @@ class CommandAgent(kapso.Agent):
                 stdin=request.prompt,
                 timeout=request.timeout,
                 log_path=request.log_path,
+                raw=True,
             )
         except OSError as error:
             return AgentResult(
@@ -100,17 +148,6 @@ class CommandAgent(kapso.Agent):
         finally:
             # Also after a cancellation, since what the command has spent by then counts.
             report, problems = _read_report(result_path)
-            usage = Usage(report.cost, report.input_tokens, report.output_tokens)
-            if usage != Usage():
-                kapso.current_step().report(usage)
-        if done.failure:
-            ending = done.output[-_OUTPUT_IN_ERROR:].strip()
-            problems.insert(0, f"The agent command {done.failure}.\n{ending}".strip())
-        return AgentResult(
-            text=done.stdout.rstrip("\r\n"),
-            result=report.result,
-            usage=usage,
-            resume_state=report.resume_state,
-            error="\n".join(problems) or None,
-            failure="timeout" if done.timed_out else "failed",
-        )
+            if report.usage != Usage():
+                kapso.current_step().report(report.usage)
+        return masked(request, _outcome(done, report, problems))
