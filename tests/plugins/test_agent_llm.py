@@ -1,4 +1,5 @@
 import asyncio
+import importlib.util
 import time
 
 import pytest
@@ -6,7 +7,7 @@ import pytest
 import kapso
 from kapso.testing import AgentContract
 from kapso_agent_llm import LlmAgent
-from support import git, make_repo, write_files
+from support import EVALUATE, git, make_repo, run_kapso, write_files
 from support.model_server import Hang, Raw, Refuse
 from support.model_server_agents import COST, KEY, Rig
 
@@ -132,7 +133,13 @@ def test_a_repository_too_large_for_the_context_points_to_editable(rig):
         (Refuse(429, "Empty", FINAL, {"code": "insufficient_quota"}), "unavailable", "Add credit"),
         (Refuse(429, "Slow down", FINAL), "rate_limited", "Slow down"),
         (Refuse(400, "The maximum context length is 2048"), "failed", "--editable"),
-        (Refuse(500, f"Crashed on {KEY}", FINAL), "failed", "Crashed on"),
+        (Refuse(500, f"Crashed on {KEY}", FINAL), "outage", "Crashed on"),
+        *((Refuse(status, "Later", FINAL), "outage", "Later") for status in (502, 503, 529)),
+        (Refuse(403, "Not this model"), "unavailable", "Not this model. Get access"),
+        (Refuse(400, "Your credit balance is too low"), "unavailable", "Add credit"),
+        (Refuse(400, "a/m is not a valid model ID"), "unavailable", "--model"),
+        (Refuse(429, "Request too large on tokens per min"), "unavailable", "No wait helps"),
+        (Raw([{"error": {"message": "API key not valid"}}], 400), "unavailable", "not valid. The"),
         (Raw({"error": "Busy"}), "failed", "no chat completion"),
     ],
 )
@@ -219,3 +226,91 @@ def test_a_bad_parameter_is_named_and_a_pasted_key_is_not_repeated(params):
     with pytest.raises(kapso.ConfigurationError, match=next(iter(params))) as refusal:
         LlmAgent({"model": "m", **params})
     assert KEY not in str(refusal.value)
+
+
+@pytest.mark.parametrize(("code", "failure"), [(429, "rate_limited"), (502, "outage")])
+def test_a_refusal_with_status_200_is_sorted_by_its_code_and_is_free(rig, code, failure):
+    result = rig.run([Raw({"error": {"code": code, "message": "Upstream"}})], FILES)
+
+    assert (result.failure, result.usage.cost, len(rig.calls)) == (failure, 0, 2)
+
+
+def test_a_server_that_goes_down_after_it_has_answered_is_waited_for(rig):
+    rig.run([GOOD], FILES)
+    agent = rig.agent()
+    agent.run(rig.request)
+    rig.shutdown()
+    rig.server_close()
+    resumed = rig.run(history=[kapso.Attempt(node_id=0, parent_node_id=None, score=1)])
+
+    for result in (agent.run(rig.request), resumed):
+        assert (result.failure, result.usage.cost) == ("outage", 0)
+        assert "Start the server" in result.error
+
+
+def test_the_options_of_the_fork_mend_an_unsupported_parameter(rig, tmp_path):
+    words = "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."
+    edit = "value.txt\n<<<<<<< FILE\n1\n>>>>>>> END"
+    rig.params["options"] = {"temperature": 1, "max_tokens": 50}
+    result = rig.run(lambda call: Refuse(400, words) if "max_tokens" in call.body else edit)
+    assert (result.failure, result.usage.cost) == ("unavailable", 0)
+
+    settings = {"goal": "Count", "eval": EVALUATE, "coding_agent": rig.spec, "tools": []}
+    with pytest.raises(kapso.RunStoppedError, match="rename max_tokens"):
+        kapso.evolve(**settings, initial_repo=make_repo("repo"), output_path="first")
+    run_kapso("fork", "first", "-o", "second", "-i", 1, *result.fork_options)
+
+    body = rig.calls[-1].body
+    assert (body["max_completion_tokens"], body["temperature"]) == (50, 1)
+
+
+@pytest.mark.skipif(importlib.util.find_spec("socksio"), reason="the proxy would be used")
+def test_a_socks_proxy_without_its_package_names_the_mend(rig, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("all_proxy", rig.url.replace("http", "socks5"))
+    result = rig.run([GOOD], FILES)
+
+    assert result.failure == "unavailable" and "pip install socksio" in result.error
+
+
+def test_content_in_parts_is_read_without_the_reasoning(rig):
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": BAD}]}
+    parts = [thought, *({"type": "text", "text": text} for text in (GOOD[:20], GOOD[20:]))]
+    rig.run([completion(parts)], FILES)
+
+    assert (rig.files, len(rig.calls)) == ({"a.py": "x = 2\n"}, 1)
+
+
+def test_no_empty_turn_is_sent_back(rig):
+    stored = {"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": ""}]}
+    rig.run([completion(None), GOOD], FILES, resume_state=stored)
+
+    assert all(text.strip() for _, text in rig.calls[1].turns)
+
+
+def test_reasoning_that_fills_the_reply_is_paid_for_once(rig):
+    assert "`options`" in rig.run([completion(None, "length")], FILES).error
+    assert len(rig.calls) == 1
+
+
+def test_reasoning_that_only_the_total_counts_is_billed(rig):
+    usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 1100}
+    result = rig.run([completion(GOOD, usage=usage)], FILES)
+
+    assert result.usage == kapso.Usage(pytest.approx(0.0101), 100, 1000)
+
+
+@pytest.mark.parametrize("line", ["total = f(a, b)\n", "# some padding  \n", "x" * 15 + "\n"])
+@pytest.mark.parametrize(("read", "stops"), [(4096, True), (2050, True), (24_576, False)])
+def test_a_prompt_that_the_server_cut_stops_the_run(rig, line, read, stops):
+    usage = {"prompt_tokens": read, "completion_tokens": 10}
+    result = rig.run([completion(GOOD, usage=usage)], FILES | {"b.py": line * 4100})
+
+    assert (rig.files["a.py"] == FILES["a.py"], result.usage.input_tokens) == (stops, read)
+    if stops:
+        assert result.failure == "unavailable"
+        assert f"{read:,}" in result.error and "OLLAMA_CONTEXT_LENGTH" in result.error
+
+
+def test_the_file_that_is_too_large_is_named(rig):
+    assert "big.txt alone has" in rig.run([GOOD], FILES | {"big.txt": "words\n" * 100_000}).error

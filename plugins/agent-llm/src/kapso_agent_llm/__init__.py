@@ -7,14 +7,21 @@ import attrs
 
 import kapso
 from kapso import AgentRequest, AgentResult, Availability
-from kapso_agent_llm import edits, files
-from kapso_agent_llm.endpoint import NARROW, Endpoint, Failure, Params
+from kapso_agent_llm import blocks, edits, files
+from kapso_agent_llm.endpoint import Endpoint, Failure
+from kapso_agent_llm.params import Params
+from kapso_agent_llm.refusals import NARROW
+from kapso_plugin_support.results import is_spent, masked
 
 __all__ = ["LlmAgent"]
 
 _ROLE = "You are an engineer. You are shown a repository's files, and you cannot run anything."
 _READ_ONLY = "You cannot change files in this task. Answer in words."
 _RETRY = "Nothing was changed.\n{}\nSend all of your blocks again, mended."
+_NO_ROOM = (
+    "The reply was cut off at its length limit while the model was still reasoning. Allow more "
+    "tokens, or less reasoning, in the agent's `options`."
+)
 
 _Message = dict[str, str]
 
@@ -35,13 +42,17 @@ def _size(messages: Sequence[_Message]) -> int:
 
 
 def _said(role: str, content: str) -> _Message:
-    return {"role": role, "content": content.encode(errors="replace").decode()}
+    # Some endpoints refuse an empty turn.
+    content = content.encode(errors="replace").decode() if content.strip() else "(no answer)"
+    return {"role": role, "content": content}
 
 
 class LlmAgent(kapso.Agent):
     """Shows the model the files, and applies the edit blocks of its reply."""
 
     Params = Params
+    runs_commands = False
+    _has_answered = False
 
     @property
     def roles(self) -> Sequence[kapso.Role]:
@@ -52,10 +63,10 @@ class LlmAgent(kapso.Agent):
         """The bytes that a request may hold. A quarter of the context is kept for replies."""
         return int(self.params.context_tokens * files.BYTES_PER_TOKEN * 3 / 4)
 
-    def _too_large(self) -> str:
+    def _too_large(self, error: files.TooLarge) -> str:
         return (
             "The repository is too large for the model: the task and the editable files do not "
-            f"fit into {self.params.context_tokens:,} tokens (`context_tokens`). {NARROW}"
+            f"fit into {self.params.context_tokens:,} tokens (`context_tokens`). {error}{NARROW}"
         )
 
     def availability(self, probe: kapso.AgentProbe) -> Availability:
@@ -63,9 +74,9 @@ class LlmAgent(kapso.Agent):
             return Availability(False, problem)
         may_edit = _editing_rule(probe.editable, in_candidate=True)
         try:
-            files.listing(probe.files, may_edit, self._room - len(_ROLE + edits.FORMAT))
-        except files.TooLarge:
-            return Availability(False, self._too_large())
+            files.listing(probe.files, may_edit, self._room - len(_ROLE + blocks.FORMAT))
+        except files.TooLarge as error:
+            return Availability(False, self._too_large(error))
         variable = self.params.key_variable
         billed = f"bills the API key in {variable}" if variable else "sends no API key"
         billed += f" at {self.params.base_url}"
@@ -74,26 +85,29 @@ class LlmAgent(kapso.Agent):
         return Availability(True, billed, self.params.prices is not None)
 
     def run(self, request: AgentRequest) -> AgentResult:
-        endpoint = Endpoint(self.params)
+        known = self._has_answered or bool(request.history or request.resume_state)
+        endpoint = Endpoint(self.params, known)
         try:
             if problem := self.params.key_problem():
-                raise Failure(problem, "unavailable")
+                raise Failure(AgentResult(error=problem, failure="unavailable"))
             result = kapso.run_async(self._converse(request, endpoint), request.timeout)
         except Failure as failure:
-            result = attrs.evolve(failure.result, error=endpoint.redact(failure.result.error or ""))
+            result = failure.result
         except TimeoutError:
             message = f"The model gave no usable reply within {request.timeout:g} s."
             # The request that was cut off may be billed too, so nothing at all is not known.
             usage = attrs.evolve(endpoint.usage, cost=endpoint.usage.cost or None)
             return AgentResult(error=message, failure="timeout", usage=usage)
-        return attrs.evolve(result, usage=endpoint.usage)
+        self._has_answered |= endpoint.known_to_work
+        return masked(request, attrs.evolve(result, usage=endpoint.usage), endpoint.secrets)
 
     def _opening(
         self, request: AgentRequest, task: str, may_edit: Callable[[str], bool]
     ) -> tuple[list[_Message], list[_Message]]:
         """The first request, and the earlier turns in it. Files are shown once, as they are now."""
-        system = _said("system", f"{_ROLE}\n{_READ_ONLY if request.read_only else edits.FORMAT}")
-        earlier: list[_Message] = list((request.resume_state or {}).get("messages", []))
+        system = _said("system", f"{_ROLE}\n{_READ_ONLY if request.read_only else blocks.FORMAT}")
+        turns = (request.resume_state or {}).get("messages", [])
+        earlier = [_said(turn["role"], turn["content"]) for turn in turns]
         checkout = files.Checkout(request.workdir)
         while True:
             room = self._room - _size([system, *earlier, _said("user", task)])
@@ -101,9 +115,9 @@ class LlmAgent(kapso.Agent):
                 if room < 0:
                     raise files.TooLarge
                 shown = files.listing(checkout, may_edit, room)
-            except files.TooLarge:
+            except files.TooLarge as error:
                 if not earlier:
-                    raise Failure(self._too_large()) from None
+                    raise Failure(self._too_large(error)) from None
                 del earlier[:2]
             else:
                 return [system, *earlier, _said("user", f"{shown}\n\n# Task\n\n{task}")], earlier
@@ -121,6 +135,8 @@ class LlmAgent(kapso.Agent):
             answer = await endpoint.ask([*opening, *correction])
             reply = _said("assistant", endpoint.redact(answer.text))
             _log(request, reply)
+            if answer.cut_off and not answer.text.strip():  # it would do the same again
+                raise Failure(_NO_ROOM)
             try:
                 if answer.cut_off and not request.read_only:
                     raise edits.EditError("The reply was cut off at its length limit. Be brief.")
@@ -130,25 +146,24 @@ class LlmAgent(kapso.Agent):
                 # Only the latest failure is kept, so that retries do not fill the context.
                 correction = [reply, _said("user", _RETRY.format(reason))]
                 _log(request, correction[1])
-                cost, cap = endpoint.usage.cost, request.max_cost
-                if cost is not None and cap is not None and cost >= cap:
+                if is_spent(request, endpoint.usage.cost):
                     raise Failure(f"The cost limit allows no other attempt. {reason}") from None
                 if attempt == self.params.attempts:
                     raise Failure(f"No reply of {attempt} could be applied. {reason}") from None
             else:
                 break
         turns = [*earlier, _said("user", task), reply]
-        return AgentResult(text=endpoint.redact(text), resume_state={"messages": turns})
+        return AgentResult(text=text, resume_state={"messages": turns})
 
 
 def _carry_out(reply: str, request: AgentRequest, may_edit: Callable[[str], bool]) -> str:
     """Apply the reply's edits, and return its words."""
     if request.read_only:
         return reply.strip()
-    blocks, words = edits.parse(reply)
-    if not blocks and request.role != "subagent":
+    changes, words = edits.parse(reply)
+    if not changes and request.role != "subagent":
         raise edits.EditError("The reply has no SEARCH, FILE or DELETE block.")
-    edits.apply(blocks, request.workdir, may_edit)
+    edits.apply(changes, request.workdir, may_edit)
     return words
 
 

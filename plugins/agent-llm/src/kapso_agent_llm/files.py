@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import kapso
+from kapso_agent_llm.notebooks import without_outputs
 
 BYTES_PER_TOKEN = 3
 """On the safe side for code, since the endpoint's tokenizer is unknown."""
@@ -14,7 +15,7 @@ _EVALUATION = [f"/{kapso.EVALUATION_FOLDER}/"]
 
 
 class TooLarge(Exception):
-    """The files that may be edited do not fit into the context."""
+    """The files that may be edited do not fit into the context. Its text names a large one."""
 
 
 def as_text(content: bytes) -> str | None:
@@ -63,7 +64,7 @@ class Checkout(Mapping[str, bytes]):
 
 
 def _shown(name: str, content: bytes) -> str | None:
-    if (text := as_text(content)) is None or not name.isprintable():
+    if (text := as_text(without_outputs(name, content))) is None or not name.isprintable():
         return None
     text = text.removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}").replace("\r\n", "\n")
     return "\n".join([name, "<<<<<<< FILE", text.removesuffix("\n"), ">>>>>>> END\n\n"])
@@ -75,14 +76,16 @@ def listing(files: Mapping[str, bytes], may_edit: Callable[[str], bool], room: i
     Files that are left out are named. Raises TooLarge if an editable one would be.
     """
     editable, others, unseen = [], [], []
+    largest = 0, ""
     # The evaluation says most about the goal, so it has the first claim on spare room.
     order = sorted(files, key=lambda n: (not may_edit(n), not kapso.matches(n, _EVALUATION), n))
     for name in order:
         shown = _shown(name, files[name]) if may_edit(name) or room > _NAMES_LIMIT else None
         size = len(shown.encode()) if shown else 0
         if shown and may_edit(name):
+            largest = max(largest, (size, name))
             if size > room:
-                raise TooLarge(name)
+                raise TooLarge(f"{largest[1]} alone has {largest[0]:,} bytes. ")
             editable.append(shown)
         elif shown and size + _NAMES_LIMIT <= room:
             others.append(shown)

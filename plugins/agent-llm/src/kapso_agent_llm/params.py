@@ -1,0 +1,69 @@
+"""The agent's parameters."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+import attrs
+
+import kapso
+
+_OPENAI = "https://api.openai.com/v1"
+
+
+def _address(_: Any, __: Any, value: str) -> None:
+    parts = urlsplit(value)
+    if parts.username or parts.password or parts.query:
+        raise ValueError("'base_url' is stored, so it takes no key or query. Use 'api_key_env'")
+    if (
+        parts.scheme not in ("http", "https")
+        or not parts.hostname
+        or parts.port == 0
+        or " " in value
+    ):
+        raise ValueError(f"'base_url' must be like http://localhost:11434/v1, not {value!r}")
+
+
+def _variable(_: Any, __: Any, value: str | None) -> None:
+    # The value is not repeated, as it may well be the key itself.
+    if value is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", value):
+        raise ValueError("'api_key_env' takes a variable's name in capitals, not a key")
+
+
+def _options(_: Any, __: Any, value: Mapping[str, Any]) -> None:
+    if taken := sorted({"model", "messages", "stream", "n"} & set(value)):
+        raise ValueError(f"'options' cannot set {', '.join(taken)}")
+
+
+@attrs.frozen
+class Params:
+    model: str = attrs.field(validator=attrs.validators.min_len(1))
+    base_url: str = attrs.field(default=_OPENAI, validator=_address)
+    api_key_env: str | None = attrs.field(default=None, validator=_variable)
+    context_tokens: int = attrs.field(default=128_000, validator=attrs.validators.ge(1000))
+    attempts: int = attrs.field(default=3, validator=attrs.validators.ge(1))
+    options: Mapping[str, Any] = attrs.field(factory=dict, validator=_options)
+    prices: kapso.Prices | None = None
+
+    @property
+    def is_openai(self) -> bool:
+        return self.base_url.rstrip("/") == _OPENAI
+
+    @property
+    def key_variable(self) -> str | None:
+        """OpenAI's key goes to no other host unless the user says so."""
+        return self.api_key_env or ("OPENAI_API_KEY" if self.is_openai else None)
+
+    @property
+    def key(self) -> str:
+        return os.environ.get(self.key_variable or "", "").strip()
+
+    def key_problem(self) -> str | None:
+        if self.key_variable is None or re.fullmatch(r"[!-~]+", self.key):
+            return None
+        return (
+            f"{self.key_variable} holds no API key. Set it, or point the agent's `base_url` "
+            "at a server that needs none."
+        )

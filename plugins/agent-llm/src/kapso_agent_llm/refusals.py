@@ -1,0 +1,97 @@
+"""Turns an endpoint's refusal into a failure with the mend."""
+
+import json
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import kapso
+from kapso import AgentResult
+from kapso_agent_llm.completions import error_in
+from kapso_agent_llm.params import Params
+from kapso_plugin_support.faults import OTHER_MODEL, Cause, Mend, cause_of, refusal
+
+NARROW = "Name the files that matter with --editable, or use a model with a larger context."
+_SETTING = "coding_agent.params"
+_RENAMED = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+
+
+def _without_key(words: str, key: str) -> str:
+    """Some providers quote a part of the key that they reject."""
+
+    def hide(found: re.Match[str]) -> str:
+        word = found[0]
+        is_part = "***" in word or (len(key) >= 8 and key[:8] in word)
+        return "[redacted]" if is_part else word
+
+    return re.sub(r"[\w*-]+", hide, words.replace(key, "[redacted]") if len(key) >= 8 else words)
+
+
+def _option_mend(params: Params, name: str, words: str) -> Mend:
+    options = {key: value for key, value in params.options.items() if key != name}
+    advice = f"Take {name} out of the agent's `options`."
+    if (other := _RENAMED.get(name)) and re.search(rf"\b{other}\b", words):
+        options[other] = params.options[name]
+        advice = f"In the agent's `options`, rename {name} to {other}."
+    return Mend(advice, ("--set", f"{_SETTING}.options={json.dumps(options, default=dict)}"))
+
+
+def _mends(params: Params) -> dict[Cause, Mend]:
+    where = params.key_variable or "a variable, and name it in the agent's `api_key_env`"
+    address = "Check --model, and that the agent's `base_url` ends as it should, often in /v1."
+    return {
+        "key": Mend(f"The key was rejected. Put a valid one in {where}."),
+        "access": Mend(
+            f"Get access or name another model with --model. If it is the key, put one in {where}.",
+            OTHER_MODEL,
+        ),
+        "model": Mend(address, OTHER_MODEL),
+        "context": Mend(NARROW),
+        "allowance": Mend(
+            "No wait helps, as one request is larger than the account's limit. Raise the limit, "
+            "or send less with a lower `context_tokens` or with --editable.",
+            ("--set", f"{_SETTING}.context_tokens=N"),
+        ),
+    }
+
+
+def _retry_at(headers: Mapping[str, str]) -> float | None:
+    from email.utils import parsedate_to_datetime
+
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"\d{1,10}(\.\d+)?", wait := headers.get(name, "")):
+            return time.time() + float(wait) * unit
+    try:
+        return parsedate_to_datetime(headers.get("retry-after", "")).timestamp()
+    except ValueError:
+        return None
+
+
+def refused(params: Params, status: int, body: Any, headers: Mapping[str, str]) -> AgentResult:
+    """`body` is JSON, or else the text."""
+    error = error_in(body) or (body if isinstance(body, dict) else {"message": body})
+    if status == 200 and re.fullmatch(r"[45]\d\d", str(error.get("code"))):
+        status = int(error["code"])
+    words = str(error.get("message") or error.get("detail") or error)
+    match error:
+        case {"metadata": {"raw": str(raw)}}:  # a router's own message says next to nothing
+            words += f": {raw}"
+    words = kapso.clip(kapso.redact(_without_key(words, params.key)), 1000)
+    cause = cause_of(f"{words} {error.get('code')} {error.get('type')}", status)
+    mends = _mends(params)
+    if cause == "parameter" or (cause is None and status in (400, 422)):
+        said = re.findall(r"\w+", f"{error.get('param')} {words}")
+        if name := next((word for word in said if word in params.options), None):
+            cause, mends["parameter"] = "parameter", _option_mend(params, name, words)
+    what = "sent no chat completion" if status == 200 else f"answered {status}"
+    return refusal(f"{params.base_url} {what}: {words}", cause, mends, None, _retry_at(headers))
+
+
+def truncated(params: Params, tokens: int) -> AgentResult:
+    return AgentResult(
+        error=f"{params.base_url} read only {tokens:,} tokens of a longer prompt: the server's "
+        "context is too small, and it cut the rest. Raise it (for Ollama, with "
+        f"OLLAMA_CONTEXT_LENGTH={params.context_tokens}), or lower `context_tokens` to it.",
+        failure="unavailable",
+    )
