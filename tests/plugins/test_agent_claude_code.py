@@ -6,8 +6,11 @@ import pytest
 import kapso
 from kapso.testing import AgentContract
 from kapso_agent_claude_code import ClaudeCodeAgent
+from support import write_files
 from support.model_server import Refuse, Shell, Use, Write
 from support.model_server_agents import COST, KEY, PRICES, Rig
+
+NO_OAUTH = "OAuth authentication is currently not allowed for this organization."
 
 
 @pytest.fixture
@@ -122,3 +125,54 @@ class TestTheProgram:
         rig.run([Use("Read", {"file_path": str(tmp_path / "data.csv")}), "Read."], read_only=True)
 
         assert "apples,3" in rig.calls[-1].said("tool")[0]
+
+    @pytest.mark.parametrize(
+        ("refusal", "mend"),
+        [
+            (Refuse(400, "This organization has been disabled."), "another account"),
+            (Refuse(403, NO_OAUTH), "Renew the plan"),
+            (Refuse(403, "That one is not for you."), "another model"),
+            (Refuse(429, "Usage credits are required for long context requests."), "Add credit"),
+            (Refuse(429, "Extra usage is required for long context requests."), "Add credit"),
+            (Refuse(400, "You have reached your specified API usage limits."), "raise its limit"),
+        ],
+    )
+    def test_a_lasting_fault_is_no_rate_limit_and_costs_nothing(self, rig, refusal, mend):
+        result = rig.run([refusal])
+
+        assert (result.failure, result.usage.cost) == ("unavailable", 0)
+        assert mend in result.error
+
+    def test_a_long_wait_is_left_to_the_kernel(self, rig, monkeypatch):
+        monkeypatch.delenv("CLAUDE_CODE_MAX_RETRIES")
+        began = time.time()
+        result = rig.run([Refuse(429, headers={"retry-after": 40})])
+
+        assert (result.failure, result.usage.cost, len(rig.calls)) == ("rate_limited", 0, 1)
+        assert result.retry_at >= began + 40
+
+    def test_a_denied_edit_is_reported(self, rig):
+        write_files(rig.home, {".claude/settings.json": '{"permissions": {"ask": ["Write"]}}'})
+        result = rig.run([Write("a.txt", "a"), "Done."])
+
+        assert (result.error, rig.files) == (None, {})
+        assert result.text.startswith("Done.\n\nPermission was denied for: Write.")
+
+    def test_a_version_that_gives_only_totals_prices_each_turn(self, rig, tmp_path):
+        older = tmp_path / "older"
+        older.write_text('#!/bin/sh\nclaude "$@" | sed s/model_usage_since_last_result/other/\n')
+        older.chmod(0o755)
+        results = [rig.run(params={"program": str(older)})]
+        for _ in range(2):
+            state = json.loads(json.dumps(results[-1].resume_state))
+            results.append(rig.run(params={"program": str(older)}, resume_state=state))
+
+        assert results[0].usage.cost > 0
+        each = kapso.Usage(pytest.approx(results[0].usage.cost), 1000, 100)
+        assert [result.usage for result in results] == [each] * 3
+        assert rig.run(resume_state={"session_id": state["session_id"]}).usage == each
+
+    def test_arguments_that_it_refuses_stop_the_run(self, rig):
+        result = rig.run(params={"args": ["--no-such-flag"]})
+
+        assert (result.failure, result.usage.cost) == ("unavailable", 0)

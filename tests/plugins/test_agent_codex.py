@@ -8,7 +8,7 @@ import kapso
 from kapso.testing import AgentContract
 from kapso_agent_codex import CodexAgent
 from support import git, make_repo
-from support.model_server import Refuse, Shell
+from support.model_server import Raw, Refuse, Shell
 from support.model_server_agents import KEY, Rig
 
 
@@ -16,6 +16,12 @@ from support.model_server_agents import KEY, Rig
 def rig(tmp_path, monkeypatch):
     with Rig("codex", tmp_path, monkeypatch) as rig:
         yield rig
+
+
+def failed(message):
+    """A refusal that comes in the stream."""
+    error = {"code": "rate_limit_exceeded", "message": message}
+    return Raw([{"type": "response.failed", "response": {"id": "r", "error": error}}])
 
 
 def test_without_the_program_it_says_how_to_install_it(tmp_path):
@@ -113,3 +119,50 @@ class TestTheProgram:
         assert not (tmp_path / "started").exists()
         subprocess.run(["codex", "exec", "Go."], cwd=tmp_path / "work", input=b"", check=True)
         assert (tmp_path / "started").exists()
+
+    @pytest.mark.parametrize(
+        ("answer", "failure", "words"),
+        [
+            (Refuse(500), "outage", "high demand"),
+            (Refuse(503, details={"code": "server_is_overloaded"}), "outage", "at capacity"),
+            (Refuse(429, details={"type": "usage_not_included"}), "unavailable", "upgrade to Plus"),
+            (Refuse(400, "The 'm' model requires a newer version of Codex."), "unavailable", "npm"),
+            (Refuse(400, "Unsupported parameter: 'reasoning.effort'"), "unavailable", "`config`"),
+            (Refuse(403, "That model is not for you."), "unavailable", "another model"),
+            (failed("Request too large for m on tokens per min (TPM)."), "unavailable", "No wait"),
+            (failed("You hit your spend cap set in your workspace."), "unavailable", "Add credit"),
+            (failed("Rate limit reached. Please try again in 20s."), "rate_limited", "20s"),
+        ],
+    )
+    def test_passing_and_lasting_faults_are_told_apart(self, rig, answer, failure, words):
+        result = rig.run([answer], timeout=15)
+
+        assert (result.failure, result.usage.cost) == (failure, 0)
+        assert words in result.error
+
+    def test_settings_that_it_refuses_stop_the_run(self, rig):
+        result = rig.run(params={"config": {"sandbox_workspace_write.network_access": "often"}})
+
+        assert (result.failure, result.usage.cost) == ("unavailable", 0)
+        assert "often" in result.error
+
+    def test_the_evaluations_path_arrives_under_a_narrow_policy_for_variables(self, rig):
+        narrow = {"config": {"shell_environment_policy": {"inherit": "core"}}}
+        with kapso.StepScope(env={"PYTHONPATH": "/a b"}).entered():
+            rig.run([Shell('echo "$PYTHONPATH" > seen'), "Done."], params=narrow)
+
+        assert rig.files == {"seen": "/a b\n"}
+
+    def test_a_sandbox_that_cannot_start_is_found_out(self, rig, tmp_path):
+        # In a user namespace that maps no user, as in many containers, none can be made.
+        confined = tmp_path / "confined"
+        confined.write_text('#!/bin/sh\nexec unshare --user codex "$@"\n')
+        confined.chmod(0o755)
+
+        def sandbox(**params):
+            return rig.agent(**params).examine(kapso.AgentProbe())[1]
+
+        assert sandbox() == kapso.Availability(True, "Codex's sandbox starts")
+        broken = sandbox(program=str(confined))
+        assert not broken.usable and "sandbox=danger-full-access" in broken.message
+        assert sandbox(program=str(confined), sandbox="danger-full-access").usable

@@ -83,6 +83,7 @@ PLAN = "You exceeded your current quota, please check your plan and billing deta
         (403, "Forbidden.", "access"),
         (None, "Unable to connect: self-signed certificate detected", "certificate"),
         (400, "This model's maximum context length is 2048 tokens.", "context"),
+        (500, "Context size has been exceeded.", "context"),
         (400, "Malformed.", None),
         (None, "SyntaxError in line 503", None),
     ],

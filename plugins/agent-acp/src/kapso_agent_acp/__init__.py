@@ -2,10 +2,7 @@
 
 import contextlib
 import json
-import os
-import re
 import shlex
-import shutil
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -14,21 +11,16 @@ import attrs
 import kapso
 from kapso import AgentRequest, AgentResult, Availability, Usage
 from kapso_agent_acp.presets import PRESETS, Account, Preset
+from kapso_plugin_support.faults import Cause, Mend, cause_of, is_passing, refusal
+from kapso_plugin_support.programs import check_version, find_program
+from kapso_plugin_support.results import at_limit, mask, masked, with_denials
 
 if TYPE_CHECKING:
     from kapso_agent_acp.session import Session
 
 __all__ = ["AcpAgent"]
 
-_LOGGED_OUT = (-32000, 401, 402, 403)  # the protocol's own code, and HTTP statuses
-# Most agents give one code for every failure of their model, so its words have to tell.
-_REJECTED = re.compile(
-    r"unauthori[sz]ed|authenticat|(invalid|incorrect|missing).{0,12}key|key.{0,12}"
-    r"(not valid|invalid|missing|expired)|credit balance|insufficient.(quota|credit|balance)",
-    re.IGNORECASE,
-)
-_NO_MODEL = re.compile(r"model.{0,80}(not.?found|does not exist)", re.IGNORECASE)
-_LIMITED = re.compile(r"(rate|usage).?limit|too many requests|status:? 429|quota", re.IGNORECASE)
+_LOGGED_OUT = -32000
 
 
 class AcpAgent(kapso.Agent):
@@ -71,9 +63,7 @@ class AcpAgent(kapso.Agent):
 
     def _command(self) -> list[str]:
         program, *arguments = self._words
-        if not (found := shutil.which(os.path.expanduser(program))):
-            raise FileNotFoundError("no such program was found")
-        return [os.path.abspath(found), *arguments]
+        return [find_program(program), *arguments]
 
     def _cannot_start(self, error: OSError) -> str:
         return f"{self._words[0]} cannot start: {error}. {self._preset.install}"
@@ -87,21 +77,39 @@ class AcpAgent(kapso.Agent):
         hint = "" if priced else "; set the agent's `prices` to know its cost"
         return Availability(True, self._preset.billing() + hint, priced)
 
+    def examine(self, probe: kapso.AgentProbe) -> Sequence[Availability]:
+        preset = self._preset
+        if not preset.tested:  # any other program may take --version for a task
+            return []
+        try:
+            command = self._command()
+        except OSError as error:
+            return [Availability(False, self._cannot_start(error))]
+        version = check_version(
+            preset.program, command, tested=preset.tested, update=preset.install
+        )
+        return [version, *(Availability(True, note) for note in preset.notes())]
+
     def run(self, request: AgentRequest) -> AgentResult:
         import acp
 
-        from kapso_agent_acp.session import Session, Unsupported
+        from kapso_agent_acp.session import KeepsRetrying, Session, Unsupported
         from kapso_agent_acp.transcript import Transcript
 
-        name, transcript = self._words[0], Transcript(request)
-        session, code = Session(request, transcript), None
+        name, transcript = self._words[0], Transcript(request, self._preset.retry_line)
+        session, code, words = Session(request, transcript), None, ""
+        cause: Cause | None = None
         try:
             result = self._ending(self._talk(request, session), request, session)
+        except KeepsRetrying as error:
+            result, words = AgentResult(), str(error)
+            cause = cause_of(words) or "outage"  # programs retry only what may pass
         except TimeoutError:
-            # Some agents sit out a limit without a word over the protocol.
-            kind: Any = "rate_limited" if _LIMITED.search(transcript.errors) else "timeout"
-            message = f"{name} timed out after {request.timeout:g} s.\n{transcript.errors}"
-            result = AgentResult(error=message, failure=kind)
+            words = f"timed out after {request.timeout:g} s.\n{transcript.errors}"
+            result = AgentResult(error=f"{name} {words}", failure="timeout")
+            # Some agents sit out a fault without a word over the protocol.
+            if is_passing(complaint := cause_of(transcript.errors)):
+                cause = complaint
         except ConnectionError:
             result = AgentResult(error=f"{name} ended before it answered.\n{transcript.errors}")
             if session.id is None:
@@ -113,19 +121,30 @@ class AcpAgent(kapso.Agent):
             result = AgentResult(error=f"{name} {error}.", failure="unavailable")
         except acp.RequestError as error:
             words = f"{error} {json.dumps(error.data)}" if error.data else str(error)
-            result, code = AgentResult(error=words), error.code
+            result, code = AgentResult(), error.code
         except ValueError as error:
             result = AgentResult(error=f"{name} broke the protocol: {kapso.clip(str(error), 500)}")
         account = None
-        if session.id is not None:
+        if session.id is not None and (session.tokens is None or not self._preset.counts_all):
             account = self._preset.account(self._command(), session.id, request)
+        status = account.status if account else None
         if code is not None:
-            result = self._refusal((account and account.status) or code, result.error or "")
+            # Most agents give one code for every failure of their model, so its words have to tell.
+            cause = "key" if code == _LOGGED_OUT else cause_of(words, status or code)
+        if cause or code is not None:
+            mends: dict[Cause, Mend] = {
+                "key": Mend(self._preset.log_in),
+                "version": Mend(self._preset.install),
+            }
+            result = refusal(f"{name} failed: {transcript.redact(words)}", cause, mends)
         usage = self._usage(session, account)
+        if (cause or status) and not (session.answered or usage.cost or usage.input_tokens):
+            usage = Usage(cost=0)  # it was turned away at once
         kapso.current_step().report(usage)
         transcript.check()
-        problem = result.error and transcript.redact(result.error).strip()
-        return attrs.evolve(result, text=transcript.redact(result.text), error=problem, usage=usage)
+        result = attrs.evolve(result, error=result.error and result.error.strip(), usage=usage)
+        mend = f"If that was needed, see the permissions in the settings of {name}."
+        return masked(request, with_denials(result, session.denied, mend))
 
     def _talk(self, request: AgentRequest, session: "Session") -> str:
         preset = self._preset
@@ -143,29 +162,17 @@ class AcpAgent(kapso.Agent):
         if reason == "end_turn":
             return AgentResult(text=session.text)
         message = f"{self._words[0]} stopped early: {'cost limit' if session.capped else reason}."
-        at_limit = session.capped or reason in ("max_tokens", "max_turn_requests")
-        if at_limit and request.role in ("implement", "repair"):  # the edits so far are paid for
-            return AgentResult(text=message)
-        return AgentResult(error=f"{message} {kapso.clip(session.text, 1000)}")
-
-    def _refusal(self, code: int, words: str) -> AgentResult:
-        words = kapso.clip(words, 2000).rstrip(".")
-        message = f"{self._words[0]} failed: {words}."
-        if code in _LOGGED_OUT or _REJECTED.search(words):
-            return AgentResult(error=f"{message} {self._preset.log_in}", failure="unavailable")
-        if code == 404 or _NO_MODEL.search(words):
-            return AgentResult(error=f"{message} Check --model.", failure="unavailable")
-        limited = code == 429 or _LIMITED.search(words)
-        return AgentResult(error=message, failure="rate_limited" if limited else "failed")
+        if session.capped or reason in ("max_tokens", "max_turn_requests"):
+            return at_limit(request, AgentResult(), message)
+        return AgentResult(error=f"{message} {kapso.clip(mask(session.text), 1000)}")
 
     def _usage(self, session: "Session", account: Account | None) -> Usage:
         if session.id is None:  # no prompt was sent
             return Usage(cost=0)
         tokens, cost = session.tokens, session.cost
         if account:
-            # Unless it was turned away at once, zero means that the program lacks the price.
-            turned_away = account.status is not None and not account.tokens.read
-            tokens, cost = account.tokens, account.cost or (0 if turned_away else None)
+            # Zero means that the program lacks the price.
+            tokens, cost = account.tokens, account.cost or None
         if tokens is None:
             return Usage(cost)
         if self.params.prices:

@@ -10,9 +10,13 @@ from typing import Any
 import attrs
 
 from kapso_agent_acp.transcript import Transcript
+from kapso_plugin_support.replies import parse_json
 
 _LINE_LIMIT = 64 << 20
-_WANTED_UPDATES = ("agent_message_chunk", "tool_call", "tool_call_update", "usage_update")
+_WANTED_UPDATES = (
+    *("agent_message_chunk", "agent_thought_chunk"),
+    *("tool_call", "tool_call_update", "usage_update"),
+)
 
 
 @attrs.frozen
@@ -30,10 +34,7 @@ class Pipes:
 
     async def receive(self) -> dict[str, Any] | None:
         while line := await self._source.readline():
-            message = None
-            with contextlib.suppress(ValueError):
-                message = json.loads(line)
-            match message:
+            match message := parse_json(line):
                 case {"params": {"update": {"sessionUpdate": kind}}} if kind not in _WANTED_UPDATES:
                     pass
                 case dict():

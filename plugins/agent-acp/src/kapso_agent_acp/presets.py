@@ -1,6 +1,7 @@
 """What the protocol leaves open, settled for the programs that we know."""
 
 import contextlib
+import glob
 import json
 import os
 import shutil
@@ -12,6 +13,8 @@ from typing import Any
 import attrs
 
 import kapso
+from kapso_plugin_support.programs import call_milliseconds
+from kapso_plugin_support.replies import parse_json
 
 
 @attrs.frozen
@@ -43,6 +46,12 @@ class Preset:
     program = ""
     install = "Install it, or mend the agent's `command`."
     log_in = "Log in with the agent's own program."
+    tested: str | None = None
+    """The version of the program that the tests run."""
+    retry_line: str | None = None
+    """Finds, in a line of its error stream, why a request to its model failed."""
+    counts_all = True
+    """Whether the tokens in its reply are those of the whole prompt."""
     gives_cost = False
     sets_model = False
     own_files: tuple[str, ...] = ()
@@ -53,6 +62,10 @@ class Preset:
 
     def billing(self) -> str:
         return "bills the API key or subscription that it is logged in with"
+
+    def notes(self) -> list[str]:
+        """What `kapso doctor` should say of the user's settings."""
+        return []
 
     def arguments(self, request: kapso.AgentRequest) -> list[str]:
         return []
@@ -88,12 +101,27 @@ class Gemini(Preset):
     program = "gemini"
     install = "Install it with `npm install -g @google/gemini-cli`."
     log_in = "Run `gemini` once to log in, or set GEMINI_API_KEY to a valid key."
+    tested = "0.72.0"
+    retry_line = r"\] (Attempt \d+ failed.*)"
     sets_model = True
     own_files = (".gemini", ".env")
 
+    @property
+    def _home(self) -> Path:
+        return Path(os.environ.get("GEMINI_CLI_HOME") or Path.home()) / ".gemini"
+
+    def notes(self) -> list[str]:
+        # No option or variable sets it, and a file of system settings has to belong to root.
+        match _json_file(path := self._home / "settings.json"):
+            case {"tools": {"shell": {"inactivityTimeout": _}}}:
+                return []
+        return [
+            "gemini ends a command that prints nothing for 5 minutes. For longer ones, set "
+            f"tools.shell.inactivityTimeout, in seconds, in {path}."
+        ]
+
     def billing(self) -> str:
-        home = Path(os.environ.get("GEMINI_CLI_HOME") or Path.home())
-        match _json_file(home / ".gemini" / "settings.json"):
+        match _json_file(self._home / "settings.json"):
             case {"security": {"auth": {"selectedType": "oauth-personal"}}}:
                 return "uses your Google account's subscription"
             case {
@@ -117,14 +145,38 @@ class Gemini(Preset):
         return arguments
 
     def environment(self, request: kapso.AgentRequest) -> dict[str, str]:
-        # Without trust it starts no MCP server, ours included.
-        return {**os.environ, "GEMINI_CLI_TRUST_WORKSPACE": "true"}
+        return {
+            "GEMINI_DEBUG_LOG_FILE": "/dev/stderr",  # the only place where it tells of its retries
+            **os.environ,
+            "GEMINI_CLI_TRUST_WORKSPACE": "true",  # or it starts no MCP server, ours included
+        }
+
+    def account(
+        self, command: Sequence[str], session: str, request: kapso.AgentRequest
+    ) -> Account | None:
+        """Over the protocol it gives no tokens for a prompt that failed."""
+        counts: dict[str, dict[str, int]] = {}
+        for record in self._home.glob(f"tmp/*/chats/session-*-{glob.escape(session[:8])}.jsonl"):
+            with contextlib.suppress(OSError), record.open("rb") as lines:
+                for line in lines:
+                    match parse_json(line):
+                        case {"id": str(message), "tokens": dict(used)}:
+                            counts[message] = used  # a message is written again as it grows
+
+        def total(*names: str) -> int:
+            return sum(used.get(name) or 0 for used in counts.values() for name in names)
+
+        tokens = Tokens(total("input"), total("output", "thoughts"), total("cached"))
+        return Account(tokens, 0, None) if counts else None
 
 
 class OpenCode(Preset):
     program = "opencode"
     install = "Install it with `npm install -g opencode-ai`."
     log_in = "Run `opencode auth login`, or set a valid key for its provider."
+    tested = "1.19.5"
+    retry_line = r'message="stream error".* error\.error="(.*)"'
+    counts_all = False
     gives_cost = True
     own_files = (".opencode", "opencode.json", "opencode.jsonc")
 
@@ -162,13 +214,14 @@ class OpenCode(Preset):
             # Both would run programs that the checkout supplies.
             "formatter": False,
             "lsp": False,
-            "experimental": {"mcp_timeout": round((request.timeout or 86400) * 1000)},
+            "experimental": {"mcp_timeout": call_milliseconds(request)},
         }
         return {
             **os.environ,
             "OPENCODE_CONFIG_CONTENT": json.dumps(config),
             "OPENCODE_DISABLE_PROJECT_CONFIG": "1",
             "OPENCODE_DISABLE_AUTOUPDATE": "1",
+            "OPENCODE_EXPERIMENTAL_BASH_DEFAULT_TIMEOUT_MS": str(call_milliseconds(request)),
         }
 
     def account(

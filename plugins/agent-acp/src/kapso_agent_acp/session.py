@@ -1,8 +1,11 @@
 """The client's side of one prompt: answers the agent's requests and gathers what it says."""
 
+import asyncio
 import json
 import re
 import subprocess
+import time
+from collections.abc import Coroutine
 from typing import Any, cast
 
 import acp
@@ -12,8 +15,16 @@ import kapso
 from kapso_agent_acp.pipes import pipes_of
 from kapso_agent_acp.presets import Tokens
 from kapso_agent_acp.transcript import Transcript
+from kapso_plugin_support.results import is_spent
 
 _LOOKING = ("read", "search", "think", "fetch")
+_FAILED_REQUESTS = 3
+_SILENCE_AFTER_FAILURE = 120
+_DENIED = re.compile(r"(denied|blocked) by (a )?policy|rule which prevents you", re.IGNORECASE)
+
+
+class KeepsRetrying(Exception):
+    """The agent is sitting out a fault of its model, which the kernel does in sight of the user."""
 
 
 class Unsupported(Exception):
@@ -36,6 +47,10 @@ class Session:
         self.tokens: Tokens | None = None
         self.cost: float | None = None
         self.capped = False
+        self.answered = False
+        """Whether the model has said or done anything."""
+        self.denied: list[str] = []
+        """The tool calls of an edit that the agent's own settings forbade."""
         self._request, self._transcript = request, transcript
         self._message = ""
         self._tool_calls: dict[str, Any] = {}
@@ -93,7 +108,7 @@ class Session:
         if request.final_schema is not None:
             parts.append(f"End with one JSON value that meets:\n{json.dumps(request.final_schema)}")
         block = schema.TextContentBlock(type="text", text="\n\n".join(parts))
-        reply = await self._agent.prompt(session_id=self.id, prompt=[block])
+        reply = await self._unless_stuck(self._agent.prompt(session_id=self.id, prompt=[block]))
         if used := reply.usage:
             cached = used.cached_read_tokens or 0
             apart = cached + (used.cached_write_tokens or 0)
@@ -104,6 +119,23 @@ class Session:
             self.tokens = Tokens(read, used.output_tokens + (used.thought_tokens or 0), cached)
         return str(reply.stop_reason)
 
+    async def _unless_stuck(self, prompting: Coroutine[Any, Any, Any]) -> Any:
+        task = asyncio.ensure_future(prompting)
+        try:
+            while not (await asyncio.wait([task], timeout=0.1))[0]:
+                if not (retries := self._transcript.retries):
+                    continue
+                silent = time.monotonic() - self._transcript.heard_at > _SILENCE_AFTER_FAILURE
+                if silent or len(retries) >= _FAILED_REQUESTS:
+                    words = retries[-1]
+                    await self._agent.cancel(session_id=self.id)
+                    await asyncio.wait([task], timeout=2)  # so that it closes its record
+                    raise KeepsRetrying(words)
+            return task.result()
+        finally:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+
     def _end_message(self) -> None:
         """The answer is the last message; those before a tool call are only narration."""
         if self._message.strip():
@@ -112,7 +144,11 @@ class Session:
         self._message = ""
 
     async def session_update(self, session_id: str, update: Any, **_: Any) -> None:
-        self._transcript.errors = ""
+        if isinstance(update, schema.AgentThoughtChunk):  # may be only the notice of a retry
+            self._transcript.heard_at = time.monotonic()
+        elif not isinstance(update, schema.UsageUpdate):
+            self.answered = True
+            self._transcript.progress()
         match update:
             case schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)):
                 self._message += text
@@ -120,19 +156,24 @@ class Session:
                 if isinstance(update, schema.ToolCallStart):
                     self._tool_calls[update.tool_call_id] = update
                     self._end_message()
-                self._transcript.add(update.model_dump_json(by_alias=True, exclude_none=True))
+                entry = update.model_dump_json(by_alias=True, exclude_none=True)
+                self._transcript.add(entry)
+                if update.status == "failed" and _DENIED.search(entry):
+                    announced = self._tool_calls.get(update.tool_call_id, update)
+                    self.denied += [announced.title or "a tool"] * (not self._request.read_only)
             # Zero is what programs say of a model whose price they lack.
             case schema.UsageUpdate(cost=schema.Cost(currency="USD", amount=cost)) if cost > 0:
                 self.cost = cost
                 kapso.current_step().report(kapso.Usage(cost))
-                cap = self._request.max_cost
-                if cap is not None and cost >= cap and not self.capped:
+                if is_spent(self._request, cost) and not self.capped:
                     self.capped = True
                     await self._agent.cancel(session_id=session_id)
 
     async def request_permission(
         self, session_id: str, tool_call: Any, options: list[Any], **_: Any
     ) -> schema.RequestPermissionResponse:
+        self.answered = True
+        self._transcript.progress()
         self._end_message()
         # A request need not repeat what the call's announcement said.
         announced = self._tool_calls.get(tool_call.tool_call_id, tool_call)

@@ -1,30 +1,37 @@
 """The log of one call."""
 
 import asyncio
+import re
+import time
 
 import kapso
+from kapso_plugin_support.results import mask, tool_tokens
 
 _LOG_LIMIT = 8 << 20
 _ERRORS_LIMIT = 2000
+_CHATTER = re.compile(r"\[\S+\] \[(DEBUG|LOG)\]|\s+at .*file://")
 
 
 class Transcript:
     """Writes entries with keys masked, up to a cap, and keeps the end of the error stream."""
 
-    def __init__(self, request: kapso.AgentRequest) -> None:
+    def __init__(self, request: kapso.AgentRequest, retry_line: str | None) -> None:
         self.errors = ""
         """What the agent has complained of since its last sign of progress."""
+        self.retries: list[str] = []
+        """Why its model's requests have failed since then."""
+        self.heard_at = 0.0
+        """When it last told of such a failure, or of a thought."""
+        self._retry_line = retry_line
         self._path, self._room = request.log_path, _LOG_LIMIT
-        self._tokens = [
-            value
-            for tool in request.tools
-            for name, value in tool.env.items()
-            if "TOKEN" in name.upper() and value
-        ]
+        self._tokens = tool_tokens(request)
         self._failure: OSError | None = None
 
     def redact(self, text: str) -> str:
-        return kapso.redact(kapso.redact(text), self._tokens)
+        return mask(text, self._tokens)
+
+    def progress(self) -> None:
+        self.errors, self.retries = "", []
 
     def add(self, entry: str) -> None:
         """Never raises, since it runs inside the protocol's handlers; `check` does."""
@@ -48,6 +55,9 @@ class Transcript:
                 line = (await stream.readline()).decode(errors="replace")
             except ValueError:
                 line = "[a long line is left out]\n"
-            if line:
+            if line and not _CHATTER.match(line):
                 self.add(line.rstrip("\n"))
                 self.errors = (self.errors + self.redact(line))[-_ERRORS_LIMIT:]
+                if self._retry_line and (found := re.search(self._retry_line, line)):
+                    self.retries.append(found[1])
+                    self.heard_at = time.monotonic()

@@ -3,18 +3,23 @@
 import json
 import os
 import re
-import shutil
 import signal
 import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import attrs
 
 import kapso
 from kapso import AgentRequest, AgentResult, Availability, Usage
-from kapso_agent_claude_code.events import LOG_IN, Events
+from kapso_agent_claude_code.events import LOG_IN, UPDATE, Events
+from kapso_plugin_support.programs import (
+    ask_program,
+    call_milliseconds,
+    check_version,
+    find_program,
+)
+from kapso_plugin_support.results import masked
 
 __all__ = ["ClaudeCodeAgent"]
 
@@ -37,6 +42,17 @@ def _environment() -> dict[str, str]:
     env = {**os.environ, **{f"CLAUDE_CODE_DISABLE_{name}": "1" for name in _SWITCHED_OFF}}
     env.pop("CLAUDECODE", None)  # set when Kapso itself runs inside Claude Code
     return env
+
+
+def _call_environment(request: AgentRequest) -> dict[str, str]:
+    limit = str(call_milliseconds(request))
+    return {
+        "CLAUDE_CODE_MAX_RETRIES": "3",  # a few seconds; the kernel does the longer waiting
+        **_environment(),
+        # Or else a benchmark is ended after two minutes.
+        "BASH_DEFAULT_TIMEOUT_MS": limit,
+        "BASH_MAX_TIMEOUT_MS": limit,
+    }
 
 
 def _tool_file(request: AgentRequest) -> str:
@@ -76,17 +92,15 @@ class ClaudeCodeAgent(kapso.Agent):
 
     def availability(self, probe: kapso.AgentProbe) -> Availability:
         try:
-            with tempfile.TemporaryDirectory() as empty:
-                command = [self._program(), "auth", "status"]
-                done = kapso.run_process(command, cwd=Path(empty), env=_environment(), timeout=60)
+            done = ask_program(
+                [find_program(self.params.program), "auth", "status"], _environment()
+            )
             status = dict(json.loads(done.stdout))
         except OSError as error:
             return Availability(False, self._cannot_start(error))
         except (ValueError, TypeError):
             problem = kapso.clip(done.output.strip(), 300) or done.failure
-            return Availability(
-                False, f"`claude auth status` gave no status ({problem}). Run `claude update`."
-            )
+            return Availability(False, f"`claude auth status` gave no status ({problem}). {UPDATE}")
         if not status.get("loggedIn"):
             return Availability(False, f"Claude Code is not logged in. {LOG_IN}")
         if (provider := status.get("apiProvider", "firstParty")) != "firstParty":
@@ -99,6 +113,13 @@ class ClaudeCodeAgent(kapso.Agent):
             billed = "uses your Claude subscription; costs are what the API would charge"
         model = self.params.model or os.environ.get("ANTHROPIC_MODEL") or "default"
         return Availability(True, billed, bool(self.params.prices or _LISTED_MODEL.search(model)))
+
+    def examine(self, probe: kapso.AgentProbe) -> Sequence[Availability]:
+        try:
+            program = find_program(self.params.program)
+        except OSError as error:
+            return [Availability(False, self._cannot_start(error))]
+        return [check_version("Claude Code", [program], tested="2.1.358", update=UPDATE)]
 
     def run(self, request: AgentRequest) -> AgentResult:
         events = Events(request, self.params.prices)
@@ -116,11 +137,12 @@ class ClaudeCodeAgent(kapso.Agent):
                 done = kapso.run_process(
                     self._command(request),
                     cwd=request.workdir,
-                    env=_environment(),
+                    env=_call_environment(request),
                     stdin=prompt,
                     timeout=request.timeout,
                     log_path=request.log_path,
                     on_line=events.take,
+                    raw=True,
                     stop_signal=signal.SIGINT,  # the one signal after which it states the cost
                 )
         except OSError as error:
@@ -132,13 +154,7 @@ class ClaudeCodeAgent(kapso.Agent):
         if no_start and request.resume_state is not None:  # the conversation is gone
             prompt = request.fallback_prompt or request.prompt
             return self.run(attrs.evolve(request, prompt=prompt, resume_state=None))
-        return events.outcome(done)
-
-    def _program(self) -> str:
-        found = shutil.which(os.path.expanduser(str(self.params.program)))
-        if found is None:
-            raise FileNotFoundError(f"no program {self.params.program!r} was found")
-        return os.path.abspath(found)
+        return masked(request, events.outcome(done))
 
     @staticmethod
     def _cannot_start(error: OSError) -> str:
@@ -152,7 +168,7 @@ class ClaudeCodeAgent(kapso.Agent):
         # Edit and Write are left to the mode, which keeps them inside the checkout.
         allowed = [name for name in tools if name not in ("Edit", "Write")]
         allowed += [f"mcp__{tool.name}" for tool in request.tools]
-        command = [self._program(), *self.params.args, "--print", *_ISOLATION]
+        command = [find_program(self.params.program), *self.params.args, "--print", *_ISOLATION]
         command += ["--output-format", "stream-json", "--verbose"]
         command += ["--permission-mode", "dontAsk" if request.read_only else "acceptEdits"]
         command += ["--tools", ",".join(tools), "--allowedTools", ",".join(allowed)]

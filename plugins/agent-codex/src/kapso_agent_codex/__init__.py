@@ -3,22 +3,23 @@
 import json
 import os
 import shlex
-import shutil
 import tempfile
 import tomllib
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, Literal
 
 import attrs
 
 import kapso
 from kapso import AgentRequest, AgentResult, Availability, Usage
-from kapso_agent_codex.events import LOG_IN, Events, codex_home
+from kapso_agent_codex.events import LOG_IN, UPDATE, Events, codex_home
+from kapso_plugin_support.programs import ask_program, check_version, find_program
+from kapso_plugin_support.results import masked
 
 __all__ = ["CodexAgent"]
 
 _DEFAULTS = {
+    "allow_login_shell": False,  # in which /etc/profile would replace the user's PATH
     "analytics.enabled": False,
     "features.unbounded_connection_retries": False,
     "agents.enabled": False,  # what Codex's own subagents use is missing from its totals
@@ -32,6 +33,10 @@ def _toml(value: Any) -> str:
     if isinstance(value, list):
         return "[" + ", ".join(map(_toml, value)) + "]"
     return json.dumps(value, ensure_ascii=False)
+
+
+def _overrides(config: Mapping[str, Any]) -> list[str]:
+    return [word for key, value in config.items() for word in ("-c", f"{key}={_toml(value)}")]
 
 
 def _over_defaults(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -81,9 +86,7 @@ class CodexAgent(kapso.Agent):
 
     def availability(self, probe: kapso.AgentProbe) -> Availability:
         try:
-            with tempfile.TemporaryDirectory() as empty:
-                command = [self._program(), "login", "status"]
-                login = kapso.run_process(command, cwd=Path(empty), timeout=60)
+            login = ask_program([find_program(self.params.program), "login", "status"])
         except OSError as error:
             return Availability(False, self._cannot_start(error))
         path = codex_home() / "config.toml"
@@ -112,6 +115,32 @@ class CodexAgent(kapso.Agent):
             billed += "; its cost is unknown until you set the agent's `prices`"
         return Availability(True, billed, self.params.prices is not None)
 
+    def examine(self, probe: kapso.AgentProbe) -> Sequence[Availability]:
+        try:
+            program = find_program(self.params.program)
+        except OSError as error:
+            return [Availability(False, self._cannot_start(error))]
+        # Before 0.147 it rejects `agents.enabled`.
+        version = check_version(
+            "Codex", [program], tested="0.167.0", oldest="0.147.0", update=UPDATE
+        )
+        return [version, self._try_sandbox(program)] if version.usable else [version]
+
+    def _try_sandbox(self, program: str) -> Availability:
+        """Where the sandbox cannot start, every command and patch fails and the turn completes."""
+        done = ask_program([program, "sandbox", *_overrides(self.params.config), "--", "true"])
+        if not done.failure:
+            return Availability(True, "Codex's sandbox starts")
+        cause = kapso.clip(done.output.strip(), 500).rstrip(".") or done.failure
+        problem = f"Codex's sandbox cannot start here: {cause}."
+        if self.params.sandbox == "danger-full-access":
+            return Availability(True, f"{problem} Read-only calls can run no command.")
+        return Availability(
+            False,
+            f"{problem} Allow unprivileged user namespaces or, in a container that you trust it "
+            "with, use --set coding_agent.params.sandbox=danger-full-access.",
+        )
+
     def run(self, request: AgentRequest) -> AgentResult:
         prompt = (
             f"The working directory is now {request.workdir}. "
@@ -133,6 +162,7 @@ class CodexAgent(kapso.Agent):
                     timeout=request.timeout,
                     log_path=request.log_path,
                     on_line=events.take,
+                    raw=True,
                 )
         except OSError as error:
             message = self._cannot_start(error)
@@ -146,12 +176,7 @@ class CodexAgent(kapso.Agent):
             if request.resume_state is not None:
                 prompt = request.fallback_prompt or request.prompt
                 return self.run(attrs.evolve(request, prompt=prompt, resume_state=None))
-        return events.outcome(done)
-
-    def _program(self) -> str:
-        if found := shutil.which(os.path.expanduser(str(self.params.program))):
-            return os.path.abspath(found)
-        raise FileNotFoundError(f"no program {self.params.program!r} was found")
+        return masked(request, events.outcome(done))
 
     @staticmethod
     def _cannot_start(error: OSError) -> str:
@@ -169,13 +194,21 @@ class CodexAgent(kapso.Agent):
             "projects": {place: {"trust_level": "untrusted"} for place in sorted(places)},
             **{f"mcp_servers.{tool.name}": _server(tool, request) for tool in request.tools},
         }
+        # The user's policy for the environment may pass on only a few variables.
+        if path := {**kapso.current_step().variables(), **request.env}.get("PYTHONPATH"):
+            config["shell_environment_policy.set.PYTHONPATH"] = path
         # Without --cd, a resumed thread would work in the directory of its first turn.
-        command = [self._program(), "exec", "--json", "--cd", str(request.workdir)]
+        command = [
+            find_program(self.params.program),
+            "exec",
+            "--json",
+            "--cd",
+            str(request.workdir),
+        ]
         command += ["--sandbox", "read-only" if request.read_only else self.params.sandbox]
         # The user's rules can let a command out of the sandbox.
         command += ["--skip-git-repo-check", *["--ignore-rules"] * request.read_only]
-        for key, value in config.items():
-            command += ["-c", f"{key}={_toml(value)}"]
+        command += _overrides(config)
         if self.params.model:
             command.append(f"--model={self.params.model}")
         if request.resume_state is not None:

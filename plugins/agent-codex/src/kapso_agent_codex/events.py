@@ -1,25 +1,26 @@
 """Reads Codex's events, and its record of the thread, into a call's usage and outcome."""
 
 import contextlib
-import json
 import os
 import re
 from datetime import date, datetime
 from pathlib import Path
-from typing import Any
 
 import attrs
 
 import kapso
 from kapso import AgentResult, Usage
+from kapso_plugin_support.faults import OTHER_MODEL, Cause, Mend, cause_of, refusal
+from kapso_plugin_support.replies import parse_json
+from kapso_plugin_support.results import at_limit, is_spent
 
 LOG_IN = "Run `codex login`, or set CODEX_API_KEY to a valid key (OPENAI_API_KEY is not read)."
-_MENDS = {
-    r"status:? 40[13]|(access|refresh) token|sign in again|Missing environment variable": LOG_IN,
-    r"Quota exceeded|out of credits": "Add credit to the account, or log in with another.",
-    r"model.{0,80}(does not exist|not found|not supported)": "Name another model with --model.",
+UPDATE = "Update it with `npm install -g @openai/codex`."
+_MENDS: dict[Cause, Mend] = {
+    "key": Mend(LOG_IN),
+    "version": Mend(UPDATE),
+    "parameter": Mend("Take that key out of Codex's `config`, or name another model.", OTHER_MODEL),
 }
-_LIMITED = re.compile(r"usage limit|rate limit|status:? 429", re.IGNORECASE)
 _RESET = re.compile(r"try again at (?:(\w+ \d+)\w\w, (\d{4}) )?(\d+):(\d+) ([AP])M", re.IGNORECASE)
 _MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
 _COUNTS = ("input_tokens", "output_tokens", "cached_input_tokens")
@@ -44,11 +45,6 @@ def _reset_time(message: str) -> float | None:
     return None
 
 
-def _parsed(line: str | bytes) -> Any:
-    with contextlib.suppress(ValueError):
-        return json.loads(line)
-
-
 class Events:
     """Follows one run, and cancels `scope` once it has cost what it may."""
 
@@ -66,7 +62,7 @@ class Events:
 
     def take(self, line: str) -> None:
         """Take in a line of output. Lines that are no known event are passed over."""
-        match _parsed(line):
+        match parse_json(line):
             case {"type": "thread.started", "thread_id": str(thread)}:
                 self.thread = thread
             case {"type": "item.completed", "item": {"type": "agent_message", "text": str(text)}}:
@@ -78,8 +74,7 @@ class Events:
             case {"type": "turn.failed", "error": {"message": str(message)}}:
                 self._error = message
         self.catch_up()
-        cost, cap = self._usage.cost, self._request.max_cost
-        if cost is not None and cap is not None and cost >= cap and not self._completed:
+        if is_spent(self._request, self._usage.cost) and not self._completed:
             self.scope.cancel()
 
     def catch_up(self) -> None:
@@ -94,7 +89,7 @@ class Events:
                 lines = file.read().rpartition(b"\n")[0]
             self._offset += len(lines)
             for line in lines.splitlines():
-                match _parsed(line):
+                match parse_json(line):
                     case {"payload": {"thread_token_usage": dict(totals)}}:
                         self._count(totals)
                     case {"payload": {"info": {"total_token_usage": dict(totals)}}}:
@@ -117,22 +112,17 @@ class Events:
         if self._completed:
             return ended
         if done is None:
-            message = "Codex stopped at its cost limit."
-            if self._request.role in ("implement", "repair"):  # the edits so far are paid for
-                return attrs.evolve(ended, text=message)
-            return attrs.evolve(ended, error=message)
+            return at_limit(self._request, ended, "Codex stopped at its cost limit.")
         if done.timed_out:
             return attrs.evolve(ended, error=f"Codex {done.failure}.", failure="timeout")
-        cause = kapso.clip(self._error or done.stderr.strip(), 2000)
         # A request that was turned away cost nothing.
         refused = attrs.evolve(ended, usage=Usage(0)) if self._totals == self._before else ended
-        for pattern, mend in _MENDS.items():
-            if re.search(pattern, self._error, re.IGNORECASE):
-                message = f"Codex was refused: {cause.rstrip('.')}. {mend}"
-                return attrs.evolve(refused, error=message, failure="unavailable")
-        if _LIMITED.search(self._error):
-            message = f"Codex reached a limit: {cause}"
-            return attrs.evolve(
-                refused, error=message, failure="rate_limited", retry_at=_reset_time(cause)
-            )
-        return attrs.evolve(ended, error=f"Codex {done.failure or 'gave no answer'}. {cause}")
+        retry_at = _reset_time(self._error)
+        # A limit with an end passes, whatever plan its words advertise.
+        if cause := "limit" if retry_at else cause_of(self._error):
+            return refusal(f"Codex was refused: {self._error}", cause, _MENDS, refused, retry_at)
+        message = f"Codex {done.failure or 'gave no answer'}. {self._error or done.stderr.strip()}"
+        if done.returncode > 0 and self.thread is None:  # no task will fare better
+            mend = Mend(f"Check the agent's `config` and Codex's settings. {UPDATE}")
+            return refusal(message, "version", {"version": mend}, refused)
+        return refusal(message, None, {}, ended)

@@ -67,7 +67,7 @@ _LASTING: dict[Cause, str] = {
     r"|max_(completion_)?tokens( is too large|: \d+ > \d+)",
     "certificate": r"certificate.(verify.failed|verification)|self.signed cert|UnknownIssuer",
 }
-_CONTEXT = r"context.{0,20}(length|size|window)|too long|too large"
+_CONTEXT = r"context.{0,20}(length|size|window)"
 _PASSING: dict[Cause, str] = {
     "limit": r"(rate|usage).?limit|too many requests|slow down|quota|resource.exhausted",
     "unreachable": r"connection.?refused|ECONNREFUSED|ENOTFOUND|EAI_AGAIN|fetch failed"
@@ -93,7 +93,8 @@ def cause_of(words: str, status: int | None = None) -> Cause | None:
     """Why a request was refused, or None if the request itself may be at fault."""
     if status is None or not 400 <= status < 600:
         status = int(named[1]) if (named := _STATUS.search(words)) else 0
-    if status >= 500 and status not in (501, 505):
+    # A local server may answer a prompt that is too long with a 500.
+    if status >= 500 and status not in (501, 505) and not re.search(_CONTEXT, words, re.I):
         # Some programs give a status of their own to a connection that failed.
         return "unreachable" if _first(_PASSING, words) == "unreachable" else "outage"
     if status == 401:
@@ -102,7 +103,7 @@ def cause_of(words: str, status: int | None = None) -> Cause | None:
     # Gemini's limits per minute also advise a look at the plan, but they name their end.
     if lasting and not (lasting == "credit" and named_end(words)):
         return lasting
-    if re.search(_CONTEXT, words, re.I) and status != 429:
+    if re.search(f"{_CONTEXT}|too long|too large", words, re.I) and status != 429:
         return "context"
     return _BY_STATUS.get(status) or _first(_PASSING, words)
 
