@@ -135,7 +135,8 @@ def test_a_longer_name_counts_only_if_the_baseline_used_it():
 def test_a_change_of_unit_is_not_taken_for_a_change_of_score():
     state = printing("score: 900ms").state
     assert printing("score: 800 ms", node_id=0, baseline_state=state).metrics == {"score": 800}
-    assert "one unit" in printing("score: 1.2s", node_id=0, baseline_state=state).error
+    assert printing("score: 1.2s", node_id=0, baseline_state=state).metrics == {"score": 1200}
+    assert "one unit" in printing("score: 1.2%", node_id=0, baseline_state=state).error
 
 
 def test_a_metric_on_standard_error_does_not_count_but_is_pointed_out():
@@ -175,6 +176,9 @@ def test_a_metric_named_cost_is_not_money_spent():
         pytest.param('{"score": 1' + "0" * 400 + "}", "finite", id="huge"),
         ('{"score": 1, "cost": -1}', "'cost'"),
         ('{"score": 1, "cost": NaN}', "'cost'"),
+        ('{"score": 1, "cost": 1.1e9}', "'cost'"),
+        ('{"score": 1, "retry": "soon"}', "'retry'"),
+        ('{"score": 1, "retry": -1}', "'retry'"),
         ('{"score": 1', "cannot be read"),
         ("[1]", "one JSON object"),
         pytest.param(" " * 2**20 + "{}", "1 MiB", id="large"),
@@ -184,6 +188,44 @@ def test_a_bad_result_file_fails_and_the_output_does_not_stand_in(content, reaso
     result = writing(content)
     assert reason in result.error
     assert "score" not in result.metrics
+
+
+@pytest.mark.parametrize(
+    ("content", "status", "retry"),
+    [
+        ("", 75, True),
+        ("{", 75, True),
+        ('{"retry": true, "score": 1}', 0, True),
+        ('{"retry": 30}', 1, 30),
+        ('{"retry": 0.5}', 75, 0.5),
+        ('{"retry": false}', 1, False),
+    ],
+)
+def test_a_command_can_ask_to_be_run_again_later(content, status, retry):
+    result = run(f"echo score: 1; echo '{content}' > \"$KAPSO_RESULT\"; exit {status}")
+    assert result.error and not result.metrics
+    assert (result.retry, result.retry is True) == (retry, retry is True)
+
+
+def test_a_request_to_wait_keeps_its_cause_and_its_cost():
+    result = writing('{"retry": true, "error": "no licence", "cost": 2}')
+    assert ("no licence" in result.error, result.cost) == (True, 2)
+    assert writing('{"retry": 3}', metric="retry").metrics == {"retry": 3}
+
+
+def test_output_is_parsed_before_it_is_masked(monkeypatch):
+    monkeypatch.setenv("SORT_KEY", "accuracy")
+    monkeypatch.setenv("DB_PASSWORD", "hunter2" * 20)
+    for result in (
+        printing("accuracy: 0.5", metric="accuracy"),
+        printing('{"accuracy": 0.5}', metric="accuracy"),
+        writing('{"accuracy": 0.5}', metric="accuracy"),
+    ):
+        assert result.metrics == {"accuracy": 0.5}
+    assert "standard error" in run("echo accuracy: 1 >&2", metric="accuracy").feedback
+    assert "hunter2" not in repr(run("echo score: $DB_PASSWORD"))
+    monkeypatch.setenv("DB_PASSWORD", "hunter2")
+    assert "hunter2" not in repr(run("echo db://me:hunter2@host:5432; echo score: 1 hunter2"))
 
 
 def test_an_empty_command_is_refused():

@@ -1,5 +1,7 @@
 """Reads a score from a shell command."""
 
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -7,17 +9,26 @@ from typing import Any
 import attrs
 
 import kapso
-from kapso_evaluator_command.readings import Reading, Readings
+from kapso_evaluator_command.excerpt import Excerpt
+from kapso_evaluator_command.readings import Readings
+from kapso_evaluator_command.result_file import read_result
+from kapso_evaluator_command.scores import Form, printed_result
 
 __all__ = ["CommandEvaluator"]
 
+_TOO_LONG = (
+    "The evaluation printed so much that only its start, its end and the last parts that name "
+    "the metric were read. Print less, or write the metrics to KAPSO_RESULT."
+)
 
-@attrs.frozen
-class Form:
-    """How the baseline printed its score, where that was more than the name and a number."""
 
-    label: str = ""
-    unit: str = ""
+def _has_a_group(_: Any, __: Any, pattern: str | None) -> None:
+    try:
+        groups = pattern is None or re.compile(pattern).groups
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"'pattern' is not a regular expression: {error}") from None
+    if not groups:
+        raise ValueError(r"'pattern' needs a group around the score, as in 'took (\S+ \w+)'")
 
 
 class CommandEvaluator(kapso.Evaluator):
@@ -26,6 +37,8 @@ class CommandEvaluator(kapso.Evaluator):
     @attrs.frozen
     class Params:
         command: str = attrs.field()
+        pattern: str | None = attrs.field(default=None, validator=_has_a_group)
+        """A regular expression for standard output, whose first group is the score."""
 
         @command.validator
         def _not_blank(self, _: Any, value: str) -> None:
@@ -33,12 +46,22 @@ class CommandEvaluator(kapso.Evaluator):
                 raise ValueError("'command' must not be empty")
 
     State = Form
+    state_version = 2
+
+    def upgrade_state(self, state: Any, version: int) -> Any:
+        return state  # the defaults of the newer fields say that they are not known
 
     def commands(self) -> Sequence[str]:
         return (self.params.command,)
 
     def evaluate(self, request: kapso.EvaluationRequest) -> kapso.EvaluationResult:
-        readings = Readings(request.metric)
+        pattern = re.compile(self.params.pattern, re.MULTILINE) if self.params.pattern else None
+        metric = request.metric.casefold()
+        excerpt = Excerpt(
+            lambda text: (
+                pattern.search(kapso.printable(text)) if pattern else metric in text.casefold()
+            )
+        )
         result_path = Path(request.env.get("KAPSO_RESULT") or request.scratch_dir / "result.json")
         done = kapso.run_process(
             self.params.command,
@@ -46,70 +69,54 @@ class CommandEvaluator(kapso.Evaluator):
             env={**request.env, "KAPSO_RESULT": str(result_path)},
             timeout=request.timeout,
             log_path=request.log_path,
-            on_line=readings.add_line,
+            on_line=excerpt.add_line,
+            raw=True,
+            defer=True,
         )
-        try:
-            written = kapso.read_result_file(result_path)
-            if written is None:
-                result = _from_output(readings, request, done.stderr)
-            else:
-                result = _from_file(written, request.metric)
-        except ValueError as error:
-            result = kapso.EvaluationResult(error=str(error))
+        written = read_result(result_path, request.metric)
         if done.failure:
-            result = attrs.evolve(
-                result, metrics={}, state=None, error=f"The evaluation {done.failure}."
-            )
+            result = _failed(written or kapso.EvaluationResult(), done)
+        else:
+            result = written or _from_output(excerpt, pattern, request, done)
         return attrs.evolve(result, output=done.output, timed_out=done.timed_out)
 
 
-def _result(readings: Readings, wanted: Reading | None) -> kapso.EvaluationResult:
-    if wanted is None:
-        return kapso.EvaluationResult(metrics=readings.others())
-    if wanted.value is None:
-        error = f"The metric {readings.metric!r} {wanted.problem}"
-        return kapso.EvaluationResult(metrics=readings.others(), error=error)
-    return kapso.EvaluationResult(metrics={readings.metric: wanted.value, **readings.others()})
-
-
-def _from_file(written: dict[str, Any], metric: str) -> kapso.EvaluationResult:
-    feedback = written.pop("feedback", None) or ""
-    # Where the cost of a route or a plan is what is optimized, it is not money spent.
-    cost = 0 if metric.casefold() == "cost" else written.pop("cost", None) or 0
-    if type(cost) not in (int, float) or not 0 <= cost < 1e300:
-        raise ValueError(f"The result file's 'cost' must be dollars, 0 or more, not {cost!r:.60}.")
-    if isinstance(feedback, list):
-        feedback = "\n".join(map(str, feedback))
-    readings = Readings(metric)
-    readings.add_object(written)
-    result = _result(readings, readings.named)
-    return attrs.evolve(result, feedback=str(feedback), cost=float(cost))
+def _failed(written: kapso.EvaluationResult, done: kapso.ProcessResult) -> kapso.EvaluationResult:
+    asks_to_wait = done.returncode == os.EX_TEMPFAIL and not done.timed_out
+    return attrs.evolve(
+        written,
+        metrics={},
+        error=f"The evaluation {done.failure}. {written.error or ''}".strip(),
+        retry=written.retry or asks_to_wait,
+    )
 
 
 def _from_output(
-    readings: Readings, request: kapso.EvaluationRequest, stderr: str
+    excerpt: Excerpt,
+    pattern: re.Pattern[str] | None,
+    request: kapso.EvaluationRequest,
+    done: kapso.ProcessResult,
 ) -> kapso.EvaluationResult:
-    readings.finish()
-    baseline: Form = request.baseline_state or Form()
-    wanted, label = readings.named, ""
-    if readings.bare and (wanted is None or not wanted.text):
-        wanted = readings.bare
-    if wanted is None:
-        # "Total score" can stand for "score", but only if it did so for the baseline: a candidate
-        # that stops early must not get the "maximum score" of a heading.
-        longer = readings.longer_names()
-        if len(longer) == 1 and (request.node_id is None or baseline.label in longer):
-            ((label, wanted),) = longer.items()
-    result = _result(readings, wanted)
-    if wanted is None:
-        misplaced = Readings(request.metric)
-        misplaced.add_line(stderr)
-        hint = "The metric went to standard error. Print it on standard output."
-        return attrs.evolve(result, feedback=hint) if misplaced.named else result
-    if wanted.unit and baseline.unit and wanted.unit != baseline.unit:
-        raise ValueError(
-            f"The metric {request.metric!r} is in {wanted.unit}, and the baseline's was in "
-            f"{baseline.unit}. Print it in one unit."
-        )
-    form = Form(label, wanted.unit)
-    return attrs.evolve(result, state=None if form == Form() else form)
+    form: Form | None = request.baseline_state
+    if not (form and form.has_score):  # then a candidate at least compares with its parent
+        form = request.parent_state or form
+    readings = Readings(request.metric, pattern, commas=bool(form and form.commas))
+    for lines in excerpt.blocks():
+        kapso.current_step().check()
+        for line in lines:
+            readings.add_line(line)
+        readings.finish()
+    if pattern and not readings.matched:  # it may span lines
+        readings.search(kapso.printable(done.stdout))
+    result = printed_result(readings, form, request)
+    if not excerpt.is_whole:
+        result = attrs.evolve(result, warnings=(*result.warnings, _TOO_LONG))
+    if result.error or request.metric in result.metrics:
+        return result
+    if pattern:
+        error = f"Nothing on standard output matches the pattern {pattern.pattern}"
+        result = attrs.evolve(result, error=error, state=None)
+    misplaced = Readings(kapso.redact(request.metric), pattern)  # as standard error is masked
+    misplaced.add_line(done.stderr)
+    hint = "The metric went to standard error. Print it on standard output."
+    return attrs.evolve(result, feedback=hint) if misplaced.named or misplaced.matched else result

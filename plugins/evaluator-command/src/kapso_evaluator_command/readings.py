@@ -1,124 +1,115 @@
 """Finds metrics in output as programs print it."""
 
 import json
-import math
 import re
-from collections.abc import Mapping
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import attrs
 
 import kapso
+from kapso_evaluator_command.errors import error_in, error_in_repr
+from kapso_evaluator_command.values import Reading, finite, no_number, read_value
 
-MAX_METRICS = 100
+MAX_NAMES = 10_000
+MAX_NAME_LENGTH = 100
 MAX_TEXT_LINE = 4096
 MAX_OBJECT_LINES = 50_000
+MAX_OBJECT_PARTS = 300_000
+"""Parsed JSON takes memory for each value, many times that of its text."""
 
 _WORD = r"(?=[\d./@_-]{0,40}+[^\W\d])\w++(?:[./@-]\w++){0,8}+"
-_NAME = rf"{_WORD}(?: {_WORD}){{0,4}}(?: \([\w/%]+\))?"
+_NAME = rf"{_WORD}(?: {_WORD}){{0,4}}(?: \([^():=]{{1,30}}\))?"
 # Words before a name that do not make it another metric, as "best" or "train" would.
 _NEUTRAL = re.compile(r"(?:(?:metric|final|result|info|debug|warning|done|ok) )+", re.IGNORECASE)
-_WRAPPER = r"(?:(?:tensor|array|(?:np|numpy)\.\w+)\(|[$€£])?"
-_DIGITS = r"[0-9]++(?:_[0-9]++)*+"
-_NUMBER = rf"[-+]?(?:{_DIGITS}(?:\.[0-9]++)?+|\.[0-9]++)(?:\.?[eE][-+]?[0-9]++)?+"
-_UNIT = r"%|[nuµμm]?s|sec|min|[mh]|[kKMGT]i?B?|B"
-_VALUE = re.compile(
-    rf"{_WRAPPER}(?P<number>{_NUMBER})"
-    rf"(?: ?(?P<unit>{_UNIT})(?![\w:=])|[x\u00d7]\b|(?!\w|[.:/^*'-][0-9]|\.#| / ?[0-9]))"
-)
-_THOUSANDS = r"[0-9]{1,3}(?:['\u2019 \u00a0\u2009\u202f][0-9]{3})+(?![0-9/%])"
-_GROUPED = re.compile(rf"{_WRAPPER}[-+]?(?:[0-9.]+,[0-9]|{_THOUSANDS})[0-9.,]*")
-_TOKEN = re.compile(r"[0-9][^\s,;|]*+|[^\s,;|:=]++(?!\s*[:=])")
-_NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity)", re.IGNORECASE)
+_BARE = re.compile(r"[-+]?([\d.][\d.,]*\d|nan|inf|infinity)|true|false", re.IGNORECASE)
+_GO_BENCHMARK = re.compile(r"Benchmark\S*\s+[0-9]+((?:\s+[-+.0-9e]+ \S+)+)")
+# criterion repeats its names for the change since its last run.
+_CHANGE = re.compile(r"\[(?:[-+][0-9.]+% ?){3}\]")
 
 
 @attrs.frozen
-class Reading:
-    """What a program gave for one name: a finite `value`, or else a `problem`."""
-
-    text: str
-    value: float | None = None
-    unit: str = ""
-    problem: str = ""
-
-
-def _finite(text: str, unit: str = "") -> Reading:
-    if math.isfinite(value := float(text)):
-        return Reading(text, value, unit)
-    return Reading(text, problem=f"is {text:.40}, which is not a finite number.")
-
-
-def _no_number(text: str) -> Reading:
-    if _NOT_FINITE.fullmatch(text):
-        return _finite(text)
-    if text.lower() in ("true", "false"):
-        return Reading(text, problem=f"is the boolean {text}, not a number. Give 1 or 0.")
-    return Reading(text, problem=f"is {text:.60}, not a number." if text else "has no value.")
-
-
-def _read(line: str, start: int) -> tuple[Reading, int]:
-    """The value that begins at `start`, and where it ends."""
-    if match := _GROUPED.match(line, start):
-        problem = (
-            f"is {match[0]!r:.60}, which is ambiguous: the separator may mark thousands or "
-            "decimals. Print it with a decimal point and no other separator."
-        )
-        return Reading(match[0], problem=problem), match.end()
-    if match := _VALUE.match(line, start):
-        return _finite(match["number"], match["unit"] or ""), match.end()
-    match = _TOKEN.match(line, start)
-    return (_no_number(match[0]), match.end()) if match else (_no_number(""), start)
+class Named:
+    name: str
+    reading: Reading
+    is_item: bool = False
+    """True for a number that stands directly in a list."""
 
 
 class Readings:
     """The last value of each name so far. Its memory is bounded, however much is printed."""
 
-    def __init__(self, metric: str) -> None:
-        self.metric = metric
+    def __init__(
+        self, metric: str, pattern: re.Pattern[str] | None = None, commas: bool = False
+    ) -> None:
+        self.metric, self.pattern, self.commas = metric, pattern, commas
         self.named: Reading | None = None
         """The wanted metric, where a line names it."""
+        self.matched: Reading | None = None
+        """What `pattern` found."""
+        self.before_name: Reading | None = None
+        """A number that the metric's name follows, as in `1043 ns/op`."""
+        self.last_error = ""
+        """The error in the last line, if that is an object."""
         self._key = metric.casefold()
-        self._others: dict[str, tuple[str, Reading]] = {}
+        self._others: OrderedDict[str, Named] = OrderedDict()
         self._last_line = ""
         self._object_lines: list[str] = []
-        self._label = re.compile(
-            rf"(?<!\w)(?P<name>{re.escape(metric)}|{_NAME})[\"']?\s*+[:=]\s*+", re.IGNORECASE
+        name = re.escape(metric)
+        self._label = re.compile(rf"(?<!\w)(?P<name>{name}|{_NAME})[\"']?\s*+[:=]\s*+", re.I)
+        self._name_after = re.compile(
+            rf"(?<![^\s(])((?:[0-9]{{1,3}} (?=[0-9]{{3}}\b))?[-+]?[0-9][^\s(]*+) +{name}"
+            r"(?![\w/@-]|\s*[:=])",
+            re.IGNORECASE,
         )
 
     @property
     def bare(self) -> Reading | None:
         """The last line, if it is a value and nothing else."""
-        reading, end = _read(self._last_line, 0)
-        numeric = re.fullmatch(
-            r"(?i)[-+]?([\d.][\d.,]*\d|nan|inf|infinity)|true|false", reading.text
-        )
-        whole = end == len(self._last_line)
-        return reading if whole and (reading.value is not None or numeric) else None
+        reading, end = read_value(self._last_line, 0, self.commas)
+        numeric = reading.value is not None or _BARE.fullmatch(reading.text)
+        return reading if numeric and end == len(self._last_line) else None
 
-    def others(self) -> dict[str, float]:
-        """The finite values of all other names."""
-        return {name: got.value for name, got in self._others.values() if got.value is not None}
+    def others(self) -> list[Named]:
+        """All other names that have a finite value, the latest last."""
+        return [other for other in self._others.values() if other.reading.value is not None]
 
-    def longer_names(self) -> dict[str, Reading]:
-        """The readings whose name is the wanted one with other words before it."""
+    def longer_names(self) -> Iterator[dict[str, Reading]]:
+        """The readings whose name has words before the wanted one; then those with a remark."""
+        found = {key: other.reading for key, other in self._others.items()}
         endings = (f" {self._key}", f".{self._key}")
-        return {key: got for key, (_, got) in self._others.items() if key.endswith(endings)}
+        yield {key: got for key, got in found.items() if key.endswith(endings)}
+        yield {key: got for key, got in found.items() if key.startswith(f"{self._key} (")}
 
-    def add_object(self, values: Mapping[str, Any], prefix: str = "") -> None:
-        """Take a JSON object. The names in nested objects are joined with dots."""
-        for key, value in values.items():
-            name = prefix + key.strip()
-            if type(value) in (int, float):
-                self._note(name, _finite(repr(value)))
-            elif isinstance(value, dict) and name.casefold() != self._key and len(name) < 100:
-                self.add_object(value, f"{name}.")
-            else:
-                self._note(name, _no_number(json.dumps(value)))
+    def add_object(self, values: Mapping[str, Any]) -> None:
+        """Take a JSON object. Nested names, and positions in lists, are joined with dots."""
+        self.last_error = error_in(values, self._key)
+        self._add_parts(values, "", "")
+
+    def _add_parts(self, parts: Mapping[str, Any] | list[Any], prefix: str, failure: str) -> None:
+        is_list = isinstance(parts, list)
+        if not isinstance(parts, list):
+            failure = failure or error_in(parts, self._key.removeprefix(prefix.casefold()))
+        for key, value in enumerate(parts) if isinstance(parts, list) else parts.items():
+            name = prefix + str(key).strip()
+            is_wanted = name.casefold() == self._key
+            if is_list and int(key) >= 1000 and not self._key.startswith(name.casefold()):
+                continue  # raw samples would push out every other name
+            if isinstance(value, dict | list) and not is_wanted:
+                if len(name) < max(MAX_NAME_LENGTH, len(self._key)):
+                    self._add_parts(value, f"{name}.", failure)
+                continue
+            is_number = type(value) in (int, float)
+            reading = finite(repr(value)) if is_number else no_number(json.dumps(value))
+            self._note(name, reading, failure, is_list)
 
     def add_line(self, raw: str) -> None:
         """Take a line of output, which a progress bar may have drawn over many times."""
-        for line in kapso.printable(raw).replace("\ufeff", "").split("\n"):
-            line = line.rstrip()
+        for match in re.finditer(r"(?m)^.*", kapso.printable(raw).replace("\ufeff", "")):
+            line = match[0].rstrip()
+            if self.pattern:
+                self.search(match[0][-MAX_TEXT_LINE:])
             if line == "{" or (self._object_lines and line[:1] not in ("", " ", "\t", '"', "}")):
                 self.finish()
             if line == "{" or self._object_lines:
@@ -135,8 +126,15 @@ class Readings:
             for line in lines:
                 self._add_text(line)
 
+    def search(self, text: str) -> None:
+        """Take the last match of `pattern`."""
+        for match in self.pattern.finditer(text) if self.pattern else ():
+            if match[1] is not None:
+                group = match[1].strip().replace("\N{MINUS SIGN}", "-")[:MAX_TEXT_LINE]
+                self.matched = read_value(group, 0, self.commas)[0]
+
     def _add_json(self, text: str) -> bool:
-        if not text.lstrip().startswith("{"):
+        if not text.lstrip().startswith("{") or sum(map(text.count, ",[{")) > MAX_OBJECT_PARTS:
             return False
         try:
             self.add_object(json.loads(text))
@@ -147,22 +145,35 @@ class Readings:
 
     def _add_text(self, line: str) -> None:
         line = line.strip().replace("\N{MINUS SIGN}", "-")
+        if not line:
+            return
         if len(line) > MAX_TEXT_LINE:
             line = line[-MAX_TEXT_LINE:].lstrip("0123456789")
-        self._last_line, position = line or self._last_line, 0
+        self._last_line, self.last_error, position = line, error_in_repr(line, self._key), 0
         if ":" in line or "=" in line:
             while label := self._label.search(line, position):
-                reading, position = _read(line, label.end())
-                self._note(label["name"], reading, printed=True)
+                reading, position = read_value(line, label.end(), self.commas)
+                name = label["name"]
+                if name.casefold() != self._key and (neutral := _NEUTRAL.match(name)):
+                    name = name[neutral.end() :]
+                if not _CHANGE.match(line, label.end()):
+                    self._note(name, reading, self.last_error)
+        if self._key in line.casefold():
+            for match in self._name_after.finditer(line):
+                self.before_name = read_value(match[1], 0, self.commas)[0]
+        if benchmark := _GO_BENCHMARK.fullmatch(line):
+            for number, name in re.findall(r"(\S+) (\S+)", benchmark[1]):
+                if name.casefold() != self._key:
+                    self._note(name, read_value(number)[0])
 
-    def _note(self, name: str, reading: Reading, printed: bool = False) -> None:
-        if printed and name.casefold() != self._key and (neutral := _NEUTRAL.match(name)):
-            name = name[neutral.end() :]
+    def _note(self, name: str, reading: Reading, failure: str = "", is_item: bool = False) -> None:
         key = name.casefold()
+        if failure:
+            reading = attrs.evolve(reading, failure=failure)
         if key == self._key:
             self.named = reading
-        elif key in self._others or (reading.value is not None and len(name) <= 100):
-            self._others.pop(key, None)
-            self._others[key] = (name, reading)
-            if len(self._others) > MAX_METRICS:
-                del self._others[next(iter(self._others))]
+        elif key in self._others or (reading.value is not None and len(name) <= MAX_NAME_LENGTH):
+            self._others[key] = Named(name, reading, is_item)
+            self._others.move_to_end(key)
+            if len(self._others) > MAX_NAMES:
+                self._others.popitem(last=False)

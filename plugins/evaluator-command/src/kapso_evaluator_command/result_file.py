@@ -1,0 +1,72 @@
+"""Reads the file that a command wrote to `KAPSO_RESULT`."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+import kapso
+from kapso.folders import temporary_folder
+from kapso_evaluator_command.readings import Readings
+from kapso_evaluator_command.scores import reported, result_of
+
+MAX_COST = 1e9
+MAX_BYTES = 1 << 20
+MAX_BYTES_WITH_SAMPLES = 64 << 20
+
+_ITEM = rb"[-+.0-9eE\s]++"
+_LONG_LIST = re.compile(rb"(\[(?:%b,){99}%b),[-+.0-9eE\s,]*+\]" % (_ITEM, _ITEM))
+
+
+def _load(path: Path) -> dict[str, Any] | None:
+    if not (path.is_file() and MAX_BYTES < path.stat().st_size <= MAX_BYTES_WITH_SAMPLES):
+        return kapso.read_result_file(path)
+    # pytest-benchmark lists every one of its rounds, which makes megabytes of a small result.
+    with temporary_folder() as folder:
+        try:
+            content = path.read_bytes()
+        except OSError:
+            return kapso.read_result_file(path)  # for its message
+        if len(content := _LONG_LIST.sub(rb"\1]", content)) > MAX_BYTES:
+            return kapso.read_result_file(path)
+        (shortened := folder / path.name).write_bytes(content)
+        return kapso.read_result_file(shortened)
+
+
+def _take(written: dict[str, Any], key: str, metric: str) -> Any:
+    """Where the cost of a route or a plan is what is optimized, it is not money spent."""
+    return 0 if metric.casefold() == key else written.pop(key, None) or 0
+
+
+def read_result(path: Path, metric: str) -> kapso.EvaluationResult | None:
+    """None if the command wrote nothing."""
+    try:
+        if (written := _load(path)) is None:
+            return None
+    except ValueError as error:
+        return kapso.EvaluationResult(error=str(error))
+    feedback = written.pop("feedback", None) or ""
+    if isinstance(feedback, list):
+        feedback = "\n".join(map(str, feedback))
+    cost, retry = _take(written, "cost", metric), _take(written, "retry", metric)
+    if type(cost) not in (int, float) or not 0 <= cost <= MAX_COST:
+        return kapso.EvaluationResult(
+            error=f"The result file's 'cost' must be dollars, from 0 to 1e9, not {cost!r:.60}."
+        )
+    readings = Readings(metric)
+    if not isinstance(retry, int | float) or not 0 <= retry < 1e9:
+        result = kapso.EvaluationResult(
+            error=f"The result file's 'retry' must be true or seconds, not {retry!r:.60}."
+        )
+    elif retry:
+        readings.add_object(written)
+        cause = f" {reported(readings.last_error)}" if readings.last_error else ""
+        result = kapso.EvaluationResult(
+            error=f"The evaluation asked to be tried again later.{cause}",
+            retry=retry is True or float(retry),
+        )
+    else:
+        readings.add_object(written)
+        result = result_of(readings, readings.named)
+    return attrs.evolve(result, feedback=str(feedback), cost=float(cost))
