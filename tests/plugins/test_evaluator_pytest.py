@@ -82,3 +82,9 @@ def test_a_run_without_tests_or_without_pytest_is_a_failure():
     assert "no test" in run({}).error
     assert "no report" in run(FILES, params={"command": "true"}).error
     assert "status 127" in run(FILES, params={"command": "no-such-pytest"}).error
+
+
+def test_only_status_75_asks_to_be_run_again_later():
+    result = run({}, params={"command": "exit 75"})
+    assert result.error and result.retry is True
+    assert not run({}, params={"command": "exit 2"}).retry

@@ -22,13 +22,13 @@ class TestContract(EvaluatorContract):
         return PythonEvaluator()
 
 
-def run(source, params=None, files=None, timeout=None, **env):
+def run(source, params=None, files=None, timeout=None, metric="combined_score", **env):
     write_files(".", {"evaluator.py": source, "initial_program.py": "", **(files or {})})
     request = kapso.EvaluationRequest(
         workdir=Path.cwd(),
         scratch_dir=Path(tempfile.mkdtemp(dir=Path.cwd())),
         env={**os.environ, **env},
-        metric="combined_score",
+        metric=metric,
         timeout=timeout,
     )
     return PythonEvaluator(params).evaluate(request)
@@ -66,6 +66,15 @@ def test_the_module_finds_its_neighbours_and_an_installed_openevolve():
     [
         ("return {'combined_score': float('nan')}", "is nan, not a finite number"),
         ("return {'combined_score': True}", "is True"),
+        ("return {'combined_score': 0.0, 'error': 'invalid syntax'}", "invalid syntax"),
+        ("return {'combined_score': 0.0, 'error': KeyError()}", "KeyError"),
+        (
+            "from openevolve.evaluation_result import EvaluationResult as R; "
+            "return R({'combined_score': 0.0}, {'error_message': b'crashed'})",
+            "crashed",
+        ),
+        ("return {'combined_score': 1, 'cost': 1.5e308}", "'cost'"),
+        ("return {'combined_score': 1, 'retry': 'soon'}", "'retry'"),
         ("return None", "must return a dict"),
         ("raise KeyError('lost')", "KeyError: 'lost'"),
         ("raise SystemExit(0)", "exited before evaluate() returned"),
@@ -103,3 +112,45 @@ def test_the_active_environment_gives_the_interpreter():
     write_files(".", {"env/bin/python": "#!/bin/sh\nexit 42"})
     Path("env/bin/python").chmod(0o755)
     assert "status 42" in run("", VIRTUAL_ENV=str(Path("env").absolute())).error
+
+
+def returning(value, **options):
+    return run(f"def evaluate(path): return {value}", **options)
+
+
+@pytest.mark.parametrize("error", ["0.25", "None", "''", "False", "[]", "{'train': 0.1}"])
+def test_an_error_that_is_a_number_or_empty_is_no_failure(error):
+    result = returning(f"{{'combined_score': 1, 'error': {error}, 'retry': False}}")
+    assert (result.error, result.metrics["combined_score"]) == (None, 1)
+
+
+@pytest.mark.parametrize(
+    ("value", "retry"),
+    [("{'retry': True}", True), ("{'combined_score': 0, 'retry': 30}", 30), ("exit(75)", True)],
+)
+def test_the_module_can_ask_to_be_run_again_later(value, retry):
+    result = returning(value)
+    assert result.error and not result.metrics
+    assert (result.retry, result.retry is True) == (retry, retry is True)
+
+
+def test_a_cost_is_money_unless_it_is_the_metric():
+    assert returning("{'combined_score': 0, 'cost': 0.25, 'error': 'lost'}").cost == 0.25
+    result = returning("{'cost': 7e9}", metric="cost")
+    assert (result.metrics, result.cost) == ({"cost": 7e9}, 0)
+
+
+def test_a_coroutine_is_awaited():
+    source = "import asyncio\nasync def evaluate(_): return await asyncio.sleep(0, {'n': 2})"
+    assert run(source, metric="n").metrics == {"n": 2}
+
+
+def test_metrics_that_are_left_out_are_reported():
+    result = returning("{**{f'm{n}': n for n in range(300)}, 'combined_score': 1}")
+    assert (len(result.metrics), result.metrics["combined_score"]) == (200, 1)
+    assert "301 metrics" in result.warnings[0]
+
+
+def test_a_metric_may_be_named_like_a_secret(monkeypatch):
+    monkeypatch.setenv("SORT_KEY", "accuracy")
+    assert returning("{'accuracy': 1}", metric="accuracy").metrics == {"accuracy": 1}

@@ -1,5 +1,6 @@
 """Scores the share of the baseline's tests that pass."""
 
+import os
 import shlex
 import shutil
 import sys
@@ -51,9 +52,11 @@ def _score(suite: Suite, cases: Mapping[str, Case]) -> kapso.EvaluationResult:
     # A module that no longer imports is the reason why its tests did not run.
     shown = {name: case for name, case in cases.items() if case.status == "uncollected"} | failed
     lines = [f"{len(counted) - len(failed)} of {len(counted)} tests pass."]
-    lines += [f"{name}: {kapso.clip(case.message, 400)}" for name, case in shown.items()]
+    for name, case in list(shown.items())[:MAX_FAILURES_SHOWN]:
+        # Masked first, since a secret that is cut short would no longer be recognized.
+        lines.append(f"{name}: {kapso.clip(kapso.redact(case.message), 400)}")
     if len(shown) > MAX_FAILURES_SHOWN:
-        lines[MAX_FAILURES_SHOWN + 1 :] = [f"And {len(shown) - MAX_FAILURES_SHOWN} more."]
+        lines.append(f"And {len(shown) - MAX_FAILURES_SHOWN} more.")
     metrics = {
         "score": sum(shares) / len(shares),
         "passed": float(len(counted) - len(failed)),
@@ -92,7 +95,8 @@ class PytestEvaluator(kapso.Evaluator):
         failure = kapso.EvaluationResult(output=done.output, timed_out=done.timed_out)
         # 1 means that some tests failed, and 5 that there were none.
         if done.timed_out or done.returncode not in (0, 1, 5):
-            return attrs.evolve(failure, error=f"pytest {done.failure}.")
+            retry = done.returncode == os.EX_TEMPFAIL and not done.timed_out
+            return attrs.evolve(failure, error=f"pytest {done.failure}.", retry=retry)
         try:
             cases = read_cases(report, request.workdir)
         except (OSError, ParseError):

@@ -1,5 +1,6 @@
 """Calls evaluate(program_path) in a Python module."""
 
+import os
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
@@ -72,5 +73,7 @@ class PythonEvaluator(kapso.Evaluator):
             fields = {"error": str(error)}
         if fields is None:
             ending = done.failure or "exited before evaluate() returned"
-            fields = {"error": f"The evaluation {ending}."}
+            retry = done.returncode == os.EX_TEMPFAIL and not done.timed_out
+            fields = {"error": f"The evaluation {ending}.", "retry": retry}
+        fields["warnings"] = tuple(fields.get("warnings", ()))
         return kapso.EvaluationResult(**fields, output=done.output, timed_out=done.timed_out)

@@ -10,16 +10,23 @@ import importlib.util
 import json
 import math
 import os
+import re
 import reprlib
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from pathlib import Path
 from typing import Any
 
-MAX_METRICS = 100
+MAX_METRICS = 200
 MAX_TEXT = 4000
 MAX_FEEDBACK = 20_000
+MAX_COST = 1e9
+NO_ERROR = re.compile(r"|none|null|false|ok|n/a|nan|[-+]?[0-9.]+(e[-+]?[0-9]+)? ?%?", re.I)
+COST_IS_MONEY = (
+    "The 'cost' that evaluate() returns counts as dollars spent. If it is something else, such "
+    "as the length of a route, give it another name."
+)
 
 
 def _as_number(value: Any) -> float | None:
@@ -36,26 +43,88 @@ def _as_text(value: Any) -> str:
     return text if len(text) <= MAX_TEXT else f"{text[:1000]}\n[...]\n{text[1000 - MAX_TEXT :]}"
 
 
-def _report(returned: Any, metric: str) -> dict[str, Any]:
-    values = getattr(returned, "metrics", returned)
-    if not isinstance(values, Mapping):
-        wanted = "a dict, or an object with metrics and artifacts"
-        return {"error": f"evaluate() returned {reprlib.repr(returned)}. It must return {wanted}."}
+def _is_error(value: Any) -> bool:
+    """False for a number, or several, which make a metric that is called `error`."""
+    if isinstance(value, (str, bytes)):
+        return not NO_ERROR.fullmatch(_as_text(value).strip())
+    if isinstance(value, Mapping):
+        if any(_as_number(item) is not None for item in value.values()):
+            return _is_error(value.get("message"))
+        return any(map(_is_error, value.values()))
+    if isinstance(value, (list, tuple)):
+        return any(map(_is_error, value))
+    return value is True or isinstance(value, BaseException)
+
+
+def _reported_error(remarks: Mapping[str, Any]) -> str | None:
+    for name, value in remarks.items():
+        if str(name).casefold() in ("error", "error_message") and _is_error(value):
+            text = repr(value) if isinstance(value, BaseException) else _as_text(value)
+            return f"The evaluation reported an error: {text}"
+    return None
+
+
+def _metrics(values: Mapping[str, Any], metric: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A report of the finite numbers, and the other values."""
     metrics: dict[str, float] = {}
-    error, remarks = None, {}
-    for key, value in values.items():
-        name, number = str(key), _as_number(value)
-        is_wanted = name.casefold() == metric.casefold()
+    wanted: dict[str, float] = {}
+    report: dict[str, Any] = {"error": None, "warnings": []}
+    remarks = {}
+    for name, value in values.items():
+        number, is_wanted = _as_number(value), name.casefold() == metric.casefold()
         if number is not None and math.isfinite(number):
-            if is_wanted or len(metrics) < MAX_METRICS:
-                metrics[name] = number
+            (wanted if is_wanted else metrics)[name] = number
         elif is_wanted:
-            error = f"The metric {metric!r} is {reprlib.repr(value)}, not a finite number."
+            report["error"] = (
+                f"The metric {metric!r} is {reprlib.repr(value)}, not a finite number."
+            )
         elif value is not None:
             remarks[name] = value
-    remarks.update(getattr(returned, "artifacts", None) or {})
-    feedback = "\n".join(f"{name}: {_as_text(value)}" for name, value in remarks.items())
-    return {"metrics": metrics, "feedback": feedback[:MAX_FEEDBACK], "error": error}
+    if (count := len(wanted) + len(metrics)) > MAX_METRICS:
+        report["warnings"].append(
+            f"The evaluation gave {count} metrics. Only {MAX_METRICS} are kept, the first ones."
+        )
+    report["metrics"] = dict([*wanted.items(), *metrics.items()][:MAX_METRICS])
+    return report, remarks
+
+
+def _report(returned: Any, metric: str) -> dict[str, Any]:
+    given = getattr(returned, "metrics", returned)
+    if not isinstance(given, Mapping):
+        wanted = "a dict, or an object with metrics and artifacts"
+        return {"error": f"evaluate() returned {reprlib.repr(returned)}. It must return {wanted}."}
+    values = {str(key): value for key, value in given.items()}
+    # Where the cost of a route or a plan is what is optimized, it is not money spent.
+    cost = None if metric.casefold() == "cost" else _as_number(values.get("cost"))
+    retry = None if metric.casefold() == "retry" else values.pop("retry", None)
+    report, remarks = _metrics(values, metric)
+    artifacts = getattr(returned, "artifacts", None) or {}
+    failure = _reported_error(remarks) or _reported_error(artifacts)
+    lines = (f"{name}: {_as_text(value)}" for name, value in {**remarks, **artifacts}.items())
+    report["feedback"] = "\n".join(lines)[:MAX_FEEDBACK]
+    if cost is not None and not 0 <= cost <= MAX_COST:
+        failure = f"The returned 'cost' must be dollars, from 0 to 1e9, not {cost:g}."
+    elif cost:
+        report["cost"] = cost
+        report["warnings"].append(COST_IS_MONEY)
+    seconds = 0.0 if retry is None or retry is False else _as_number(retry)
+    if retry is True or (seconds and 0 < seconds < 1e9):
+        report["retry"] = seconds or True
+        failure = f"The evaluation asked to be tried again later. {failure or ''}".strip()
+    elif seconds != 0:
+        failure = f"The returned 'retry' must be True or seconds, not {reprlib.repr(retry)}."
+    return {**report, "metrics": {}, "error": failure} if failure else report
+
+
+def _awaited(returned: Any) -> Any:
+    if not isinstance(returned, Awaitable):
+        return returned
+    import asyncio  # here, since most evaluations need not pay for it
+
+    # Unlike asyncio.run, this does not wait for threads that the module gave up on.
+    loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
+    return loop.run_until_complete(returned)
 
 
 def _evaluate(path: Path, program: str, metric: str) -> dict[str, Any]:
@@ -76,7 +145,7 @@ def _evaluate(path: Path, program: str, metric: str) -> dict[str, Any]:
     spec.loader.exec_module(module)
     if not callable(getattr(module, "evaluate", None)):
         return {"error": f"{path.name} has no function evaluate(program_path)."}
-    return _report(module.evaluate(program), metric)
+    return _report(_awaited(module.evaluate(program)), metric)
 
 
 def main(module: str, program: str, metric: str, destination: str) -> None:
