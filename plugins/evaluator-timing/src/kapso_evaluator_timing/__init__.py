@@ -1,15 +1,23 @@
 """Scores the wall time of a command."""
 
+import contextlib
+import os
 import statistics
-import time
 from collections.abc import Sequence
+from pathlib import Path
 
 import attrs
 from attrs.validators import ge
 
 import kapso
+from kapso.folders import temporary_folder
+from kapso_evaluator_timing.snapshot import NotRestorable, Snapshot
 
 __all__ = ["TimingEvaluator"]
+
+FAR_SLOWER = 3
+NOTICEABLE_SECONDS = 0.05
+BUILD_OUTPUT = ("build", "target", "dist-newstyle", "a.out", "*.o", "*.so", "*.class")
 
 
 class TimingEvaluator(kapso.Evaluator):
@@ -22,6 +30,8 @@ class TimingEvaluator(kapso.Evaluator):
         """Runs that come first and are not timed."""
         repeats: int = attrs.field(default=5, validator=ge(1))
         """Timed runs in one measurement."""
+        copy_mb: int = attrs.field(default=512, validator=ge(0))
+        """MiB of the checkout, smallest files first, that are copied to undo a run's changes."""
 
         def __attrs_post_init__(self) -> None:
             if not self.command.strip():
@@ -36,13 +46,44 @@ class TimingEvaluator(kapso.Evaluator):
         return (self.params.command,)
 
     def evaluate(self, request: kapso.EvaluationRequest) -> kapso.EvaluationResult:
-        times, began, runs = [], time.monotonic(), self.params.warmup + self.params.repeats
+        with contextlib.ExitStack() as stack:
+            # Others use the machine's temporary folder too, so it cannot be put back.
+            temporary = Path(request.env.get("TMPDIR") or "/")
+            if not temporary.is_relative_to(request.scratch_dir):
+                temporary = stack.enter_context(temporary_folder())
+            env = {**request.env, **dict.fromkeys(("TMPDIR", "TMP", "TEMP"), str(temporary))}
+            roots = {request.workdir, request.scratch_dir, temporary}
+            roots = {root for root in roots if roots.isdisjoint(root.parents)}
+            limit = self.params.copy_mb << 20
+            try:
+                snapshots = [
+                    Snapshot(root, stack.enter_context(temporary_folder()), limit)
+                    for root in (roots if self.params.warmup + self.params.repeats > 1 else ())
+                ]
+                return self._measure(attrs.evolve(request, env=env), snapshots)
+            except NotRestorable as error:
+                cause = (
+                    f"A run changed {error}, of which there is no copy. Leave that file as it is, "
+                    "or raise the evaluator's parameter 'copy_mb'."
+                )
+            except OSError as error:
+                cause = f"{error}."
+        return kapso.EvaluationResult(error=f"The runs cannot start from the same files. {cause}")
+
+    def _measure(
+        self, request: kapso.EvaluationRequest, snapshots: Sequence[Snapshot]
+    ) -> kapso.EvaluationResult:
+        times: list[float] = []
+        added: set[str] = set()
+        runs = self.params.warmup + self.params.repeats
         for run in range(1, runs + 1):
+            for snapshot in snapshots if times else ():
+                added.update(snapshot.restore())
             done = kapso.run_process(
                 self.params.command,
                 cwd=request.workdir,
                 env=request.env,
-                timeout=request.timeout and request.timeout - (time.monotonic() - began),
+                timeout=request.timeout and request.timeout - sum(times),
                 log_path=request.log_path,
             )
             if done.failure:
@@ -50,14 +91,45 @@ class TimingEvaluator(kapso.Evaluator):
                     error=f"Run {run} of {runs} of the timed command {done.failure}.",
                     output=done.output,
                     timed_out=done.timed_out,
+                    retry=done.returncode == os.EX_TEMPFAIL and not done.timed_out,
                 )
             times.append(done.seconds)
-        del times[: self.params.warmup]
-        return kapso.EvaluationResult(
+        timed = times[self.params.warmup :]
+        result = kapso.EvaluationResult(
             metrics={
-                "seconds": statistics.median(times),
-                "fastest": min(times),
-                "slowest": max(times),
+                "seconds": statistics.median(timed),
+                "fastest": min(timed),
+                "slowest": max(timed),
             },
             output=done.output,
+            warnings=_about_builds(added),
         )
+        return _with_first_run(result, times, request.node_id)
+
+
+def _about_builds(added: set[str]) -> tuple[str, ...]:
+    if not (built := sorted(path for path in added if kapso.matches(path, BUILD_OUTPUT))):
+        return ()
+    return (
+        f"The timed command makes {built[0]} anew in every run, so the time includes that. "
+        "To leave a build out, run it with --setup.",
+    )
+
+
+def _with_first_run(
+    result: kapso.EvaluationResult, times: Sequence[float], node_id: int | None
+) -> kapso.EvaluationResult:
+    """A far slower first run may have left its answer in a place that is not put back."""
+    first, later = times[0], statistics.median(times[1:] or times)
+    if first < max(later * FAR_SLOWER, later + NOTICEABLE_SECONDS):
+        return result
+    doubt = (
+        "If it stores results outside its checkout and TMPDIR, the later runs do not time the work."
+    )
+    subject = "the baseline" if node_id is None else f"node {node_id}"
+    warning = f"The first run of {subject} was far slower than the later ones. {doubt}"
+    return attrs.evolve(
+        result,
+        feedback=f"The first run took {first:.3g} s, and the later ones {later:.3g} s. {doubt}",
+        warnings=(*result.warnings, warning),
+    )
