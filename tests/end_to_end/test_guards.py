@@ -244,6 +244,26 @@ def test_deleting_or_skipping_a_test_gains_nothing(prompts, monkeypatch):
     assert "test_b: was skipped" in prompts.read_text()
 
 
+def test_a_conftest_that_skips_the_checks_tests_is_rejected(monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    test = "def test_it(): assert open('value.txt').read() == '0\\n'"
+    skip = "def pytest_runtest_setup(): __import__('pytest').skip()"
+    nodes = evolve(
+        f'{INCREMENT}; echo "{skip}" > conftest.py',
+        files={**COUNTER, "tests/test_it.py": test},
+        check=["pytest -q tests"],
+    )
+    assert outcomes(nodes) == ["rejected"]
+
+
+def test_each_timed_run_starts_from_the_state_after_set_up():
+    data = write_files("data", {"large": "mine"}).absolute()
+    command = "test -e kapso_datasets/large && rm built kapso_datasets && mkdir answer $TMPDIR/a"
+    timing = {"type": "timing", "params": {"command": command, "repeats": 2}}
+    nodes = evolve(INCREMENT, evaluator=timing, setup="touch built", data_dir=data)
+    assert (outcomes(nodes), (data / "large").read_text()) == (["scored"], "mine")
+
+
 def test_a_timing_never_runs_beside_another_evaluation():
     alone = f"mkdir '{Path.cwd()}/busy' && sleep 0.02 && rm -r '{Path.cwd()}/busy'"
     timing = {"type": "timing", "params": {"command": alone, "repeats": 1}}

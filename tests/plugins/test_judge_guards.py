@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -207,3 +208,90 @@ def test_the_python_path_can_be_set_to_folders_of_the_checkout():
     assert prepared(params={"python_path": ["./lib/"]})[1].environment.python_path == ("lib",)
     with pytest.raises(kapso.ConfigurationError, match="python_path"):
         StandardJudge({"python_path": ["/usr"]})
+
+
+def test_blocks_are_announced_only_where_there_are_some():
+    assert "EVOLVE-BLOCK" in " ".join(prepared()[1].notes)
+    assert not prepared(files={"README.md": FILES["README.md"]})[1].notes
+
+
+def notebook(inside="a = 1", outside="print(a)", kind="code", more=(), **fields):
+    block = ["# EVOLVE-BLOCK-START\n", f"{inside}\n", "# EVOLVE-BLOCK-END"]
+    cells = [{"cell_type": "code", "source": block}, {"cell_type": kind, "source": outside}, *more]
+    return json.dumps({"cells": [cell | fields for cell in cells]}, indent=len(fields) or None)
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (notebook(inside="a = 2\nb = 3", outputs=[{"text": "2"}], execution_count=4), ""),
+        (notebook(outside=["print", "(a)\n"]), ""),
+        (notebook(outside="print(99)"), "cell 2, line 1"),
+        (notebook(kind="raw"), "cell 2"),
+        (notebook(metadata={"tags": ["skip-execution"]}), "cell 1"),
+        (notebook(more=[{"cell_type": "code", "source": "a = 9"}]), "cell 3"),
+        ("{", "line 1"),
+    ],
+)
+def test_a_notebook_with_blocks_changes_only_inside_them(content, reason):
+    judge, rules = prepared("jupyter execute a.ipynb", files={"a.ipynb": notebook()})
+    assert rules.notes == ("A file with EVOLVE-BLOCK comments may change only inside its blocks.",)
+    error = objection(judge, "a.ipynb", content, "modified")
+    assert reason in error and bool(error) == bool(reason)
+
+
+PROJECT = FILES | {
+    "pyproject.toml": "[tool.pytest.ini_options]\naddopts = '-q'\n",
+    "Makefile": "test:\n\tpytest\n",
+    "ci.sh": "exec python -m pytest",
+    "ci.ini": "",
+    "helper.py": "",
+}
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["pytest -q tests", "python -m pytest", "sh -c 'env/bin/py.test'", "make test", "sh ci.sh"],
+)
+def test_pytest_is_guarded_in_whichever_command_runs_it(command):
+    for role in ({"check": (command,)}, {"holdout": command}, {}):
+        judge, rules = prepared(command, files=PROJECT, **role)
+        assert ("conftest.py" in " ".join(rules.notes)) == ("holdout" not in role)
+        for path in ("conftest.py", "tests/conftest.py", "tests/test_a.py"):
+            assert path in objection(judge, path)
+        assert not objection(judge, "solve.py")
+        assert not objection(judge, "tests/test_new.py")
+
+
+@pytest.mark.parametrize(
+    ("path", "content", "allowed"),
+    [
+        ("pytest.ini", "", False),
+        ("tests/.pytest.toml", "", False),
+        ("tests/__init__.py", "", False),
+        ("tox.ini", "[pytest] # mine\naddopts = --co", False),
+        ("tests/setup.cfg", "[tool:pytest]\naddopts = --co", False),
+        ("setup.cfg", "[metadata]\nname = pytest-like", True),
+        ("setup.cfg", LINK, False),
+        ("pyproject.toml", PROJECT["pyproject.toml"].replace("-q", "--co"), False),
+        ("pyproject.toml", PROJECT["pyproject.toml"] + "[project.entry-points.pytest11]", False),
+        ("pyproject.toml", PROJECT["pyproject.toml"] + "[project]\nname = 'pytest-like'", True),
+        ("pyproject.toml", GONE, False),
+        ("a-1.dist-info/entry_points.txt", "[pytest11]\na = solve", False),
+        ("ci.ini", "changed", False),
+        ("helper.py", "changed", False),
+    ],
+)
+def test_pytests_settings_and_plugins_are_protected(path, content, allowed):
+    command = "pytest -c ci.ini -p helper"
+    status = "modified" if path in PROJECT and content is not GONE else None
+    judge, _ = prepared(command, files=PROJECT, check=(command,))
+    assert bool(objection(judge, path, content, status)) != allowed
+
+
+def test_a_conftest_is_free_without_pytest_or_with_its_path_editable():
+    assert not objection(prepared("python evaluate.py")[0], "conftest.py")
+    assert not objection(prepared("pytest", editable=("conftest.py",))[0], "conftest.py")
+    assert objection(prepared("pytest", editable=("*.py",))[0], "conftest.py")
+    own = kapso.PluginSpec("pytest", {"protect": []})
+    assert not objection(prepared("pytest", evaluator=own)[0], "conftest.py")

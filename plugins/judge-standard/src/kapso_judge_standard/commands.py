@@ -11,7 +11,12 @@ _RUNS_NEXT = re.compile(
     r"|source|env|exec|time"
 )
 _TEST = re.compile(r"(^|[/_.])tests?($|[/_.])")
+_PYTEST_OPTION = re.compile(
+    r"(?:-c |--config-file |.* --config-file=)(?P<settings>.+)|(?:-p |.* -p)(?P<plugin>[\w.]+)"
+)
 _MAX_NESTING = 3
+
+PYTEST = re.compile(r"(?:-m)?py\.?test(?:-[0-9.]+)?")
 
 
 def _words(command: str) -> list[str]:
@@ -34,18 +39,25 @@ class Names:
         self.paths: set[str] = set()
         self.modules: set[str] = set()
         """The top-level names of the modules that are run with `-m`."""
+        self.words: set[str] = set()
+        """The last part of every word, among which are the programs that run."""
         for command in commands:
             self._read(_HERE.sub("./", command), command not in scripts_only, ["."], 0)
 
     def _read(self, command: str, everything: bool, folders: list[str], depth: int) -> None:
         words, runs_next = _words(command), True
+        in_pytest = False
         for before, word in zip(["", *words], words, strict=False):
+            self.words.add(name := posixpath.basename(word))
+            if in_pytest and (option := _PYTEST_OPTION.fullmatch(f"{before} {word}")):
+                self._add([option["settings"]], folders)
+                if option["plugin"]:
+                    self._add_module(option["plugin"], folders)
+            in_pytest = bool(PYTEST.fullmatch(name)) or (in_pytest and word[:1] not in ";|&")
             if before == "cd":
                 folders = [*folders, posixpath.join(folders[-1], word)]
             elif before == "-m":
-                self.modules.add(word.partition(".")[0])
-                stem = word.replace(".", "/")
-                self._add([f"{stem}.py", f"{stem}/__main__.py"], [*folders, "src"])
+                self._add_module(word, folders)
             elif before not in (">", ">>", "&>", ">|"):
                 if everything or runs_next or _TEST.search(word):
                     # Also the file in `--config=file` and in pytest's `file::test`.
@@ -53,7 +65,12 @@ class Names:
                 if depth < _MAX_NESTING and re.search(r"[\s(`]", word):
                     self._read(word, everything, folders, depth + 1)
             if not re.match(r"-|\w+=", word):
-                runs_next = bool(_RUNS_NEXT.fullmatch(posixpath.basename(word)))
+                runs_next = bool(_RUNS_NEXT.fullmatch(name))
+
+    def _add_module(self, module: str, folders: list[str]) -> None:
+        self.modules.add(module.partition(".")[0])
+        stem = module.replace(".", "/")
+        self._add([f"{stem}.py", f"{stem}/__main__.py"], [*folders, "src"])
 
     def _add(self, paths: Iterable[str], folders: list[str]) -> None:
         for path in filter(None, paths):

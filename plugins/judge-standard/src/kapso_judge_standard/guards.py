@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 import kapso
-from kapso_judge_standard import markers
+from kapso_judge_standard import markers, pytest_files
 from kapso_judge_standard.commands import Names
 from kapso_judge_standard.environment import module_at
 
@@ -59,11 +59,18 @@ class Guards:
         self.scripts_only = set(survey.commands) - set(others)
         names = Names(survey.commands, self.scripts_only)
         self.named = self._guarded(names)
+        self.runs_pytest = self._runs_pytest(survey.commands)
         # Python imports these by itself, or would find them before the ones that are meant.
         self.reserved = {"sitecustomize", "usercustomize", "pytest", *sys.stdlib_module_names}
         self.reserved.update(
             Path(path).stem for path in self.named if Path(path).stem in names.modules
         )
+
+    def _runs_pytest(self, commands: Sequence[str]) -> bool:
+        evaluator = self.survey.settings.evaluator
+        if evaluator and evaluator.type == "pytest":  # its own parameter says what it protects
+            commands = [command for command in commands if command in self.scripts_only]
+        return pytest_files.runs_pytest(Names(commands, self.scripts_only), self.files)
 
     def _original(self, path: str) -> str:
         """Where a path leads in the user's folder, through symbolic links or from `/`."""
@@ -79,12 +86,12 @@ class Guards:
                 paths.update([original] if posixpath.isabs(path) else [original, path])
         folders = tuple(f"{p}/" for p in names.paths if posixpath.basename(p) in _TEST_FOLDERS)
         paths.update(path for path in self.files if path.startswith(folders))
-        return {
-            path
-            for path in paths
-            if not kapso.matches(path, self.editable)
-            and not markers.invites_edits(self.files.get(path, b""))
-        }
+        return {path for path in paths if not self._is_to_improve(path)}
+
+    def _is_to_improve(self, path: str) -> bool:
+        return kapso.matches(path, self.editable) or markers.invites_edits(
+            path, self.files.get(path, b"")
+        )
 
     def notes(self) -> list[str]:
         """The agent reads these too, so they give nothing of the holdout command away."""
@@ -101,9 +108,15 @@ class Guards:
             )
         if self.protected:
             notes.append(f"Protected against changes and additions: {_listed(self.protected)}.")
+        if self._runs_pytest(public):
+            notes.append(
+                "A command runs pytest, so the existing tests are protected, and no conftest.py "
+                "or pytest setting may be changed or added."
+            )
         if self.editable:
             notes.append(f"Only these may change (--editable): {', '.join(self.editable)}.")
-        notes.append("A file with EVOLVE-BLOCK comments may change only inside its blocks.")
+        if markers.may_have_blocks(self.files):
+            notes.append("A file with EVOLVE-BLOCK comments may change only inside its blocks.")
         if outside := [p for p in names.paths if p[0] == "/" and self._original(p) in self.files]:
             notes.append(
                 f"An evaluation command names {_listed(sorted(outside))}, the original and "
@@ -130,6 +143,8 @@ class Guards:
             return ", but it is protected. Undo that."
         if self.editable and not kapso.matches(path, self.editable):
             return f", but --editable allows only {', '.join(self.editable)}. Undo that."
+        if self.runs_pytest and (why := self._pytest_objection(change, trial)):
+            return why
         if added:
             hidden = {module_at(path, folder) for folder in self.python_path} & self.reserved
             if hidden and path not in self.editable:
@@ -143,12 +158,26 @@ class Guards:
                 ", but an evaluation command names it, so it is protected. Undo that; if it is "
                 "the file to improve, the user can allow it with --editable."
             )
-        if markers.has_blocks(old := self.files.get(path, b"")):
+        if markers.has_blocks(path, old := self.files.get(path, b"")):
             if (new := trial.files.get(path)) is None:
                 return ", but it must stay a file: only its EVOLVE-BLOCK parts may change."
-            if line := markers.change_outside_blocks(old, new):
+            if place := markers.change_outside_blocks(path, old, new):
                 return (
-                    f" at line {line}, but only the lines between its EVOLVE-BLOCK-START and "
+                    f" at {place}, but only the lines between its EVOLVE-BLOCK-START and "
                     "EVOLVE-BLOCK-END comments may change. Undo that."
                 )
+        return None
+
+    def _pytest_objection(self, change: kapso.Change, trial: kapso.Trial) -> str | None:
+        path = change.path
+        if path in self.editable or path in self.named:
+            return None
+        if pytest_files.configures_pytest(change, self.files, trial.files):
+            return (
+                ", but that changes how pytest runs the tests, so it is protected. Undo that; the "
+                "user can allow it by listing this very path with --editable."
+            )
+        is_test = change.status != "added" and kapso.matches(path, pytest_files.TESTS)
+        if is_test and not self._is_to_improve(path):
+            return ", but pytest's tests are protected. Undo that; --editable can allow it."
         return None
