@@ -6,7 +6,6 @@ The real judge assesses and concludes; only the measurements are drawn, in stand
 """
 
 import argparse
-import itertools
 import math
 import random
 import sys
@@ -26,8 +25,10 @@ class World(NamedTuple):
     gain: float = 0.0
     calls: int = 1
     """A campaign of several calls counts as improved if any of them says so."""
-    alone: bool = False
-    """One candidate only: under drift, the order of many would decide the search."""
+    confirms: int = 0
+    """So does one that says so after any of this many `kapso confirm`."""
+    least: float | None = LEAST_CONFIRMED
+    """The target where there is a gain."""
 
 
 def normal(generator: random.Random, _: int) -> float:
@@ -47,93 +48,131 @@ WORLDS = {
     "normal noise": World(normal),
     "skewed noise": World(skewed),
     "pass or fail": World(lambda generator, _: 2.0 * generator.randrange(2)),
+    "pass one time in five": World(lambda generator, _: float(generator.random() < 0.2)),
     "noise and drift": World(drifting),
     "drift alone": World(lambda _, clock: 0.1 * clock),
     "drift that levels off": World(lambda _, clock: math.log1p(clock)),
+    "noise and a jump": World(lambda generator, clock: generator.gauss(10 * (clock > 25), 1)),
     "noise, in any of 10 calls": World(normal, calls=10),
+    "noise, after any of 4 confirms": World(normal, confirms=4),
     "gain of 3, normal noise": World(normal, gain=3),
     "gain of 3, skewed noise": World(skewed, gain=3),
-    "gain of 3, noise and drift, one candidate": World(drifting, gain=3, alone=True),
+    "gain of 3, noise and drift": World(drifting, gain=3),
+    "gain of 3, drift for the worse": World(lambda g, clock: -drifting(g, clock), gain=3),
+    "gain of 1, normal noise": World(normal, gain=1, least=None),
 }
-# Drift lifts the late candidates above the better one, so this tests the search, not the verdict.
-WITHOUT_TARGET = {"gain of 3, noise and drift, all candidates": World(drifting, gain=3)}
 
 
-def says_improved(world: World, repeats: int, candidates: int, seed: int) -> bool:
-    """Play one campaign. Where there is a gain, it counts only if the right candidate won."""
-    generator, clock, objective = random.Random(seed), itertools.count(), kapso.Objective()
-    candidates = 1 if world.alone else candidates
-    better = generator.randrange(candidates)
-    judge = kapso.build_plugin("judge", kapso.PluginSpec("standard"))
-    settings = kapso.Settings(goal="Simulate", repeats=repeats, seed=seed)
-    judge.prepare(kapso.Survey(settings=settings, files={}))
+class Campaign:
+    """Does the kernel's part: it asks the judge, and keeps the standings and the journal."""
 
-    def measure(node_id: int | None) -> kapso.EvaluationResult:
-        score = world.error(generator, next(clock)) + world.gain * (node_id == better)
-        return kapso.EvaluationResult(metrics={"score": score})
+    def __init__(self, world: World, repeats: int, candidates: int, seed: int, confirm: bool):
+        self.world, self.seed, self.generator = world, seed, random.Random(seed)
+        self.better, self.measurements, self.searching = self.generator.randrange(candidates), 0, 0
+        self.judge = kapso.build_plugin("judge", kapso.PluginSpec("standard", {"confirm": confirm}))  # type: ignore[dict-item]
+        settings = kapso.Settings(goal="Simulate", repeats=repeats, seed=seed)
+        self.judge.prepare(kapso.Survey(settings=settings, files={}))
+        self.memory = None
+        self.journal: dict[tuple[int | None, int], kapso.EvaluationResult] = {}
+        self.verdicts: dict[int | None, kapso.Verdict] = {}
+        self.leader = self.baseline = self.assess(None, None)
 
-    def assess(node_id: int | None, leader: kapso.Standing | None) -> kapso.Standing:
-        found = judge.assess(
-            kapso.Trial(
-                node_id=node_id,
-                seed=seed,
-                objective=objective,
-                changes=(),
-                files={},
-                leader=leader,
-                check=kapso.EvaluationResult,
-                measure=lambda _: measure(node_id),
-            )
+    def measure(self, node_id: int | None) -> kapso.EvaluationResult:
+        error = self.world.error(self.generator, self.measurements)
+        self.measurements += 1
+        return kapso.EvaluationResult(
+            metrics={"score": error + self.world.gain * (node_id == self.better)}
         )
+
+    def assess(self, node_id: int | None, leader: kapso.Standing | None) -> kapso.Standing:
+        before = self.measurements
+        trial = kapso.Trial(
+            node_id=node_id,
+            seed=self.seed,
+            objective=kapso.Objective(),
+            changes=(),
+            files={},
+            leader=leader,
+            check=kapso.EvaluationResult,
+            measure=lambda _: self.measure(node_id),
+            compare=lambda _, other: self.measure(leader.node_id if leader and other else node_id),
+            memory=self.memory,
+        )
+        found = self.judge.assess(trial)
+        self.memory = found.memory or self.memory
+        self.searching += self.measurements - before
         return kapso.Standing(node_id=node_id, score=found.score, samples=found.samples)
 
-    baseline = assess(None, None)
-    winner = concluded = None
-    for node_id in range(candidates):
-        leader = winner if winner and winner.score > baseline.score else baseline
-        standing = assess(node_id, leader)
-        if winner is None or standing.score > winner.score:
-            winner = standing
-        if (node_id + 1) * world.calls % candidates < world.calls and winner is not concluded:
-            concluded = winner
+    def improved(self, more: bool = False) -> bool:
+        def measure(side: kapso.Standing, seed: int) -> kapso.EvaluationResult:
+            if (side.node_id, seed) not in self.journal:
+                self.journal[side.node_id, seed] = self.measure(side.node_id)
+            return self.journal[side.node_id, seed]
+
+        if self.leader is self.baseline:
+            return False
+        earlier = self.verdicts.get(self.leader.node_id)
+        if more or not earlier or earlier.verdict == "unconfirmed":
             final = kapso.Final(
-                seed=seed,
-                objective=objective,
-                baseline=baseline,
-                winner=winner,
-                measure=lambda side, _: measure(side.node_id),
+                seed=self.seed,
+                objective=kapso.Objective(),
+                baseline=self.baseline,
+                winner=self.leader,
+                measure=measure,
+                search_measurements=self.searching,
+                memory=self.memory,
+                earlier=earlier,
+                more=more,
             )
-            if judge.conclude(final).verdict == "improved":
-                return not world.gain or winner.node_id == better
-    return False
+            self.verdicts[self.leader.node_id] = self.judge.conclude(final)
+        return self.verdicts[self.leader.node_id].verdict == "improved"
 
 
-def rate(world: World, repeats: int, candidates: int, campaigns: int) -> float:
-    return sum(says_improved(world, repeats, candidates, s) for s in range(campaigns)) / campaigns
+def play(world: World, repeats: int, candidates: int, seed: int, confirm: bool) -> tuple[bool, int]:
+    """Whether a campaign says improved, of the right candidate if there is one, and its work."""
+    campaign, said = Campaign(world, repeats, candidates, seed, confirm), False
+    for node_id in range(candidates):
+        standing = campaign.assess(node_id, campaign.leader)
+        if standing.score > campaign.leader.score:
+            campaign.leader = standing
+        if (node_id + 1) * world.calls % candidates < world.calls:
+            said |= campaign.improved()
+    for _ in range(world.confirms):
+        said |= campaign.improved(more=True)
+    right = not world.gain or campaign.leader.node_id == campaign.better
+    return said and right, campaign.measurements
+
+
+def figures(
+    world: World, repeats: int, candidates: int, campaigns: int, confirm: bool = True
+) -> tuple[float, float]:
+    """The share of campaigns that say improved, and their mean number of measurements."""
+    played = [play(world, repeats, candidates, seed, confirm) for seed in range(campaigns)]
+    return sum(said for said, _ in played) / campaigns, sum(n for _, n in played) / campaigns
 
 
 def meets_target(world: World, share: float) -> bool:
-    return share >= LEAST_CONFIRMED if world.gain else share <= MOST_FALSE
+    return share >= (world.least or 0) if world.gain else share <= MOST_FALSE
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--campaigns", type=int, default=2000)
     parser.add_argument("--candidates", type=int, default=20)
-    parser.add_argument("--repeats", type=int, nargs="+", default=[2, 3, 5])
+    parser.add_argument("--repeats", type=int, nargs="+", default=[1, 3, 5])
     options = parser.parse_args()
-    print("| Truth | Target |", *(f"`--repeats {n}` |" for n in options.repeats))
-    print("|---" * (2 + len(options.repeats)) + "|")
+    columns = {"Defaults" if n == 1 else f"`--repeats {n}`": (n, True) for n in options.repeats}
+    columns["`--repeats 3`, `confirm: false`"] = 3, False
+    print("| Truth |", *(f"{title} |" for title in columns))
+    print("|---" * (1 + len(columns)) + "|")
     missed = False
     for name, world in WORLDS.items():
-        target = f"at least {LEAST_CONFIRMED:.0%}" if world.gain else f"at most {MOST_FALSE:.0%}"
-        shares = [rate(world, n, options.candidates, options.campaigns) for n in options.repeats]
-        cells = (f"{s:.1%}{'' if meets_target(world, s) else ' (missed)'} |" for s in shares)
-        print(f"| {name} | {target} |", *cells, flush=True)
-        missed |= not all(meets_target(world, share) for share in shares)
-    for name, world in WITHOUT_TARGET.items():
-        shares = [rate(world, n, options.candidates, options.campaigns) for n in options.repeats]
-        print(f"| {name} | none |", *(f"{share:.1%} |" for share in shares))
+        cells = []
+        for repeats, confirm in columns.values():
+            share, work = figures(world, repeats, options.candidates, options.campaigns, confirm)
+            missed |= (misses := confirm and not meets_target(world, share))
+            cells.append(f"{share:.1%} ({work:.0f}){' missed' * misses} |")
+        print(f"| {name} |", *cells, flush=True)
     return missed
 
 

@@ -136,6 +136,7 @@ def test_the_interval_follows_the_table_of_students_distribution(freedom, expect
 
 
 @pytest.mark.parametrize("name", SIMULATION["WORLDS"])
-def test_simulated_noise_is_rarely_confirmed_and_a_real_gain_mostly_is(name):
+@pytest.mark.parametrize("repeats", [1, 3])
+def test_simulated_noise_is_rarely_confirmed_and_a_real_gain_mostly_is(name, repeats):
     world = SIMULATION["WORLDS"][name]
-    assert SIMULATION["meets_target"](world, SIMULATION["rate"](world, 3, 10, 80))
+    assert SIMULATION["meets_target"](world, SIMULATION["figures"](world, repeats, 10, 60)[0])

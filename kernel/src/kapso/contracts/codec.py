@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NewType, Self, TypeVar, get_args, get_origin
+from typing import Any, Literal, NewType, Self, TypeVar, get_args, get_origin
 
 import attrs
 import cattrs
@@ -220,6 +220,10 @@ _converter.register_structure_hook(float, _number)
 _converter.register_structure_hook(bool, _boolean)
 _converter.register_structure_hook_func(
     lambda t: t == bool | float, lambda value, _: value if type(value) is bool else _number(value)
+)
+_converter.register_structure_hook_func(
+    lambda t: t == int | Literal["baseline"] | None,
+    lambda value, _: value if value in (None, "baseline") else _integer(value, _),
 )
 _converter.register_structure_hook(Path, _path)
 _converter.register_structure_hook(TextFile, _text_file)

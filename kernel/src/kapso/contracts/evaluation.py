@@ -67,6 +67,8 @@ class Evaluator(Plugin, abc.ABC):
     """True if no other evaluation may run beside this one."""
     noisy: bool = False
     """True if two measurements of one commit are expected to differ."""
+    private_temp: bool = False
+    """True for a `TMPDIR` within `scratch_dir`, which holds only what `setup` put there."""
 
     def commands(self) -> Sequence[str]:
         """The shell commands or quoted paths that it runs. The judge protects what they name."""
@@ -120,6 +122,7 @@ class EvaluationJob:
     timeout: float | None = None
     """Seconds for each of set-up, a check and the evaluator."""
     exclusive: bool = False
+    private_temp: bool = False
     parent_state: SavedState | None = None
     baseline_state: SavedState | None = None
 

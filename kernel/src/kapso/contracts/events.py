@@ -37,7 +37,8 @@ class BaselineMeasured(Event):
 class StepStarted(Event):
     node_id: int | None
     step: str
-    """An agent's role, `check`, `measure`, `holdout`, `external` or `confirm`."""
+    """An agent's role, `check`, `measure`, `compare`, `control`, `holdout`, `external` or
+    `confirm`."""
 
 
 @attrs.frozen(kw_only=True)
@@ -61,7 +62,7 @@ class NodeFinalized(Event):
 
 @attrs.frozen(kw_only=True)
 class Waiting(Event):
-    """An agent met a rate or usage limit."""
+    """A provider or the evaluator is down, or an agent met a rate or usage limit."""
 
     node_id: int | None
     reason: str
@@ -74,4 +75,4 @@ class Notice(Event):
     text: str
     warning: bool = False
     topic: str = ""
-    """`agent`, `guards` or `empty_start` for a notice about one of those."""
+    """`agent`, `guards`, `noise`, `holdout`, `doubt` or `empty_start`, or nothing."""

@@ -3,12 +3,12 @@
 import abc
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import attrs
 
 from kapso.contracts.evaluation import Environment, EvaluationResult
-from kapso.contracts.nodes import Objective, Outcome, SearchNode
+from kapso.contracts.nodes import Duplicate, Objective, Outcome, SearchNode
 from kapso.contracts.plugin import Plugin
 from kapso.contracts.settings import Settings
 
@@ -27,6 +27,8 @@ class Survey:
     noisy: bool = False
     source: Path | None = None
     """The user's own folder, from which the baseline was read."""
+    direction_stated: bool = False
+    """Whether the user gave `direction`, or it is a default."""
 
 
 @attrs.frozen(kw_only=True)
@@ -36,6 +38,9 @@ class Rules:
     notes: tuple[str, ...] = ()
     """Sentences about what is protected, for the user and the agent."""
     environment: Environment = attrs.field(factory=Environment)
+    doubts: tuple[str, ...] = ()
+    """Why the settings may not be what the user means. They are said before the first paid call
+    and beside the verdict, and fail `kapso doctor`."""
 
 
 @attrs.frozen
@@ -75,6 +80,13 @@ class Trial:
     """Runs the `check` commands."""
     measure: Callable[[int], EvaluationResult]
     """Runs the evaluator with a seed. Without an `error`, the metric is there and finite."""
+    compare: Callable[[int, bool], EvaluationResult] | None = None
+    """Like `measure`, or with True of the leader. If another node takes the lead meanwhile, and
+    this one would pass it, the commit is assessed again and these calls are made afresh."""
+    affords: Callable[[int], bool] = lambda count: True
+    """Whether the budgets have room for so many more measurements. The first needs no asking."""
+    memory: Any = None
+    """The latest `Assessment.memory`."""
 
 
 @attrs.frozen(kw_only=True)
@@ -88,19 +100,12 @@ class Assessment:
     error: str = ""
     feedback: str = ""
     output: str = ""
-
-
-@attrs.frozen(kw_only=True)
-class Final:
-    """The comparison that ends a call."""
-
-    seed: int
-    objective: Objective
-    baseline: Standing | None
-    winner: Standing | None
-    """The best eligible node, whether or not it beats the baseline."""
-    measure: Callable[[Standing, int], EvaluationResult]
-    """Measures one of the two afresh with a seed; journalled like `Trial.measure`."""
+    memory: Any = None
+    """JSON for the judge's own use, which is stored and comes back in later trials."""
+    warnings: tuple[str, ...] = ()
+    """Sentences for the user."""
+    duplicate_of: Duplicate = None
+    """Set by the kernel, where it took the result from code that is the same."""
 
 
 @attrs.frozen(kw_only=True)
@@ -117,6 +122,31 @@ class Verdict:
     confidence: float | None = None
     baseline_samples: tuple[float, ...] = ()
     winner_samples: tuple[float, ...] = ()
+
+
+@attrs.frozen(kw_only=True)
+class Final:
+    """The comparison that ends a call."""
+
+    seed: int
+    objective: Objective
+    baseline: Standing | None
+    winner: Standing | None
+    """The best eligible node, whether or not it beats the baseline."""
+    measure: Callable[[Standing, int], EvaluationResult]
+    """Measures one of the two afresh with a seed; journalled like `Trial.measure`."""
+    affords: Callable[[int], bool] = lambda count: True
+    """Whether the budgets have room for so many more measurements."""
+    seconds: Callable[[], float] = lambda: 0.0
+    """How long the calls of `measure` have taken so far."""
+    search_measurements: int = 0
+    search_seconds: float = 0.0
+    """The number and the time of the measurements behind the baseline's and the nodes' scores."""
+    memory: Any = None
+    earlier: Verdict | None = None
+    """The last verdict on this winner. Its measurements are replayed at no cost."""
+    more: bool = False
+    """Whether the user has asked for more evidence than `earlier` has."""
 
 
 @attrs.frozen(kw_only=True)
@@ -147,6 +177,19 @@ class Judge(Plugin, abc.ABC):
 
     @abc.abstractmethod
     def conclude(self, final: Final) -> Verdict: ...
+
+    def suspects_outage(
+        self, failure: EvaluationResult, in_a_row: int
+    ) -> Literal["possible", "likely"] | None:
+        """Whether to run code that passed before, to see if this failure is the candidate's.
+
+        If that passes, a `likely` outage may just have ended, so the candidate gets another try.
+        """
+        return "possible" if in_a_row % 3 == 0 and (in_a_row // 3).bit_count() == 1 else None
+
+    def verdict_measurements(self, memory: Any) -> int:
+        """How many measurements the budgets should keep back for `conclude`."""
+        return 0
 
     def warn(self, objective: Objective, history: Sequence[SearchNode]) -> str | None:
         """A doubt about the campaign so far. Asked after each node, and shown once."""

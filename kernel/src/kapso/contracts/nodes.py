@@ -10,6 +10,7 @@ from kapso.contracts.codec import structure, unstructure
 BASELINE_BRANCH = "main"
 
 Direction = Literal["maximize", "minimize"]
+Duplicate = int | Literal["baseline"] | None
 Outcome = Literal[
     "scored",
     "no_change",
@@ -48,6 +49,8 @@ class SearchNode:
     """Ideas from this node's ideation that it did not use."""
     data: Mapping[str, Any] = attrs.field(factory=dict)
     """The `Proposal.data` that this node came from. Empty or foreign after a fork."""
+    duplicate_of: Duplicate = None
+    """The earlier node with the same files, or `baseline`, whose result this one has kept."""
 
     @property
     def eligible(self) -> bool:

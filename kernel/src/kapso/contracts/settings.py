@@ -77,6 +77,9 @@ class Settings:
     cost_budget: float | None = _setting("pacing", validator=optional(gt(0)))
     time_budget: Duration | None = _setting("pacing")
     agent_timeout: Duration = _setting("pacing", Duration(1800))
+    max_failures: int = _setting("pacing", 3, validator=ge(1))
+    max_outage: Duration = _setting("pacing", Duration(3600))
+    max_stall: int | None = _setting("pacing", validator=optional(ge(1)))
     eval_timeout: Duration = _setting("measurement", Duration(1800))
 
 

@@ -1,21 +1,34 @@
 """Guards, repeated measurement and the verdict."""
 
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 
 import kapso
 from kapso.judging import Surroundings
 from kapso_judge_standard import verdicts
+from kapso_judge_standard.challenges import Challenge, Noise
+from kapso_judge_standard.direction import doubt_direction
 from kapso_judge_standard.environment import environment_for
 from kapso_judge_standard.guards import Guards
 from kapso_judge_standard.installs import Installs
+from kapso_judge_standard.rounds import assess_and_probe, assess_in_rounds
+from kapso_judge_standard.samples import failure
 
 __all__ = ["StandardJudge"]
 
 SUSPICIOUS_TIES = 3
+_OUTAGE = re.compile(
+    r"connect(ion)?.?(error|refused|reset|failed|timed|aborted|closed|timeout)|ECONN|unreachable"
+    r"|(fail(ed)?|unable) to connect|(could ?n.t|can ?n?.t) (connect|resolve|reach)|name resolution"
+    r"|unavailable|bad gateway|gateway time|too many requests|rate.?limit"
+    r"|(http|status).{0,12}50[234]"
+    r"|no space left|stale file handle|(is|are) (down|busy)|outage|no cuda|licen[sc]e server",
+    re.IGNORECASE,
+)
 
 
 def _in_checkout(_: Any, __: Any, folders: tuple[str, ...] | None) -> None:
@@ -31,58 +44,49 @@ class StandardJudge(kapso.Judge):
     class Params:
         python_path: tuple[str, ...] | None = attrs.field(default=None, validator=_in_checkout)
         """The checkout's folders that Python searches first; by default its root and `src`."""
+        confirm: bool = attrs.field(default=True, metadata={"before": False})
+        """Whether to find out if the score is noisy. False takes one measurement at its word."""
 
     def prepare(self, survey: kapso.Survey) -> kapso.Rules:
         environment, notes = environment_for(survey, self.params.python_path)
-        self._survey = survey
+        self._survey, self._settings = survey, survey.settings
         self._guards = Guards(survey, environment.python_path)
-        return kapso.Rules(notes=(*self._guards.notes(), *notes), environment=environment)
+        return kapso.Rules(
+            notes=(*self._guards.notes(), *notes),
+            environment=environment,
+            doubts=doubt_direction(survey),
+        )
+
+    def _noise(self, memory: Any) -> Noise | None:
+        return kapso.structure(memory, Noise) if memory and self.params.confirm else None
 
     def assess(self, trial: kapso.Trial) -> kapso.Assessment:
         if objections := self._guards.objections(trial):
             return kapso.Assessment(outcome="rejected", error=objections)
-        if self._survey.settings.check and (checked := trial.check()).error:
-            return _failure(checked, "check_failed")
-        return self._measure(trial)
-
-    def _measure(self, trial: kapso.Trial) -> kapso.Assessment:
-        """Score the median of a round. A would-be leader gets a second round; the worse counts.
-
-        Every candidate meets the same seeds, so that an easy seed is never taken for a gain.
-        """
-        settings, objective = self._survey.settings, trial.objective
-        rounds: list[list[kapso.EvaluationResult]] = []
-
-        def score(results: Sequence[kapso.EvaluationResult]) -> float:
-            return _median(verdicts.value_of(result, objective) for result in results)
-
-        for name in ("first", "second")[: settings.repeats]:
-            if (
-                rounds
-                and trial.leader
-                and not objective.beats(score(rounds[0]), trial.leader.score)
-            ):
-                break
-            rounds.append([])
-            for seed in verdicts.seeds(f"{settings.seed} {name}", settings.repeats):
-                if (result := trial.measure(seed)).error:
-                    return _failure(result, "eval_failed")
-                rounds[-1].append(result)
-        counted = min(rounds, key=lambda results: objective.utility(score(results)))
-        return kapso.Assessment(
-            outcome="scored",
-            score=score(counted),
-            samples=tuple(verdicts.value_of(result, objective) for run in rounds for result in run),
-            metrics={
-                name: _median(r.metrics[name] for r in counted if name in r.metrics)
-                for name in counted[-1].metrics
-            },
-            feedback=counted[-1].feedback,
-            output=counted[-1].output,
-        )
+        if self._settings.check and (checked := trial.check()).error:
+            return failure(checked, "check_failed")
+        if self.params.confirm and trial.leader is None:
+            return assess_and_probe(trial, self._settings, self._survey.noisy)
+        if (noise := self._noise(trial.memory)) and noise.noisy and trial.compare:
+            return Challenge(trial, self._settings, noise).assess()
+        return assess_in_rounds(trial, self._settings)
 
     def conclude(self, final: kapso.Final) -> kapso.Verdict:
-        return verdicts.conclude(final, self._survey.settings.repeats, self._survey.noisy)
+        repeats, noise = self._settings.repeats, self._noise(final.memory)
+        return verdicts.conclude(final, repeats, self._survey.noisy, noise)
+
+    def suspects_outage(
+        self, failure: kapso.EvaluationResult, in_a_row: int
+    ) -> Literal["possible", "likely"] | None:
+        if _OUTAGE.search(f"{failure.error} {failure.feedback} {failure.output[-3000:]}"):
+            return "likely"
+        return super().suspects_outage(failure, in_a_row)
+
+    def verdict_measurements(self, memory: Any) -> int:
+        noise = self._noise(memory)
+        if self._settings.repeats > 1 or (noise and noise.noisy):
+            return 2 * verdicts.USUAL_PAIRS
+        return 2 * verdicts.EXACT_PAIRS if self.params.confirm else 0
 
     def watch(self, surroundings: Surroundings) -> Callable[[bool], Sequence[str]]:
         return Installs(surroundings)
@@ -98,19 +102,3 @@ class StandardJudge(kapso.Judge):
             "it runs the code in its working folder, not an installed copy or an absolute path; "
             "`kapso doctor` tests this."
         )
-
-
-def _median(values: Iterable[float]) -> float:
-    """The median, which stays finite also between two huge scores."""
-    ordered = sorted(values)
-    low, high = ordered[(len(ordered) - 1) // 2], ordered[len(ordered) // 2]
-    return low if low == high else low / 2 + high / 2
-
-
-def _failure(result: kapso.EvaluationResult, outcome: kapso.Outcome) -> kapso.Assessment:
-    return kapso.Assessment(
-        outcome="timeout" if result.timed_out else outcome,
-        error=result.error or "",
-        feedback=result.feedback,
-        output=result.output,
-    )

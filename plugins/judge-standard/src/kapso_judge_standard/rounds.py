@@ -1,0 +1,60 @@
+"""Scores a commit by its own measurements alone: the baseline, and any score that is exact."""
+
+import attrs
+
+import kapso
+from kapso_judge_standard.challenges import Noise
+from kapso_judge_standard.samples import failure, median, scored, seeds, value_of
+
+BASELINE_MEASUREMENTS = 3
+
+
+def assess_in_rounds(trial: kapso.Trial, settings: kapso.Settings) -> kapso.Assessment:
+    """Score the median of a round. A would-be leader gets a second round; the worse counts.
+
+    Every candidate meets the same seeds, so that an easy seed is never taken for a gain.
+    """
+    objective, rounds = trial.objective, list[list[kapso.EvaluationResult]]()
+
+    def score(results: list[kapso.EvaluationResult]) -> float:
+        return median(value_of(result, objective) for result in results)
+
+    for name in ("first", "second")[: settings.repeats]:
+        behind = (
+            rounds and trial.leader and not objective.beats(score(rounds[0]), trial.leader.score)
+        )
+        if behind or (rounds and not trial.affords(settings.repeats)):
+            break
+        rounds.append([])
+        for seed in seeds(f"{settings.seed} {name}", settings.repeats):
+            if rounds[-1] and not trial.affords(1):
+                break
+            if (result := trial.measure(seed)).error:
+                return failure(result, "eval_failed")
+            rounds[-1].append(result)
+    counted = min(rounds, key=lambda results: objective.utility(score(results)))
+    return scored(objective, score(counted), counted, (r for run in rounds for r in run))
+
+
+def assess_and_probe(trial: kapso.Trial, settings: kapso.Settings, noisy: bool) -> kapso.Assessment:
+    """Score the first commit that has a score, and find out whether that score is exact."""
+    results: list[kapso.EvaluationResult] = []
+    for seed in seeds(f"{settings.seed} first", max(BASELINE_MEASUREMENTS, 2 * settings.repeats)):
+        if results and not trial.affords(2):  # which leaves one for a candidate
+            break
+        if (result := trial.measure(seed)).error:
+            return failure(result, "eval_failed")
+        results.append(result)
+    values = [value_of(result, trial.objective) for result in results]
+    found, varies = scored(trial.objective, median(values), results, results), len(set(values)) > 1
+    warning = (
+        f"The score is noisy: the same code gave {min(values):.10g} to {max(values):.10g}. So a "
+        "candidate that looks better is measured in turn with the best, and the verdict comes "
+        "from fresh pairs."
+    )
+    noise = Noise.of(trial.node_id, values, varies or noisy or settings.repeats > 1)
+    return attrs.evolve(
+        found,
+        memory=kapso.unstructure(noise),
+        warnings=(warning,) * (varies and settings.repeats == 1),
+    )

@@ -1,0 +1,59 @@
+"""Seeds, averages that stay finite, and the assessment that some results add up to."""
+
+import random
+from collections.abc import Iterable, Sequence
+
+import kapso
+
+
+def seeds(purpose: str, count: int) -> list[int]:
+    """Different seeds, which are the same for the same purpose."""
+    return random.Random(purpose).sample(range(2**31), count)
+
+
+def value_of(result: kapso.EvaluationResult, objective: kapso.Objective) -> float:
+    return result.metrics[objective.metric]
+
+
+def candidate_first(pair: int) -> bool:
+    """The Thue-Morse order, AB BA BA AB ..., in which a drift favours neither side."""
+    return pair.bit_count() % 2 == 1
+
+
+def median(values: Iterable[float]) -> float:
+    ordered = sorted(values)
+    return mean(ordered[(len(ordered) - 1) // 2 : len(ordered) // 2 + 1])
+
+
+def mean(values: Sequence[float]) -> float:
+    return values[0] if len(set(values)) == 1 else sum(value / len(values) for value in values)
+
+
+def failure(result: kapso.EvaluationResult, outcome: kapso.Outcome) -> kapso.Assessment:
+    return kapso.Assessment(
+        outcome="timeout" if result.timed_out else outcome,
+        error=result.error or "",
+        feedback=result.feedback,
+        output=result.output,
+    )
+
+
+def scored(
+    objective: kapso.Objective,
+    score: float,
+    counted: Sequence[kapso.EvaluationResult],
+    every: Iterable[kapso.EvaluationResult],
+) -> kapso.Assessment:
+    """The other metrics are the medians of `counted`, and the words those of its last."""
+    others = {
+        name: median(result.metrics[name] for result in counted if name in result.metrics)
+        for name in counted[-1].metrics
+    }
+    return kapso.Assessment(
+        outcome="scored",
+        score=score,
+        samples=tuple(value_of(result, objective) for result in every),
+        metrics=others | {objective.metric: score},
+        feedback=counted[-1].feedback,
+        output=counted[-1].output,
+    )
