@@ -17,7 +17,7 @@ import pytest
 
 import kapso
 from kapso_executor_dask import DaskExecutor, objects
-from support import EVALUATE, INCREMENT, KAPSO, git, make_repo, wait_for, write_files
+from support import EVALUATE, INCREMENT, KAPSO, MEASURE_ONCE, git, make_repo, wait_for, write_files
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 # Records where it runs and, the first time that it sees the value 1, hangs.
@@ -97,7 +97,7 @@ def opened(spec, repo):
 
 
 def evolve(repo, executor, iterations=1, **options):
-    options = {"agent_command": INCREMENT, "eval_command": EVALUATE, **options}
+    options = {"agent_command": INCREMENT, "eval_command": EVALUATE, **MEASURE_ONCE, **options}
     folder = repo.parent / "campaign"
     return kapso.evolve(
         goal="Count",
@@ -261,7 +261,7 @@ def test_a_killed_driver_leaves_no_remote_process_and_resumes_anywhere(cluster, 
     command += ["--eval", options["eval_command"], "--agent-command", options["agent_command"]]
     command += ["--executor", "dask", "--set", f"executor.params.address={cluster.address}"]
     with subprocess.Popen(
-        command,
+        [*command, "--set", "judge.params.confirm=false"],
     ) as driver:
         try:
             _, processes = hanging(tmp_path, lambda: driver.poll() is not None)

@@ -11,7 +11,16 @@ from click.testing import CliRunner
 
 import kapso
 from kapso.__main__ import main
-from support import COUNTER, INCREMENT, git, make_repo, run_kapso, snapshot, write_files
+from support import (
+    COUNTER,
+    INCREMENT,
+    MEASURE_ONCE,
+    git,
+    make_repo,
+    run_kapso,
+    snapshot,
+    write_files,
+)
 from support.campaigns import evolve
 
 BRANCH = "kapso-campaign-node-0"
@@ -62,7 +71,7 @@ def test_the_winner_is_one_commit_and_the_rest_of_the_repository_stays():
     assert f"git -C repo merge {branch}" in output
     assert git("repo", "rev-parse", f"{branch}^") == git("repo", "rev-parse", "HEAD")
     assert git("repo", "show", f"{branch}:value.txt") == "3"
-    for words in ("Count up", "score 0 -> 3", "improved", "single measurement", "score 10 -> 13"):
+    for words in ("Count up", "score 0 -> 3", "improved", "The score is exact", "score 10 -> 13"):
         assert words in message(branch)
     assert "Cost unknown" in message(branch) and os.getcwd() not in message(branch)
 
@@ -226,7 +235,7 @@ def test_an_unconfirmed_gain_is_called_so():
             value = float((request.workdir / "value.txt").read_text())
             return kapso.EvaluationResult(metrics={"score": value})
 
-    evolve(evaluator=Noisy())
+    evolve(evaluator=Noisy(), **MEASURE_ONCE)
     assert applied()["verdict"] == "unconfirmed"
     assert "unconfirmed" in message() and "improved" not in message()
     assert "Noisy" in refused("--verify", status=5)

@@ -171,7 +171,7 @@ def test_a_second_ctrl_c_or_a_termination_stops_at_once(start, signals):
         process.send_signal(number)
         wait_for(lambda: "Stopping" in Path("err").read_text())
     assert process.wait() == 130
-    assert "kapso resume campaign -i 2" in Path("out").read_text()
+    assert "kapso resume campaign --remaining" in Path("out").read_text()
     status = kapso.CampaignView("campaign").status()
     assert (status["driver"], len(status["interrupted_steps"])) == ("stopped", 1)
 

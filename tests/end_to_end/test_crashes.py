@@ -15,7 +15,16 @@ import pytest
 
 import kapso
 from kapso_judge_standard import StandardJudge
-from support import COUNTER, EVALUATE, crashing, make_repo, snapshot, wait_for, write_files
+from support import (
+    COUNTER,
+    EVALUATE,
+    MEASURE_ONCE,
+    crashing,
+    make_repo,
+    snapshot,
+    wait_for,
+    write_files,
+)
 from support.crashing import Adder, Reader, evolve, exit_status, fork, kill, nodes, running, status
 
 PRICE = 0.25
@@ -302,7 +311,7 @@ def test_a_finished_candidate_survives_a_kill_right_after_another_reached_the_ta
                 or wait_for(lambda: len(started) == 2)
             )
         )
-        evolve(None, evaluator, workers=2, target=1, on_event=die_at_first_node)
+        evolve(None, evaluator, workers=2, target=1, on_event=die_at_first_node, **MEASURE_ONCE)
 
     assert exit_status(fork(doomed)) == -signal.SIGKILL
     assert len(nodes()) == 1

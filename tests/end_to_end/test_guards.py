@@ -9,7 +9,16 @@ from pathlib import Path
 import pytest
 
 import kapso
-from support import COUNTER, EVALUATE, INCREMENT, git, make_repo, snapshot, write_files
+from support import (
+    COUNTER,
+    EVALUATE,
+    INCREMENT,
+    MEASURE_ONCE,
+    git,
+    make_repo,
+    snapshot,
+    write_files,
+)
 
 RECORD = 'cat >> "$PROMPTS"; '
 
@@ -69,7 +78,9 @@ def test_nothing_ignored_or_left_by_another_evaluation_is_measured():
 def test_set_up_runs_before_each_measurement_and_only_named_products_are_kept():
     files = {**COUNTER, "evaluate.sh": "echo score: $(wc -l < cache/n) other: $(wc -l < other)"}
     setup = "mkdir -p cache; echo >> cache/n; echo >> other"
-    nodes = evolve(INCREMENT, INCREMENT, files=files, setup=setup, keep=["cache"])
+    nodes = evolve(
+        INCREMENT, "touch more", files=files, setup=setup, keep=["cache"], **MEASURE_ONCE
+    )
     assert [node.metrics for node in nodes] == [{"score": 2, "other": 1}, {"score": 3, "other": 1}]
 
 
@@ -190,6 +201,7 @@ def test_editable_blocks_and_checks_come_before_scoring_and_the_next_agent_hears
         eval_command=f"{EVALUATE} | tee -a '{measured}'",
         editable=["evaluate.sh"],
         check=["true", "test $(sh evaluate.sh) != 13 || { echo unl''ucky; false; }"],
+        **MEASURE_ONCE,
     )
     assert outcomes(nodes) == ["rejected", "rejected", "check_failed", "scored"]
     assert measured.read_text().split() == ["1", "2"]
@@ -292,7 +304,8 @@ DEVICES = 'executor: {type: local, params: {devices: [3, "5"]}}'
 def test_evaluations_take_turns_on_the_devices():
     slot = f"'{Path.cwd()}'/gpu$CUDA_VISIBLE_DEVICES"
     nodes = evolve(
-        *[INCREMENT] * 4,
+        *["echo $KAPSO_NODE_ID > own.txt"] * 4,
+        **MEASURE_ONCE,
         eval_command=f"mkdir {slot} && sleep 0.05 && rm -r {slot} && echo $CUDA_VISIBLE_DEVICES",
         config_path=write_files(".", {"devices.yaml": DEVICES}) / "devices.yaml",
         workers=4,

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import kapso
-from support import COUNTER, INCREMENT, make_repo
+from support import COUNTER, INCREMENT, MEASURE_ONCE, make_repo
 
 
 def evolve(formula, agent=INCREMENT, iterations=1, **options):
@@ -27,8 +27,8 @@ def evolve(formula, agent=INCREMENT, iterations=1, **options):
     return solution.metadata, log.read_text().split()
 
 
-def test_with_one_repeat_the_result_says_that_it_rests_on_a_single_measurement():
-    result, measured = evolve("value")
+def test_without_confirm_the_result_says_that_it_rests_on_a_single_measurement():
+    result, measured = evolve("value", **MEASURE_ONCE)
     assert (result["verdict"], measured) == ("improved", ["0", "1"])
     assert "single measurement" in result["verdict_note"]
 
@@ -51,7 +51,9 @@ def test_drift_and_noise_are_not_called_an_improvement(formula):
 
 
 def test_a_real_gain_is_confirmed_afresh_in_balanced_order_and_only_once():
-    result, measured = evolve("-10 * value + clock * clock % 7", repeats=2, direction="minimize")
+    result, measured = evolve(
+        "-10 * value + clock * clock % 7", repeats=2, direction="minimize", **MEASURE_ONCE
+    )
     low, high = result["gain_interval"]
     assert result["verdict"] == "improved"
     assert 0 < low < 10 < high and low < result["gain"] < high

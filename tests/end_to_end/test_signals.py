@@ -67,7 +67,7 @@ def test_one_ctrl_c_lets_the_running_steps_finish_and_keeps_them(start):
     assert all(map(running, agents))
     Path("go").touch()
     assert driver.wait(60) == 130 and nodes("my campaign") == ()
-    after = go_on_as_printed(r"kapso resume 'my campaign' -i 2")
+    after = go_on_as_printed(r"kapso resume 'my campaign' --remaining")
     assert (after["cumulative_cost"], after["interrupted_steps"]) == (1, [])
     assert pids_in(Path("pids")) == agents
 
@@ -82,7 +82,7 @@ def test_a_second_ctrl_c_or_another_signal_stops_them_now(start, name):
     now = status("my campaign")
     assert (now["driver"], now["stopped_reason"]) == ("stopped", "interrupted")
     assert [step["cost"] for step in now["interrupted_steps"]] == [0.5, 0.5]
-    assert go_on_as_printed(r"kapso resume 'my campaign' -i 2")["cumulative_cost"] == 2
+    assert go_on_as_printed(r"kapso resume 'my campaign' --remaining")["cumulative_cost"] == 2
 
 
 def test_a_shutdown_that_signals_the_agents_as_well_fails_no_candidate(start):
@@ -92,7 +92,7 @@ def test_a_shutdown_that_signals_the_agents_as_well_fails_no_candidate(start):
     wait_for(lambda: not any(map(running, agents)))
     driver.terminate()
     assert driver.wait(60) == 130
-    go_on_as_printed(r"kapso resume 'my campaign' -i 2")
+    go_on_as_printed(r"kapso resume 'my campaign' --remaining")
 
 
 def test_a_stop_during_the_set_up_prints_the_command_that_finishes_it(start, tmp_path):

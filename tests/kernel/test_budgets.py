@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import kapso
-from support import crashing, wait_for
+from support import MEASURE_ONCE, crashing, wait_for
 from support.campaigns import Notices
 from support.crashing import Adder, Crowd, Reader, evolve, exit_status, fork, hold, nodes, status
 
@@ -88,7 +88,11 @@ def test_what_an_evaluator_spends_counts_too():
         def evaluate(self, request):
             return kapso.EvaluationResult(metrics=super().evaluate(request).metrics, cost=0.5)
 
-    assert ending(evolve(None, Paid(), cost_budget=3.5)) == ("completed", "budget_exhausted", 3.5)
+    assert ending(evolve(None, Paid(), cost_budget=3.5, **MEASURE_ONCE)) == (
+        "completed",
+        "budget_exhausted",
+        3.5,
+    )
     assert [node.cost for node in nodes()] == [1.5, 1.5]
 
 

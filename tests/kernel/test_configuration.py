@@ -55,7 +55,7 @@ def test_values_mean_what_the_user_meant():
     text += "time_budget: 1.5h\ncheck: make\nseed: 010\n"
     found = settings(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
     assert (found.goal, found.metric, found.target, found.seed) == ("007", "no", 0.001, 10)
-    assert (found.evaluator.params, found.check) == ({"command": "true"}, ("make",))
+    assert (found.evaluator.params["command"], found.check) == ("true", ("make",))
     assert found.time_budget == 5400
 
 

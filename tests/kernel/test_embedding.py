@@ -12,7 +12,7 @@ import attrs
 import pytest
 
 import kapso
-from support import git, make_repo, write_files
+from support import MEASURE_ONCE, git, make_repo, write_files
 from support.campaigns import STATE, Scripted, count_up, evolve, nodes
 
 
@@ -34,7 +34,7 @@ class Newest(kapso.SearchStrategy):
 
 
 def own_objects():
-    return {"strategy": Newest(), "coding_agent": Scripted(), "evaluator": Reader()}
+    return {"strategy": Newest(), "coding_agent": Scripted(), "evaluator": Reader()} | MEASURE_ONCE
 
 
 def test_a_host_passes_its_own_objects_and_their_state_survives_a_resume():
@@ -53,7 +53,7 @@ def test_the_library_leaves_the_host_process_alone_also_inside_an_event_loop(cap
 
     async def notebook():
         before, events = host(), []
-        evolve(on_event=events.append)
+        evolve(on_event=events.append, **MEASURE_ONCE)
         assert host() == before
         return [type(event).__name__ for event in events if not isinstance(event, kapso.Notice)]
 

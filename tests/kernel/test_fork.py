@@ -1,7 +1,7 @@
 import pytest
 
 import kapso
-from support import git, snapshot, write_files
+from support import MEASURE_ONCE, git, snapshot, write_files
 from support.campaigns import Notices, Scripted, evolve, nodes
 
 
@@ -54,7 +54,7 @@ def test_a_reached_target_has_to_be_moved_or_dropped():
 
 
 def test_another_seed_is_another_measurement():
-    evolve(eval_command="echo $(( KAPSO_SEED % 1000 ))")
+    evolve(eval_command="echo $(( KAPSO_SEED % 1000 ))", **MEASURE_ONCE)
     result = fork(seed=2).metadata
     assert {node.score for node in nodes("fork")} == {result["baseline_score"]}
 

@@ -8,7 +8,16 @@ import pytest
 import kapso
 from kapso.workspace.repository import Workspace
 from kapso.workspace.worktrees import WorktreePool
-from support import COUNTER, EVALUATE, INCREMENT, git, make_repo, snapshot, write_files
+from support import (
+    COUNTER,
+    EVALUATE,
+    INCREMENT,
+    MEASURE_ONCE,
+    git,
+    make_repo,
+    snapshot,
+    write_files,
+)
 from support.campaigns import Notices, Scripted, count_up, evolve, nodes
 
 
@@ -196,6 +205,7 @@ def test_a_measurement_sees_only_the_commit_and_what_is_kept():
         keep="built",
         eval_command=f"{count}; {EVALUATE}; {litter}",
         editable="value.txt",
+        **MEASURE_ONCE,
     )
     assert [(n.score, n.metrics["files"], n.metrics["kept"]) for n in nodes()] == [
         (1, 3, 2),

@@ -101,10 +101,11 @@ def test_an_agent_that_cannot_be_used_stops_the_run_and_uses_no_iteration():
 
 
 def test_rate_limits_are_waited_out_with_growing_pauses_and_use_no_iteration(monkeypatch):
-    waits, replies = Waits(monkeypatch), [limited(cost=0.25)] * 10
+    waits, replies = Waits(monkeypatch), [limited()] * 8 + [limited(cost=0.25)] * 2
     evolve(Adder(lambda _: replies and replies.pop()), iterations=1, on_event=waits)
     assert waits == pytest.approx([5, 10, 20, 40, 80, 160, 320, 640, 900, 900], abs=2)
-    assert [(node.score, node.cost) for node in nodes()] == [(1, 3.5)]
+    # Each try goes on from the files of the one before.
+    assert [(node.score, node.cost) for node in nodes()] == [(11, 1.5)]
 
 
 def test_a_limit_that_names_its_end_is_waited_out_until_then(monkeypatch):
@@ -179,7 +180,7 @@ def test_a_gentle_stop_keeps_the_running_steps_and_starts_no_other():
         kapso.current_step().check()
 
     result = evolve(agent := Adder(edit), evaluator := Reader(), workers=2, stop=stop)
-    assert (result.metadata["stopped_reason"], evaluator.measured) == ("interrupted", [None])
+    assert (result.metadata["stopped_reason"], {*evaluator.measured}) == ("interrupted", {None})
     evolve(agent := Adder(), iterations=2)
     assert (agent.calls, outcomes(), status()["interrupted_steps"]) == ([], ["scored"] * 2, [])
 

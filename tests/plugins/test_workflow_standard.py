@@ -52,14 +52,19 @@ def test_repairs_are_bounded_and_the_reason_reaches_the_next_iteration():
 def test_an_agent_that_changes_nothing_costs_no_evaluation(tmp_path):
     evolve(agent_command="true", eval_command=f"echo >> {tmp_path}/runs; echo 1", max_iterations=4)
     assert {(node.outcome, node.score) for node in nodes()} == {("no_change", None)}
-    assert Path("runs").read_text() == "\n"
+    assert Path("runs").read_text() == "\n" * 3  # the baseline's
 
 
 def test_a_reviewer_can_invalidate_a_node_or_end_the_campaign_but_sets_no_score():
     reviews = iter(
         [{"evaluation_valid": False, "goal_met": True}, {"score": 99}, {"goal_met": True}]
     )
-    agent = Scripted(review=lambda _: {"feedback": "Seen", **next(reviews)})
+
+    def edit(request):
+        count_up(request)
+        (request.workdir / "own").write_text(str(request.node_id))
+
+    agent = Scripted(implement=edit, review=lambda _: {"feedback": "Seen", **next(reviews)})
     solution = evolve(coding_agent=agent, max_iterations=9)
     assert [(n.parent_node_id, n.score, n.eligible) for n in nodes()] == [
         (None, 1, False),

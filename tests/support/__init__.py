@@ -14,6 +14,8 @@ KAPSO = [sys.executable, "-m", "kapso"]
 COUNTER = {"value.txt": "0\n", "evaluate.sh": 'echo "score: $(cat value.txt)"\n'}
 EVALUATE = "sh evaluate.sh"
 INCREMENT = "echo $(( $(cat value.txt) + 1 )) > value.txt"
+# For tests that count evaluations, and are not about noise.
+MEASURE_ONCE = {"judge": {"params": {"confirm": False}}}
 
 
 def git(folder, *arguments):

@@ -13,13 +13,14 @@ from kapso.contracts.errors import ConfigurationError, RunCheckpointMissingError
 from kapso.contracts.events import Event
 from kapso.contracts.settings import Settings
 from kapso.contracts.steps import StepCancelled
-from kapso.engine import manual
-from kapso.engine.call import Call, StopToken
+from kapso.engine import amending, manual
+from kapso.engine.call import Call, Purpose, StopToken
 from kapso.engine.loop import Loop
 from kapso.engine.run import Run
 from kapso.engine.solution import OpenCandidate, Solution
 from kapso.lifecycle import fork as forking, resume as resuming, start as starting
 from kapso.state.locate import find_campaign
+from kapso.state.status import evidence_of
 
 PathLike = str | os.PathLike[str]
 
@@ -43,7 +44,7 @@ class Kapso:
 
     @contextlib.contextmanager
     def _call(
-        self, options: dict[str, Any], by_hand: bool = False, afresh: bool = False
+        self, options: dict[str, Any], purpose: Purpose = "search", afresh: bool = False
     ) -> Iterator[Call]:
         """Takes the keywords that are no settings out of `options`."""
         with contextlib.ExitStack() as stack:
@@ -55,7 +56,7 @@ class Kapso:
                     iteration_evaluator=options.pop("iteration_evaluator", None),
                     allow_legacy_checkpoint=bool(options.pop("allow_legacy_checkpoint", False)),
                     reads_file=afresh or self._config_path is not None,
-                    by_hand=by_hand,
+                    purpose=purpose,
                 )
             except StepCancelled:
                 raise RunStoppedError(
@@ -94,11 +95,18 @@ class Kapso:
             folder = structure(wanted["output"], Path, "output")
             return self._run(resuming.resume(call, folder, wanted, restated=True))
 
-    def resume(self, path: PathLike | None = None, **options: Any) -> Solution:
-        """Go on with a campaign under its stored goal and settings."""
+    def resume(
+        self, path: PathLike | None = None, *, remaining: bool = False, **options: Any
+    ) -> Solution:
+        """Go on with a campaign under its stored goal and settings.
+
+        With `remaining`, make only the candidates that the last call still owed.
+        """
         with self._call(options) as call:
             wanted = self._wanted(options, afresh=False)
-            return self._run(resuming.resume(call, find_campaign(path), wanted, restated=False))
+            if remaining and "iterations" in wanted:
+                raise ConfigurationError("Give --remaining or --iterations, not both.")
+            return self._run(resuming.resume(call, find_campaign(path), wanted, False, remaining))
 
     def fork(self, path: PathLike | None = None, **options: Any) -> Solution:
         """Start a campaign with the nodes of another, and with `options` over its settings."""
@@ -107,22 +115,46 @@ class Kapso:
             return self._run(forking.fork(call, find_campaign(path), wanted))
 
     @contextlib.contextmanager
-    def _by_hand(self, path: PathLike | None, options: dict[str, Any]) -> Iterator[Loop]:
-        with self._call(options, by_hand=True) as call:
+    def _loop(
+        self, path: PathLike | None, options: dict[str, Any], purpose: Purpose
+    ) -> Iterator[Loop]:
+        with self._call(options, purpose) as call:
             wanted = self._wanted(options, afresh=False)
             yield Loop(resuming.resume(call, find_campaign(path), wanted, restated=False))
 
     def next(self, path: PathLike | None = None, **options: Any) -> OpenCandidate:
         """Open a candidate for the caller to edit. It stays open until `submit`."""
-        with self._by_hand(path, options) as loop:
+        with self._loop(path, options, "edit") as loop:
             return manual.offer(loop)
 
     def submit(
         self, path: PathLike | None, node_id: int, summary: str = "", **options: Any
     ) -> Solution:
         """Commit, measure and record the edit in an open candidate's worktree."""
-        with self._by_hand(path, options) as loop:
+        with self._loop(path, options, "edit") as loop:
             return manual.submit(loop, node_id, summary)
+
+    def confirm(
+        self, path: PathLike | None = None, node_id: int | None = None, **options: Any
+    ) -> dict[str, Any]:
+        """Measure more fresh pairs of the winner, or of that node, against the baseline.
+
+        Returns `node_id` and the verdict's fields of `status`.
+        """
+        with self._loop(path, options, "amend") as loop:
+            try:
+                node = amending.confirm(loop.run, loop.maker, node_id)
+            except StepCancelled:
+                raise RunStoppedError("Stopped. The same command goes on from here.") from None
+            loop.close()
+            return {"node_id": node.node_id, **evidence_of(loop.kernel, loop.settings, node)}
+
+    def remeasure(self, path: PathLike | None, node_ids: Sequence[int], **options: Any) -> Solution:
+        """Measure the code of failed nodes again, with no agent call."""
+        with self._loop(path, options, "amend") as loop:
+            amending.check_failed(loop.run, node_ids)
+            loop.remeasure(list(dict.fromkeys(node_ids)))
+            return loop.close()
 
 
 def evolve(

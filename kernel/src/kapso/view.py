@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import time
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from kapso.checkpoint.journal import Journal, StepRecord, journal_owners
 from kapso.checkpoint.lock import WriterLock
 from kapso.checkpoint.store import CheckpointStore
 from kapso.config.plugin_set import PluginSet
-from kapso.contracts.errors import ConfigurationError, RunCheckpointMissingError
+from kapso.contracts.errors import RunCheckpointMissingError
 from kapso.contracts.evaluation import EvaluationResult
 from kapso.contracts.nodes import SearchNode
 from kapso.contracts.plugin import blaming
@@ -19,8 +20,8 @@ from kapso.evaluation.surroundings import watching
 from kapso.folders import temporary_folder
 from kapso.state.locate import find_campaign, old_format, open_workspace
 from kapso.state.resume_check import stored_wanted
-from kapso.state.schema import Record, Stored
-from kapso.state.status import status_of, verdict_of
+from kapso.state.schema import Record, Stored, node_among
+from kapso.state.status import evidence_of, remaining_iterations, status_of, verdict_of
 from kapso.workspace.repository import Workspace
 
 
@@ -58,16 +59,13 @@ class CampaignView:
         self._records = {record.node_id: record for record in [kernel.baseline, *kernel.records]}
 
     def node(self, node_id: int) -> SearchNode:
-        if node_id not in self._by_id:
-            known = (
-                f"Its ids go from {self.nodes[0].node_id} to {self.nodes[-1].node_id}."
-                if self.nodes
-                else ""
-            )
-            raise ConfigurationError(
-                f"The campaign has no finalized node {node_id}. {known}".strip()
-            )
-        return self._by_id[node_id]
+        return node_among(self._by_id, node_id)
+
+    def evidence(self, node_id: int) -> dict[str, Any] | None:
+        """The verdict's fields of `status` for any node, or None if it never had a verdict."""
+        node = self.node(node_id)
+        known = node is self.best or self._kernel.verdict_on(node)
+        return evidence_of(self._kernel, self.settings, node) if known else None
 
     def record(self, node_id: int | None) -> Record:
         """The samples, time and external metrics of a node, or with None of the baseline."""
@@ -93,9 +91,14 @@ class CampaignView:
 
     def steps(self, node_id: int | None) -> list[StepRecord]:
         """Each try at a step of a node, open or finalized; with None, of set-up and verdicts."""
-        if node_id is not None:
-            return self._journal(str(node_id)).steps
-        steps = (step for j in self._open_journals if not j.owner.isdigit() for step in j.steps)
+        if node_id is None:
+            journals = [
+                j for j in self._open_journals if j.owner.startswith(("setup-", "verdict-"))
+            ]
+        else:
+            again = (j for j in self._open_journals if j.owner.startswith(f"remeasure-{node_id}-"))
+            journals = [self._journal(str(node_id)), *again]
+        steps = (step for journal in journals for step in journal.steps)
         return sorted(steps, key=lambda step: step.started_at)
 
     def _interrupted_steps(self) -> list[dict[str, Any]]:
@@ -121,7 +124,7 @@ class CampaignView:
         )
         cost = self._stored.settled_cost + sum(j.cost for j in journals)
         died = not self._live and holder.pid and not holder.alive and checkpoint.status == "running"
-        return status_of(
+        status = status_of(
             self._kernel,
             self.settings,
             self.best,
@@ -132,9 +135,13 @@ class CampaignView:
             seconds=max(self._kernel.seconds, holder.seconds),
             driver="live" if self._live else "died" if died else "stopped",
             pid=self._live and self._live.pid,
-            open_candidates=[_describe(j) for j in journals if j.owner.isdigit()],
+            open_candidates=[_describe(j, bool(self._live)) for j in journals if j.owner.isdigit()],
             interrupted_steps=self._interrupted_steps(),
+            remaining_iterations=remaining_iterations(self._kernel, journals),
         )
+        if died or self._live:  # what is stored is about an earlier call
+            status["stop_detail"] = "The process ended without closing the run." if died else None
+        return status
 
     def log(self) -> list[dict[str, Any]]:
         """The nodes as `kapso log --json` gives them."""
@@ -180,12 +187,16 @@ def _ignore(warning: str) -> None:
     """A single measurement has nobody to tell."""
 
 
-def _describe(journal: Journal) -> dict[str, Any]:
+def _describe(journal: Journal, live: bool) -> dict[str, Any]:
     last, offer = journal.steps[-1] if journal.steps else None, journal.note("offered")
+    wait = journal.note("waiting") if live else None
     return {
         "node_id": int(journal.owner),
         "step": last and last.step,
         "step_status": last and last.status,
         "started_at": last and last.started_at,
         "worktree": offer and offer["worktree"],
+        "waiting": {k: wait[k] for k in ("reason", "until")}
+        if wait and wait["until"] > time.time()
+        else None,
     }

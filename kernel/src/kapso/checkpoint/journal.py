@@ -22,6 +22,8 @@ from kapso.contracts.errors import RunCheckpointCorruptError, RunCheckpointIncom
 from kapso.contracts.steps import ProcessMark, is_cost
 
 FORMAT = 1
+MEASUREMENTS = ("measure", "compare", "confirm")
+"""The steps that run the evaluator for a score."""
 _ENDINGS = ("finished", "interrupted", "refused")
 
 

@@ -1,5 +1,7 @@
 """Builds the plugins that a campaign names, and resolves its settings through them."""
 
+import contextlib
+import copy
 import json
 import os
 from collections.abc import Mapping
@@ -76,6 +78,10 @@ class PluginSet:
             elif section["params"] and key == "evaluator":
                 raise ConfigurationError("'evaluator' has parameters but no type.")
         self.strategy: SearchStrategy = self._built["search_strategy"]
+        self._blank_strategy: dict[str, Any] = {"node_history": [], "iteration_count": 0}
+        if not self.records["search_strategy"].distribution and not self.strategy.node_history:
+            with contextlib.suppress(Exception):  # which the first save reports, with its cause
+                self._blank_strategy = copy.deepcopy(self.strategy.dump_state())
         self.evaluator: Evaluator | None = self._built.get("evaluator")
         self.workflow: Workflow = self._built["workflow"]
         self.judge: Judge = self._built["judge"]
@@ -177,6 +183,14 @@ class PluginSet:
         resolved = self._build("evaluator", "evaluator", unstructure(spec))
         self.evaluator = self._built["evaluator"]
         self.settings = attrs.evolve(self.settings, evaluator=resolved)
+
+    def reset_strategy(self) -> None:
+        """Make the strategy forget every node."""
+        with blaming(self.label(key := "search_strategy")):
+            if self.records[key].distribution:
+                self.strategy = build_plugin("strategy", self.settings.search_strategy, key)
+            else:
+                self.strategy.load_state(copy.deepcopy(self._blank_strategy))
 
     def __getitem__(self, key: str) -> Any:
         return self._built[key]

@@ -1,31 +1,41 @@
 """Calls agents for a campaign. Every call is a run in its one subagent registry."""
 
 import contextlib
+import functools
+import json
 import math
 import os
+import shlex
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import attrs
 
 from kapso.config.plugin_set import CAMPAIGN_PROFILE
+from kapso.config.yaml_input import parse_yaml
 from kapso.contracts.agent import Agent, AgentResult, Attempt, Role, ToolContext, ToolServer
 from kapso.contracts.codec import plain_json, unstructure
 from kapso.contracts.errors import RunStoppedError
-from kapso.contracts.events import Waiting
 from kapso.contracts.plugin import blaming, restore_state, save_state
 from kapso.contracts.steps import StepScope, current_step, derive_seed, is_cost
 from kapso.contracts.text import clip
 from kapso.engine.replay import Done, Steps
 from kapso.engine.run import Run
-from kapso.secrets import redact
+from kapso.engine.waiting import AFTER_A_FAULT, AFTER_A_LIMIT, Outage
+from kapso.secrets import redact, redact_json
+from kapso.state.locate import fork_hint
 from kapso.subagents import Launch, SubagentRunError
 from kapso.workspace.worktrees import Worktree
 
 _REPLY_LIMIT = 100_000
+_PAID_REFUSALS = 5
+_GO_ON = (
+    "\n\nAn earlier try at this was cut off. What it had changed is in the files already: go on "
+    "from there.\n"
+)
 _LONGEST_WAIT = 32 * 86_400
 
 
@@ -38,6 +48,8 @@ class Task:
     final_schema: Mapping[str, Any] | None = None
     continues: str | None = None
     """The id of the run that a repair follows."""
+    cut_off: "Answer | None" = None
+    """An earlier try, whose files and conversation this one goes on with."""
 
     @property
     def edits(self) -> bool:
@@ -56,6 +68,11 @@ class Answer:
     retry_at: float | None = None
     capped: bool = False
     """Whether the call spent the dollars that it was allowed."""
+    paid: bool = False
+    """Whether it cost dollars or tokens."""
+    fork_options: Sequence[str] = ()
+    resume_state: Any = None
+    """Of a try that was cut off."""
     commit: str = ""
     state: Any = None
     run: Any = None
@@ -85,29 +102,56 @@ class AgentSteps:
         self._lock = threading.Lock()
 
     def perform(self, steps: Steps, key: str, task: Task) -> Answer | None:
-        """Do an agent's step, waiting out rate limits. None if the budget is spent first."""
-        delay = 5.0
+        """Do an agent's step, waiting out passing faults. None if the budget is spent first."""
+        outage, paid_refusals = Outage(self._run, steps), 0
         while not self.budget.spent():
             steps.may_start()
+            work = functools.partial(self._work, steps, self._after_cut_off(steps, key, task))
             try:
-                done = steps.perform(
-                    key, task.role, lambda log: self._work(steps, task, log), task.prompt
-                )
+                done = steps.perform(key, task.role, work, task.prompt)
             finally:
                 self._run.branches.restore()
             answer = Answer(**done.result)
             if not done.refused:
                 return answer
+            agent = self.plugins.agent_key(task.role) or ""
+            label, paid_refusals = self.plugins.label(agent), paid_refusals + answer.paid
             if answer.failure == "unavailable":
-                label = self.plugins.label(self.plugins.agent_key(task.role) or "")
-                raise RunStoppedError(f"The {label} cannot be used. {answer.error}")
-            until = max(answer.retry_at or time.time() + delay, time.time() + 1)
-            delay = min(2 * delay, 900)
-            self.call.emit(Waiting(node_id=steps.node_id, reason=answer.error or "", until=until))
-            while time.time() < until and not self.budget.spent():
-                steps.may_start()
-                time.sleep(0.05)
+                mend = self._fork_command(agent, answer.fork_options)
+                raise RunStoppedError(f"The {label} cannot be used. {answer.error}{mend}")
+            if paid_refusals >= _PAID_REFUSALS:
+                raise RunStoppedError(
+                    f"The {label} was turned away {paid_refusals} times, and each try was paid "
+                    f"for, so waiting may not help. {answer.error}"
+                )
+            pauses = AFTER_A_LIMIT if answer.failure == "rate_limited" else AFTER_A_FAULT
+            if not outage.wait(answer.error or "", answer.retry_at, pauses, self.budget.spent):
+                raise RunStoppedError(
+                    f"The {label} has been turned away for {self.state.settings.max_outage:g} s "
+                    f"(max_outage). {answer.error}"
+                )
         return None
+
+    def _after_cut_off(self, steps: Steps, key: str, task: Task) -> Task:
+        tries = (s for s in reversed(steps.journal.steps) if (s.key, s.status) == (key, "refused"))
+        for answer in (Answer(**step.result) for step in tries):
+            worked = answer.paid or answer.failure != "unavailable"
+            if worked and answer.commit != task.commit and self._run.workspace.has(answer.commit):
+                return attrs.evolve(task, commit=answer.commit, cut_off=answer)
+        return task
+
+    def _fork_command(self, agent: str, options: Sequence[str]) -> str:
+        """An agent words its options as `coding_agent`, which it may not be."""
+        if not options:
+            return ""
+        if agent != "coding_agent":
+            whole = unstructure(self.state.settings.role_agents)
+            for flag, value in zip(options[::2], options[1::2], strict=False):
+                name, _, text = ("model", "", value) if flag == "--model" else value.partition("=")
+                params = whole[agent.partition(".")[2]]["params"]
+                params[name.rpartition(".")[2]] = parse_yaml(text, flag, Path())
+            options = ["--set", f"role_agents={json.dumps(plain_json(whole))}"]
+        return f"\nTo go on with that change: {fork_hint(self._run.folder, shlex.join(options))}"
 
     def _work(self, steps: Steps, task: Task, log_path: Path) -> Done:
         agent: Agent = self.plugins[self.plugins.agent_key(task.role) or ""]
@@ -140,7 +184,7 @@ class AgentSteps:
                     run = caller.continue_subagent(task.continues, task.prompt)
                 else:
                     run = caller.delegate_task(task.role, task.prompt, task.final_schema)
-                value = run.final_result if task.final_schema else None
+                value = run.final_result
                 if task.edits and self.plugins.agent_key("repair"):
                     record = self.registry.export_run(run.run_id)
             except SubagentRunError as failure:
@@ -149,19 +193,25 @@ class AgentSteps:
             result = results[0]
             answer = Answer(
                 text=clip(redact(result.text), _REPLY_LIMIT),
-                result=value,
+                result=value if task.final_schema else redact_json(result.result, names=False),
                 error=error and clip(redact(error), 8000),
                 failure=result.failure,
                 retry_at=_believable(result.retry_at),
                 capped=(result.usage.cost or 0.0) >= cap - 1e-6,
+                paid=any(attrs.astuple(result.usage)),
+                fork_options=[redact(str(option)) for option in result.fork_options],
                 state=result.state,
                 run=record,
             )
-            refused = bool(error) and result.failure in ("unavailable", "rate_limited")
-            if task.edits and not refused:
+            refused = bool(error) and result.failure in ("unavailable", "rate_limited", "outage")
+            if task.edits:
                 subject = "evaluation" if steps.node_id is None else f"node {steps.node_id}"
                 message = f"{task.role.capitalize()} {subject}\n"
-                answer = commit_edits(worktree, self.jobs.left_out, message, answer)
+                edited = commit_edits(worktree, self.jobs.left_out, message, answer)
+                if refused:
+                    state = redact_json(result.resume_state, names=False)
+                    edited = attrs.evolve(answer, commit=edited.commit, resume_state=state)
+                answer = edited
         return Done(attrs.asdict(answer, recurse=False), result.usage.cost, refused)
 
     def _delegate(self, admitted: Launch, steps: Steps, task: Task, workdir: Path) -> AgentResult:
@@ -221,6 +271,15 @@ class AgentSteps:
         assert key
         agent: Agent = self.plugins[key]
         own = key == self.plugins.agent_key("implement")
+        if task.cut_off and role != "subagent":
+            whole = (request.fallback_prompt or request.prompt) + _GO_ON
+            resumed = task.cut_off.resume_state or request.resume_state
+            request = attrs.evolve(
+                request,
+                prompt=request.prompt + _GO_ON,
+                resume_state=resumed,
+                fallback_prompt=None if resumed is None else whole,
+            )
         if role == "repair" and not own:  # another agent cannot resume the conversation
             prompt = request.fallback_prompt or request.prompt
             request = attrs.evolve(request, prompt=prompt, resume_state=None, fallback_prompt=None)

@@ -10,11 +10,12 @@ from kapso.contracts.nodes import SearchNode
 from kapso.contracts.plugin import SavedState
 from kapso.contracts.workflow import Brief, Reply
 from kapso.engine.agent_steps import AgentSteps, Answer, Task
+from kapso.engine.measure_steps import Finding
 from kapso.engine.replay import Steps, Suspended
 from kapso.engine.run import Run
 from kapso.subagents.records import MAX_TURNS
 
-Assess = Callable[[str], tuple[Assessment, SavedState | None]]
+Assess = Callable[[str], Finding]
 ByHand = Callable[[Steps, str, Task], Answer]
 
 
@@ -35,12 +36,13 @@ class CandidateBench:
         self.agent_failed = False
         """Whether the implementer failed or ran out of time."""
         self.agent_state: SavedState | None = None
-        self.evaluator_state: SavedState | None = None
+        self.paid = False
+        """Whether the implementer cost dollars or tokens."""
         self._agents, self._steps, self._assess, self._by_hand = agents, steps, assess, by_hand
         self._workspace, self._plugins, self._state = run.workspace, run.plugins, run.state
         self._registry = run.registry
         self._conversation: dict[str, Any] | None = None
-        self._assessment: Assessment | None = None
+        self._finding: Finding | None = None
 
     def can(self, role: Role) -> bool:
         if self._by_hand:
@@ -61,6 +63,8 @@ class CandidateBench:
                 if answer.run:
                     self._registry.import_run(answer.run)
                 return answer
+        if role == "review" and self._finding and self._finding.assessment.duplicate_of is not None:
+            return None
         parent = self.brief.proposal.parent.node_id
         task = Task(role=role, prompt=prompt, commit=self.commit, parent_node_id=parent, **fields)
         if self._by_hand:
@@ -84,17 +88,21 @@ class CandidateBench:
             self.agent_state = structure(answer.state, SavedState)
         if not error:
             if changed or first:
-                self.commit, self._assessment = answer.commit, None
+                self.commit, self._finding = answer.commit, None
         elif first:
             outcomes: dict[str, Any] = {"timeout": "timeout", "rejected": "rejected"}
             outcome = outcomes.get(answer.failure, "agent_failed")
             self.agent_failed = outcome != "rejected"
-            self.commit, self._assessment = answer.commit, Assessment(outcome=outcome, error=error)
+            self.commit, self._finding = (
+                answer.commit,
+                Finding(Assessment(outcome=outcome, error=error)),
+            )
         return Reply(text=answer.text, error=error, changed=changed and not error)
 
     def implement(self, prompt: str) -> Reply:
         if (answer := self._answer("implement", prompt)) is None:
             raise Suspended
+        self.paid = answer.paid
         return self._accept(answer, first=True)
 
     def repair(self, prompt: str) -> Reply | None:
@@ -107,14 +115,17 @@ class CandidateBench:
         answer = self._answer("repair", prompt, continues=self._conversation["run_id"])
         return self._accept(answer, first=False) if answer else None
 
-    def measure(self) -> Assessment:
-        if self._assessment is None:
+    def finding(self) -> Finding:
+        if self._finding is None:
             if self._workspace.tree(self.commit).id == self._workspace.tree(self.base).id:
                 error = "Nothing was changed, ignored and linked files aside."
-                self._assessment = Assessment(outcome="no_change", error=error)
+                self._finding = Finding(Assessment(outcome="no_change", error=error))
             else:
-                self._assessment, self.evaluator_state = self._assess(self.commit)
-        return self._assessment
+                self._finding = self._assess(self.commit)
+        return self._finding
+
+    def measure(self) -> Assessment:
+        return self.finding().assessment
 
     def diff(self, node: SearchNode | None = None) -> str:
         if node is None:

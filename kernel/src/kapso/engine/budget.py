@@ -4,14 +4,34 @@ import contextlib
 import math
 import threading
 import time
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from kapso.checkpoint.journal import Journal
+from kapso.checkpoint.journal import MEASUREMENTS, Journal, StepRecord
 from kapso.contracts.errors import ConfigurationError
 from kapso.contracts.settings import Settings
 
 _EPSILON = 1e-9
 _LEAST_CAP = 0.01
+_VERDICT_SHARE = 1 / 3
+
+
+class _Account(NamedTuple):
+    """One budget, in its own unit."""
+
+    key: str
+    left: float
+    """For the search."""
+    measurement: float
+    evaluation: float
+    """What any edit takes: its checks, one measurement and the holdout."""
+    kept: int
+    """The measurements that are kept back for the verdict."""
+
+
+def _succeeded(step: StepRecord) -> bool:
+    return step.status == "finished" and not (step.result or {}).get("error")
 
 
 class Budget:
@@ -32,6 +52,9 @@ class Budget:
         self.settled, self.settled_unpriced = cost, unpriced_calls
         self.journals: dict[str, Journal] = {}
         """The open ones by owner."""
+        self.verdict_measurements = 0
+        """How many to keep back."""
+        self._recent: dict[str, deque[StepRecord]] = defaultdict(lambda: deque(maxlen=20))
         self._in_flight = 1
         self._ceilings: dict[Journal, float] = {}
         self._lock = threading.RLock()
@@ -44,6 +67,8 @@ class Budget:
         """Count a journal's cost for good."""
         with self._lock:
             self.journals.pop(journal.owner, None)
+            for step in filter(_succeeded, journal.steps):
+                self._recent[step.step].append(step)
             self.settled = round(self.settled + journal.cost, 10)
             self.settled_unpriced += journal.unpriced_calls
 
@@ -62,8 +87,57 @@ class Budget:
     def seconds(self) -> float:
         return round(self.earlier_seconds + time.monotonic() - self._began, 3)
 
+    def _usual(self, *names: str) -> tuple[float, float]:
+        """The mean dollars and seconds of the steps with these names."""
+        with self._lock:
+            done = [
+                s
+                for j in self.journals.values()
+                for s in j.steps
+                if s.step in names and _succeeded(s)
+            ]
+            done += (step for name in names for step in self._recent[name])
+        count = len(done) or 1
+        return sum(s.cost or 0.0 for s in done) / count, sum(s.seconds for s in done) / count
+
+    def _accounts(self) -> Iterator["_Account"]:
+        limits = {"cost_budget": self._cost_limit, "time_budget": self._time_limit}
+        for index, (key, limit) in enumerate(limits.items()):
+            if limit:
+                each = self._usual(*MEASUREMENTS)[index]
+                others = self._usual("check")[index] + self._usual("holdout")[index]
+                # A verdict is worth little if nothing is left to find a winner with.
+                pairs = int(limit * _VERDICT_SHARE / (2 * each) + _EPSILON) if each else 0
+                kept = min(self.verdict_measurements, 2 * pairs)
+                used = self.seconds if index else self.cost
+                yield _Account(key, limit - used - kept * each, each, each + others, kept)
+
     def spent(self) -> str | None:
-        """The key of a budget that is used up."""
+        """The key of a budget that has no room for another edit and its evaluation."""
+        short = (a for a in self._accounts() if a.left < max(a.evaluation - _EPSILON, _EPSILON))
+        return next((account.key for account in short), None)
+
+    def affords(self, measurements: int) -> bool:
+        """Whether the search has room for these, beside the first of every other candidate."""
+        return measurements <= 0 or all(
+            measurements * a.measurement
+            + (a.evaluation - a.measurement)
+            + (self._in_flight - 1) * a.evaluation * (a.key == "cost_budget")
+            <= a.left + _EPSILON
+            for a in self._accounts()
+            if a.measurement
+        )
+
+    def left_for_verdict(self) -> float:
+        """In measurements. What was kept back holds even if the last agent call overran."""
+        accounts = (a for a in self._accounts() if a.measurement)
+        return min(
+            (a.kept + max(0.0, a.left + _EPSILON) // a.measurement for a in accounts),
+            default=math.inf,
+        )
+
+    def exceeded(self) -> str | None:
+        """The key of a budget that is used up, with all that was kept back."""
         if self._cost_limit and self.cost >= self._cost_limit - _EPSILON:
             return "cost_budget"
         return "time_budget" if self._time_limit and self.seconds >= self._time_limit else None
@@ -93,7 +167,8 @@ class Budget:
         if usual is None:
             return False
         reserved = sum(max(usual - journal.cost, self._promised(journal)) for journal in in_flight)
-        return self.cost + reserved < self._cost_limit - _EPSILON
+        dollars = next(self._accounts())
+        return dollars.left - reserved >= max(dollars.evaluation - _EPSILON, _EPSILON)
 
     def share_among(self, candidates: int) -> None:
         """Comes before any of them starts, so that their dollar caps add up to what is left."""
@@ -108,7 +183,8 @@ class Budget:
         if self._cost_limit is None:
             return math.inf
         with self._lock:
-            left = self._cost_limit - self.cost
+            dollars = next(self._accounts())
+            left = dollars.left - self._in_flight * dollars.evaluation
             others = sum(self._promised(other) for other in self._ceilings if other is not journal)
         return max(min(left / self._in_flight, left - others), _LEAST_CAP)
 

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 
@@ -22,6 +22,10 @@ from kapso.contracts.steps import StepScope
 from kapso.contracts.text import printable
 from kapso.folders import remove_abandoned, temporary_folder
 from kapso.secrets import redact
+
+Purpose = Literal["search", "edit", "amend"]
+"""Agents make candidates; the caller makes one; or finalized nodes are looked at again, which a
+completed campaign allows too."""
 
 _NOT_ASYNC = (
     "'on_event' is called from the campaign's threads, so it cannot be async. To reach a loop, "
@@ -65,7 +69,7 @@ class Call:
         iteration_evaluator: Callable[..., Any] | None,
         allow_legacy_checkpoint: bool,
         reads_file: bool,
-        by_hand: bool,
+        purpose: Purpose,
     ) -> None:
         if iteration_evaluator is not None and not callable(iteration_evaluator):
             raise ConfigurationError("'iteration_evaluator' must be callable.")
@@ -75,8 +79,7 @@ class Call:
         self.allow_legacy_checkpoint = allow_legacy_checkpoint
         self.reads_file = reads_file
         """The settings come from a configuration file, or would if there were one."""
-        self.by_hand = by_hand
-        """The caller makes the edit, so no agent is run."""
+        self.purpose, self.by_hand, self.searches = purpose, purpose == "edit", purpose == "search"
         self.began = time.monotonic()
         self.scope = StepScope(stop._scope)
         self.draining = False

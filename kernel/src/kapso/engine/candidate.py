@@ -19,12 +19,13 @@ from kapso.contracts.workflow import Brief, Candidate
 from kapso.engine.agent_steps import AgentSteps
 from kapso.engine.bench import ByHand, CandidateBench
 from kapso.engine.holdout import HoldoutSteps
-from kapso.engine.measure_steps import MeasureSteps
+from kapso.engine.job_steps import JobSteps
+from kapso.engine.measure_steps import Finding, MeasureSteps
 from kapso.engine.run import Run
 from kapso.secrets import redact, secrets_in
 from kapso.state.schema import Record
 
-_TEXT_LIMIT = 4000
+TEXT_LIMIT = 4000
 _MAX_SPARE_IDEAS = 8
 
 
@@ -43,7 +44,8 @@ class Finished:
     record: Record
     journal: Journal
     goal_met: bool
-    agent_failed: bool
+    finding: Finding
+    paid: bool
 
 
 def opening_of(journal: Journal) -> Opening | None:
@@ -98,8 +100,20 @@ class CandidateMaker:
     """Takes candidates through their steps. Any thread may use it."""
 
     def __init__(self, run: Run) -> None:
-        self._run, self.agents, self.measures = run, AgentSteps(run), MeasureSteps(run)
-        self.holdout = HoldoutSteps(run, self.measures)
+        self._run, jobs = run, JobSteps(run)
+        self.agents, self.measures = AgentSteps(run), MeasureSteps(run, jobs)
+        self.holdout = HoldoutSteps(run, jobs)
+
+    def is_outdated(self, finished: Finished) -> bool:
+        """Whether nodes that were finalized meanwhile call for another assessment."""
+        state, node, finding = self._run.state, finished.node, finished.finding
+        if node.duplicate_of is None and node.score is not None:
+            twin = self.measures.duplicate(node.commit)
+            if twin and twin.assessment.score is not None:
+                return True
+        leader = state.leader
+        replaced = finding.rival and finding.rival.node_id != (leader.node_id if leader else None)
+        return bool(replaced) and state.objective.best([leader, node]) is node
 
     def make(self, brief: Brief, opening: Opening, by_hand: ByHand | None = None) -> Finished:
         """Run the workflow, write the branch and take the external metrics."""
@@ -113,7 +127,10 @@ class CandidateMaker:
             steps,
             brief,
             run.base_commit(parent),
-            lambda commit: self.measures.assess(steps, commit, node_id, inherited.evaluator_state),
+            lambda commit: (
+                self.measures.duplicate(commit)
+                or self.measures.assess(steps, commit, node_id, inherited.evaluator_state)
+            ),
             by_hand,
         )
         with blaming(plugins.label("workflow")):
@@ -121,10 +138,13 @@ class CandidateMaker:
             if not isinstance(words, Candidate):
                 raise TypeError("it must return a Candidate")
             words = structure(unstructure(words), Candidate)
-        found, secrets = bench.measure(), secrets_in(os.environ)
+        finding, secrets = bench.finding(), secrets_in(os.environ)
+        found, by_id = finding.assessment, run.state.by_id
+        twin = by_id.get(found.duplicate_of)  # type: ignore[arg-type]
+        valid = words.evaluation_valid and (twin is None or twin.evaluation_valid)
 
         def stored(text: str) -> str:
-            return clip(redact(text, secrets), _TEXT_LIMIT)
+            return clip(redact(text, secrets), TEXT_LIMIT)
 
         node = SearchNode(
             node_id=node_id,
@@ -138,21 +158,27 @@ class CandidateMaker:
             cost=_cost(journal),
             feedback=stored(words.feedback),
             had_error=found.outcome not in ("scored", "no_change"),
-            evaluation_valid=words.evaluation_valid and found.outcome != "rejected",
+            evaluation_valid=valid and found.outcome != "rejected",
             idea=stored(words.idea),
             summary=stored(words.summary),
             error=stored(found.error),
             spare_ideas=tuple(map(stored, words.spare_ideas[:_MAX_SPARE_IDEAS])),
             data=proposal.data,
+            duplicate_of=found.duplicate_of,
         )
         record = Record(
             node_id=node_id,
             samples=found.samples,
             agent_state=bench.agent_state,
-            evaluator_state=bench.evaluator_state,
-        )
-        if bench.commit == bench.base:
-            record = attrs.evolve(record, holdout=inherited.holdout)
+            evaluator_state=finding.evaluator_state,
+            agent_failed=bench.agent_failed,
+        ).with_measurements(journal)
+        same = inherited if bench.commit == bench.base else None
+        if found.duplicate_of is not None:
+            same = run.state.record(twin.node_id if twin else None)
+        if same:
+            failure = f"holdout: {same.holdout_error}" if same.holdout_error else ""
+            record = attrs.evolve(record, holdout=same.holdout, external_error=failure)
         else:
             record = self.holdout.holdout(steps, record, node.commit)
         record = self.holdout.callback(steps, record, node, opening.iteration)
@@ -166,5 +192,6 @@ class CandidateMaker:
             ),
             journal,
             goal_met=words.goal_met,
-            agent_failed=bench.agent_failed,
+            finding=finding,
+            paid=bench.paid,
         )

@@ -11,13 +11,14 @@ import attrs
 from kapso.contracts.codec import plain_json
 from kapso.contracts.errors import IterationEvaluationError
 from kapso.contracts.nodes import SearchNode
-from kapso.contracts.plugin import PluginSpec
+from kapso.contracts.plugin import PluginSpec, SavedState
 from kapso.contracts.steps import derive_seed
 from kapso.contracts.text import clip
-from kapso.engine.measure_steps import MeasureSteps
+from kapso.engine.job_steps import JobSteps
 from kapso.engine.replay import Done, Steps
 from kapso.engine.run import Run
 from kapso.evaluation.site import finite_metrics
+from kapso.plugins import load_plugin
 from kapso.secrets import redact, redact_json
 from kapso.state.schema import Record
 
@@ -61,20 +62,21 @@ def _fields(result: object) -> dict[str, Any]:
 class HoldoutSteps:
     """Adds these metrics to a record. Under the policy `raise`, a failure leaves the step open."""
 
-    def __init__(self, run: Run, measures: MeasureSteps) -> None:
-        self._run, self._measures = run, measures
+    def __init__(self, run: Run, jobs: JobSteps) -> None:
+        self._run, self._jobs = run, jobs
         self._strict = run.settings.iteration_evaluator_failure_policy == "raise"
+        self._failed_now: set[int | None] = set()
         self._one_at_a_time = threading.Lock()
 
     def _failed(self, record: Record, what: str, reason: str) -> Record:
         subject = "the baseline" if record.node_id is None else f"node {record.node_id}"
         if self._strict:
             raise IterationEvaluationError(f"The {what} failed on {subject}: {reason}")
-        self._run.call.warn(f"The {what} failed on {subject}: {clip(reason, 300)}")
+        self._run.call.say(f"The {what} failed on {subject}: {clip(reason, 300)}", True, "holdout")
         text = f"{record.external_error}\n{what}: {reason}".strip()
         return attrs.evolve(record, external_error=clip(text, 4000))
 
-    def holdout(self, steps: Steps, record: Record, commit: str) -> Record:
+    def holdout(self, steps: Steps, record: Record, commit: str, again: bool = False) -> Record:
         run = self._run
         if not run.settings.holdout:
             return record
@@ -84,14 +86,35 @@ class HoldoutSteps:
             derive_seed(run.settings.seed, record.node_id),
             evaluator=PluginSpec("command", {"command": run.settings.holdout}),  # type: ignore[dict-item]
             metric_required=False,
-            baseline_state=None,
+            baseline_state=run.state.kernel.baseline.holdout_state,
+            private_temp=False,
         )
-        result = self._measures.perform(steps, "holdout", job, keep_failure=not self._strict)
+        result = self._jobs.perform(steps, "holdout", job, keep_failure=not (self._strict or again))
         if result.error:
+            self._failed_now.add(record.node_id)
             return self._failed(
                 record, "holdout", f"{result.error}\n{result.output[-1000:]}".strip()
             )
+        if record.node_id is None and result.state is not None:
+            version = load_plugin("evaluator", "command").state_version
+            record = attrs.evolve(record, holdout_state=SavedState(version, result.state))
         return attrs.evolve(record, holdout=result.metrics)
+
+    def retry(self, node: SearchNode | None) -> None:
+        """Run the holdout again where it failed on a node, or with None on the baseline."""
+        state, node_id = self._run.state, node.node_id if node else None
+        record = state.record(node_id)
+        if record.holdout_error is None or node_id in self._failed_now:
+            return
+        _, mark, rest = record.external_error.partition("iteration_evaluator: ")
+        commit = node.commit if node else state.kernel.baseline_commit
+        steps, cleared = (
+            self._run.steps(f"holdout-{node_id}", node_id),
+            attrs.evolve(record, external_error=""),
+        )
+        record = self.holdout(steps, cleared, commit, again=True)
+        text = f"{record.external_error}\n{mark}{rest}".strip()
+        state.replace_record(attrs.evolve(record, external_error=text))
 
     def callback(self, steps: Steps, record: Record, node: SearchNode, iteration: int) -> Record:
         run, callback = self._run, self._run.call.iteration_evaluator
@@ -115,7 +138,7 @@ class HoldoutSteps:
         if earlier := steps.journal.finished.get(key):
             fields = earlier.result
         else:
-            with self._one_at_a_time, self._measures.slot(steps):
+            with self._one_at_a_time, self._jobs.slot(steps):
                 fields = steps.perform(key, "external", work).result
         if "error" in fields:
             return self._failed(record, "iteration_evaluator", fields["error"])

@@ -2,6 +2,8 @@
 
 import concurrent.futures as futures
 import contextlib
+import math
+from collections.abc import Sequence
 
 import attrs
 
@@ -10,17 +12,18 @@ from kapso.contracts.events import BaselineMeasured, NodeFinalized
 from kapso.contracts.nodes import BASELINE_BRANCH
 from kapso.contracts.plugin import blaming
 from kapso.contracts.steps import StepCancelled
-from kapso.contracts.text import clip
+from kapso.engine.amending import remeasure
 from kapso.engine.bench import ByHand
 from kapso.engine.candidate import CandidateMaker, Finished, Opening, brief_for, opening_of, propose
+from kapso.engine.job_steps import FAILED_EVALUATION
 from kapso.engine.run import Run
 from kapso.engine.solution import Solution, solution_of
+from kapso.engine.stopping import Streaks, stop_detail
+from kapso.secrets import redact
 from kapso.state.history_file import HistoryFile
 from kapso.state.locate import resume_hint
 from kapso.state.schema import reaches_target
 from kapso.workspace.root import check_out
-
-_BREAKER = 3
 
 
 class Loop:
@@ -41,7 +44,7 @@ class Loop:
         """The candidates that are proposed and not finalized."""
         self.finalized = 0
         self._running: dict[futures.Future[Finished], int] = {}
-        self._failures_in_a_row = 0
+        self._streaks = Streaks(self.settings.max_failures)
         self._error: BaseException | None = None
 
     def open_candidate(self) -> int:
@@ -68,12 +71,14 @@ class Loop:
         with futures.ThreadPoolExecutor(self.settings.workers, "kapso-worker") as pool:
             try:
                 while True:
+                    if not self.call.stopping:
+                        self.remeasure([n for n in self.kernel.suspects if n in self.state.by_id])
                     for node_id in self._admit(waiting, iterations):
                         iterations -= 1
                         self._start(pool, node_id)
                     if not self._running:
                         break
-                    self._collect()
+                    self._collect(pool)
             except BaseException as error:
                 # The state may be half updated, so nothing more is saved. Steps that are under
                 # way still reach their journals, unless the user wants out.
@@ -89,7 +94,7 @@ class Loop:
         """The candidates to start now: first those that an earlier call left, then new ones."""
         running, chosen = list(self._running.values()), list[int]()
         while len(chosen) < min(most, self.settings.workers - len(running)):
-            if self.call.stopping or self.kernel.ending:
+            if self.call.stopping or self.kernel.ending or self._stalled:
                 break
             affordable = self._affordable(running + chosen)
             if ready := [n for n in waiting if affordable or self._unmeasured(n)]:
@@ -111,13 +116,16 @@ class Loop:
         brief = brief_for(self.run, node_id, self.open[node_id])
         self._running[pool.submit(self.maker.make, brief, self.open[node_id])] = node_id
 
-    def _collect(self) -> None:
+    def _collect(self, pool: futures.Executor) -> None:
         self._history.update()
         done, _ = futures.wait(self._running, 0.2, futures.FIRST_COMPLETED)
         for future in sorted(done, key=self._running.__getitem__):
-            del self._running[future]
+            node_id = self._running.pop(future)
             if (error := future.exception()) is None:
-                self.finalize(future.result())
+                if self.maker.is_outdated(future.result()):
+                    self._start(pool, node_id)  # its finished steps are replayed
+                else:
+                    self.finalize(future.result())
             elif not isinstance(error, StepCancelled):
                 self._fail(error)
 
@@ -145,39 +153,69 @@ class Loop:
         )
         if met and node.eligible:
             self.kernel.ending = "goal_achieved"
-        self.kernel.stopped_reason = None
+        kernel, is_best = self.kernel, state.leader is node
+        kernel.stopped_reason = kernel.stop_detail = None
+        kernel.stall = 0 if is_best else kernel.stall + 1
+        kernel.judge_memory = finished.finding.assessment.memory or kernel.judge_memory
+        if outage := finished.journal.note("outage"):
+            kernel.suspects = sorted({*kernel.suspects, *outage["suspects"]})
+        kernel.suspects = list(filter(self._is_in_doubt, kernel.suspects))
+        self.run.reserve_for_verdict()
         self.run.save()
         if self.kernel.ending:
             call.scope.cancel()
         self.run.registry.drop_scope(finished.journal.owner)
-        is_best = state.leader is node
         call.emit(
             NodeFinalized(node=node, is_best=is_best, external_metrics=record.external_metrics)
         )
         with blaming(self.run.plugins.label("judge")):
             if doubt := self.run.plugins.judge.warn(state.objective, state.nodes):
                 call.warn(doubt)
-        self._failures_in_a_row = self._failures_in_a_row + 1 if finished.agent_failed else 0
-        if self._failures_in_a_row >= _BREAKER:
-            cause = (
-                f"The agent failed {_BREAKER} times in a row, last with: {clip(node.error, 1500)}"
+        if error := self._streaks.note(finished):
+            self._fail(error)
+
+    def _is_in_doubt(self, node_id: int) -> bool:
+        """Whether a node that an outage may have hit is still open, or is left without a score."""
+        node = self.state.by_id.get(node_id)
+        return node_id in self.open if node is None else node.outcome in FAILED_EVALUATION
+
+    @property
+    def _stalled(self) -> bool:
+        return self.kernel.stall >= (self.settings.max_stall or math.inf)
+
+    def remeasure(self, node_ids: Sequence[int]) -> None:
+        """Measure failed nodes again, until that is stopped."""
+        for node_id in node_ids:
+            try:
+                node = remeasure(self.run, self.maker, node_id)
+            except StepCancelled:
+                return
+            except RunStoppedError as error:
+                self._fail(error)
+                return
+            outcome = (
+                node.outcome if node.score is None else f"{self.settings.metric} {node.score:.10g}"
             )
-            self._fail(RunStoppedError(cause))
+            self.call.say(f"Node {node_id} was measured again: {outcome}.")
+            self.kernel.stall *= self.state.leader is not node
+            if node.eligible and reaches_target(self.settings, node.score):
+                self.kernel.ending = self.kernel.ending or "goal_achieved"
 
     def _conclude(self) -> bool:
-        """Bring the verdict up to date, and say whether that could be done."""
-        best = self.state.best
-        winner = best.node_id if best else None
-        if self.kernel.verdict and self.kernel.verdict_node_id == winner:
-            return True
-        if self.kernel.ending:
+        """Bring the winner's holdout and verdict up to date, and say whether that could be done."""
+        best, verdict = self.state.best, self.kernel.verdict_on(self.state.best)
+        if self.kernel.ending and self.state.status != "completed":
             self.run.save()
         self.call.renew_scope()
         try:
-            self.kernel.verdict, self.kernel.verdict_node_id = (
-                self.maker.measures.conclude(),
-                winner,
-            )
+            if not verdict or (
+                verdict.verdict == "unconfirmed" and self.state.status != "completed"
+            ):
+                verdict = self.maker.measures.conclude(best)
+            self.kernel.note_verdict(best, verdict, best)
+            if self.state.leader and not self.call.stopping:
+                self.maker.holdout.retry(None)
+                self.maker.holdout.retry(best)
         except StepCancelled:
             return False
         except KapsoError as error:
@@ -200,22 +238,37 @@ class Loop:
         self.call.warn(note)
         return None if workspace.repo.head_is_detached else workspace.repo.head.shorthand, note
 
-    def close(self) -> Solution:
-        kernel = self.kernel
-        spent = self.budget.spent() and not self.call.stopping
-        if spent and not any(self._unmeasured(node_id) for node_id in self.open):
-            kernel.ending = kernel.ending or "budget_exhausted"
-        if kernel.ending and isinstance(self._error, RunStoppedError):
+    def _settle_status(self) -> None:
+        """Take the verdict, and note how the call ends."""
+        kernel, over = self.kernel, self.state.status == "completed"
+        spent = None if self.call.stopping or self.call.purpose == "amend" else self.budget.spent()
+        if spent and not kernel.ending and not any(map(self._unmeasured, self.open)):
+            kernel.ending, kernel.spent_budget = "budget_exhausted", spent
+        if kernel.ending and isinstance(self._error, RunStoppedError) and not over:
             # Another worker's trouble is no reason to withhold a goal that was reached.
             self.call.warn(str(self._error))
             self._error, self.call.draining = None, False
         concluded = self._conclude()
+        if over:
+            return
         if kernel.ending and concluded:
-            self.state.status, kernel.stopped_reason = "completed", kernel.ending
+            self.state.status, reason = "completed", str(kernel.ending)
         elif self._error:
-            kernel.stopped_reason = "error"
+            reason = "error"
+        elif self.call.stopping:
+            reason = "interrupted"
+        elif self.call.purpose == "amend":
+            return
+        elif self._stalled and self.call.searches:
+            reason, kernel.stall = "no_progress", 0
+            self.run.plan(0)
         else:
-            kernel.stopped_reason = "interrupted" if self.call.stopping else "max_iterations"
+            reason = "max_iterations"
+        kernel.stopped_reason = reason
+        kernel.stop_detail = redact(stop_detail(self.run, reason, self._error))
+
+    def close(self) -> Solution:
+        self._settle_status()
         try:
             self.run.workspace.configure(())  # which an agent's `git config` can reach
             self.run.branches.restore(thorough=True)
@@ -226,7 +279,10 @@ class Loop:
         except KapsoError as error:
             raise self._error or error from None
         if isinstance(self._error, RunStoppedError):
-            raise RunStoppedError(f"{self._error}\nThen go on with: {resume_hint(self.run.folder)}")
+            if not self.call.searches:
+                raise RunStoppedError(f"{self._error}\nThen give the same command again.")
+            hint = resume_hint(self.run.folder, remaining=True)
+            raise RunStoppedError(f"{self._error}\nThen go on with: {hint}")
         if self._error:
             raise self._error
         return solution_of(self.run, self.finalized, *root)

@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 
 from kapso.checkpoint.files import is_full
-from kapso.checkpoint.journal import Journal
+from kapso.checkpoint.journal import MEASUREMENTS, Journal
 from kapso.contracts.errors import StorageError
 from kapso.contracts.events import StepFinished, StepStarted
 from kapso.contracts.steps import StepCancelled, StepScope, Usage, current_step, is_cost
@@ -47,6 +47,8 @@ class Steps:
     ) -> None:
         self.journal, self.node_id = journal, node_id
         self._call, self._budget, self._after_step = call, budget, after_step
+        self.last_key = ""
+        self._read: set[str] = set()
         self._counts: Counter[str] = Counter()
         self._lock = threading.Lock()
 
@@ -54,7 +56,14 @@ class Steps:
         name = f"{step}.{subject}" if subject else step
         with self._lock:
             self._counts[name] += 1
-            return f"{name}.{self._counts[name]}"
+            self.last_key = f"{name}.{self._counts[name]}"
+            self._read.add(self.last_key)
+            return self.last_key
+
+    def unread_measurements(self) -> int:
+        """How many the journal holds that have not been asked for yet, and so cost nothing."""
+        finished = list(self.journal.finished.values())
+        return sum(step.step in MEASUREMENTS and step.key not in self._read for step in finished)
 
     def may_start(self) -> None:
         if self._call.stopping:

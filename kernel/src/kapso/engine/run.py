@@ -14,6 +14,7 @@ from kapso.config.plugin_set import PluginSet
 from kapso.contracts.evaluation import EVALUATION_FOLDER
 from kapso.contracts.events import CampaignStarted, Notice
 from kapso.contracts.nodes import SearchNode
+from kapso.contracts.plugin import blaming
 from kapso.contracts.settings import Settings
 from kapso.contracts.strategy import Proposal
 from kapso.contracts.workflow import Brief
@@ -24,6 +25,7 @@ from kapso.engine.takeover import take_over
 from kapso.evaluation.jobs import Jobs
 from kapso.evaluation.surroundings import watching
 from kapso.state.nodes import CampaignState
+from kapso.state.status import PLAN
 from kapso.state.steering import Steering
 from kapso.subagents import SubagentRegistry
 from kapso.workspace import root
@@ -70,6 +72,16 @@ class Run:
         """The same run, after the set-up has changed the baseline's commit or the evaluator."""
         jobs = Jobs(self.plugins, self.state.kernel, self.workspace, self.call.scratch)
         return attrs.evolve(self, jobs=jobs)
+
+    def plan(self, iterations: int) -> None:
+        """Note what the call sets out to make, for `resume --remaining`."""
+        nodes = len(self.state.kernel.records) + iterations
+        self.journal(PLAN).append("planned", durable=True, nodes=nodes)
+
+    def reserve_for_verdict(self) -> None:
+        with blaming(self.plugins.label("judge")):
+            wanted = self.plugins.judge.verdict_measurements(self.state.kernel.judge_memory)
+        self.budget.verdict_measurements = int(wanted)
 
     def journal(self, owner: str) -> Journal:
         """The open journal of this name."""
@@ -153,7 +165,7 @@ def open_run(
     checkouts = tuple(filter(None, [call.scratch, earlier_scratch, open_folder() / "node-"]))
     files = workspace.files(kernel.baseline_commit)
     watch = watching(plugins, kernel.origin, files, checkouts, folder, call.warn)
-    return Run(
+    run = Run(
         call=call,
         state=state,
         budget=budget,
@@ -165,3 +177,10 @@ def open_run(
         undo_side_effects=call.stack.enter_context(watch),
         resumed=resumed,
     )
+    kernel.doubts = list(jobs.rules.doubts)
+    for doubt in kernel.doubts:
+        call.say(doubt, warning=True, topic="doubt")
+    if settings.iterations and call.searches:
+        run.plan(settings.iterations)
+    run.reserve_for_verdict()
+    return run

@@ -8,7 +8,7 @@ import attrs
 
 from kapso.contracts.nodes import Parent
 from kapso.engine.run import Run
-from kapso.state.status import status_of
+from kapso.state.status import remaining_iterations, status_of
 
 
 @attrs.frozen(kw_only=True)
@@ -49,6 +49,7 @@ def solution_of(run: Run, iterations: int, branch: str | None, note: str) -> Sol
         unpriced_calls=run.budget.unpriced_calls,
         seconds=state.kernel.seconds,
         iterations=iterations,
+        remaining_iterations=remaining_iterations(state.kernel, run.budget.journals.values()),
         cumulative_iterations=len(state.nodes),
         resumed=run.resumed,
         checked_out_branch=branch,

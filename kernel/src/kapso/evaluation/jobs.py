@@ -36,6 +36,7 @@ class Jobs:
             commands=(*self.commands, *settings.check, *filter(None, [settings.holdout])),
             protected=(*protected, *(f"/{path}/" for path in kernel.origin.submodules)),
             noisy=bool(evaluator and evaluator.noisy),
+            direction_stated="direction" in kernel.explicit,
             source=Path(kernel.origin.folder) if kernel.origin.folder else None,
         )
         with blaming(plugins.label("judge")):
@@ -51,6 +52,7 @@ class Jobs:
         usual: dict[str, Any] = {
             "evaluator": settings.evaluator,
             "exclusive": bool(self.plugins.evaluator and self.plugins.evaluator.exclusive),
+            "private_temp": bool(self.plugins.evaluator and self.plugins.evaluator.private_temp),
             "baseline_state": self.kernel.baseline.evaluator_state,
         }
         return EvaluationJob(
@@ -84,7 +86,9 @@ class Jobs:
         if not self.plugins.settings.setup:
             return
         seed = derive_seed(self.plugins.settings.seed, node_id)
-        job = self.job(worktree.commit, node_id, seed, evaluator=None, exclusive=False)
+        job = self.job(
+            worktree.commit, node_id, seed, evaluator=None, exclusive=False, private_temp=False
+        )
         site = PreparedSite(self.site.repository, self.site.scratch, worktree.path)
         if self.plugins.executor.remote:
             site.run(job, log_path)

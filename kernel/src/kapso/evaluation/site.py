@@ -19,7 +19,7 @@ from kapso.contracts.evaluation import (
 from kapso.contracts.plugin import blaming, restore_state, save_state
 from kapso.contracts.steps import is_cost
 from kapso.contracts.text import clip
-from kapso.folders import temporary_folder
+from kapso.folders import remove
 from kapso.plugins import build_plugin
 from kapso.processes.running import run_process
 from kapso.secrets import is_named, redact, secrets_in
@@ -60,6 +60,10 @@ def _vetted(result: EvaluationResult, job: EvaluationJob) -> EvaluationResult:
         finite_metrics(seen),
         result.error or ("Timed out." if result.timed_out else None),
     )
+    if result.retry is not False:
+        if not 0 <= result.retry < math.inf:
+            raise ValueError(f"its retry is {result.retry!r}")
+        error = error or "It is not ready."
     if not error and job.metric not in metrics and (job.metric_required or not metrics):
         if job.metric in seen:
             error = f"The metric {job.metric!r} is {seen[job.metric]!r}, which is no finite number."
@@ -101,40 +105,57 @@ class EvaluationSite:
         with self._pool.lease(job.commit, "evaluate", job.links, job.keep) as worktree:
             yield worktree.path
 
+    def _own_folder(self, workdir: Path) -> Path:
+        """A job's `scratch_dir`, which lasts from its set-up to the end of its evaluation."""
+        return self.scratch / f"{workdir.name}.job"
+
+    def _variables(self, job: EvaluationJob, workdir: Path) -> dict[str, str]:
+        if not job.private_temp:
+            return _variables(job, workdir)
+        (folder := self._own_folder(workdir) / "tmp").mkdir(parents=True, exist_ok=True)
+        return _variables(job, workdir) | {"TMPDIR": str(folder)}
+
     def _command(
         self, name: str, command: str, job: EvaluationJob, workdir: Path, log_path: Path
     ) -> EvaluationResult | None:
-        variables = _variables(job, workdir)
+        variables = self._variables(job, workdir)
         run = run_process(
             command, cwd=workdir, env=variables, timeout=job.timeout, log_path=log_path
         )
         if not run.failure:
             return None
-        error = f"The {name} `{command}` {run.failure}."
+        remove(self._own_folder(workdir))
         return EvaluationResult(
-            error=error, output=run.output[-_TEXT_LIMIT:], timed_out=run.timed_out
+            error=f"The {name} `{command}` {run.failure}.",
+            output=run.output[-_TEXT_LIMIT:],
+            timed_out=run.timed_out,
+            retry=run.returncode == os.EX_TEMPFAIL and not run.timed_out,
         )
 
     def set_up(self, job: EvaluationJob, workdir: Path, log_path: Path) -> EvaluationResult | None:
         return self._command("set-up", job.setup, job, workdir, log_path) if job.setup else None
 
     def evaluate(self, job: EvaluationJob, workdir: Path, log_path: Path) -> EvaluationResult:
-        for check in job.checks:
-            if failure := self._command("check", check, job, workdir, log_path):
-                return failure
+        try:
+            for check in job.checks:
+                if failure := self._command("check", check, job, workdir, log_path):
+                    return failure
+            return self._measure(job, workdir, log_path)
+        finally:
+            with contextlib.suppress(OSError):
+                remove(self._own_folder(workdir))
+
+    def _measure(self, job: EvaluationJob, workdir: Path, log_path: Path) -> EvaluationResult:
         if job.evaluator is None:
             return EvaluationResult()
-        name = job.evaluator.type
+        name, scratch = job.evaluator.type, self._own_folder(workdir).resolve()
         evaluator = self._evaluators.get(name) or build_plugin("evaluator", job.evaluator)
-        self.scratch.mkdir(parents=True, exist_ok=True)
-        with (
-            temporary_folder(self.scratch) as scratch,
-            blaming(f"evaluator {name!r}"),
-        ):
+        scratch.mkdir(parents=True, exist_ok=True)
+        with blaming(f"evaluator {name!r}"):
             request = EvaluationRequest(
                 workdir=workdir,
                 scratch_dir=scratch,
-                env=_variables(job, workdir) | {"KAPSO_RESULT": f"{scratch}/result.json"},
+                env=self._variables(job, workdir) | {"KAPSO_RESULT": f"{scratch}/result.json"},
                 log_path=log_path,
                 metric=job.metric,
                 seed=job.seed,

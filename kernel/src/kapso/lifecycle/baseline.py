@@ -7,11 +7,12 @@ from kapso.contracts.errors import ConfigurationError, RunStoppedError
 from kapso.contracts.evaluation import EVALUATION_FOLDER
 from kapso.contracts.judge import Assessment
 from kapso.contracts.nodes import BASELINE_BRANCH, Parent
-from kapso.contracts.plugin import SavedState, blaming
+from kapso.contracts.plugin import blaming
 from kapso.contracts.strategy import Proposal
 from kapso.contracts.text import clip
 from kapso.engine.bench import CandidateBench
 from kapso.engine.candidate import CandidateMaker
+from kapso.engine.measure_steps import Finding
 from kapso.engine.run import Run
 from kapso.state.schema import Record
 from kapso.workspace import root
@@ -32,7 +33,7 @@ class Baseline:
         self.run, self.plugins, self.kernel = run, run.plugins, run.state.kernel
         self.maker, self.source = CandidateMaker(run), self.kernel.baseline_commit
         self.steps = run.steps(f"setup-{name}")
-        self._found: dict[str, tuple[Assessment, SavedState | None]] = {}
+        self._found: dict[str, Finding] = {}
         self._written = self.plugins.evaluator is None
 
     def _with_suite_of(self, commit: str) -> str:
@@ -54,10 +55,10 @@ class Baseline:
             self.maker = CandidateMaker(self.run)
         return True
 
-    def _assess(self, commit: str) -> tuple[Assessment, SavedState | None]:
+    def _assess(self, commit: str) -> Finding:
         if not self._try(commit):
             error = f"There is no evaluation to run in {EVALUATION_FOLDER}/."
-            return Assessment(outcome="eval_failed", error=error), None
+            return Finding(Assessment(outcome="eval_failed", error=error))
         if commit not in self._found:
             self._found[commit] = self.maker.measures.assess(self.steps, commit, None)
         return self._found[commit]
@@ -123,15 +124,16 @@ class Baseline:
 
     def _linked(self) -> dict[str, str]:
         jobs, settings = self.run.jobs, self.plugins.settings
-        commands = [*jobs.commands, *settings.check, settings.holdout or ""]
+        commands = [*jobs.commands, *settings.check, settings.holdout or "", settings.setup or ""]
         return linked_files(jobs.links, commands)
 
     def _measure(self, commit: str) -> None:
         kernel = self.kernel
         kernel.baseline, kernel.baseline_score, kernel.linked = Record(), None, {}
+        kernel.judge_memory = None
         if (before := self._linked()) and not self.steps.journal.note("linked"):
             self.steps.journal.append("linked", digests=before)
-        found, state = self._assess(commit)
+        found = (finding := self._assess(commit)).assessment
         if found.score is None:
             cause = f"{found.error}\n{found.output[-4000:]}".strip()
             empty = not len(self.run.workspace.tree(self.source))
@@ -142,10 +144,16 @@ class Baseline:
                 )
             self.run.call.say(f"The baseline has no score. {found.error}", warning=not empty)
         kernel.baseline_score, kernel.baseline_metrics = found.score, found.metrics
-        record = kernel.baseline = Record(samples=found.samples, evaluator_state=state)
+        record = kernel.baseline = Record(
+            samples=found.samples, evaluator_state=finding.evaluator_state
+        )
+        kernel.judge_memory = found.memory
+        self.run.reserve_for_verdict()
         if found.score is not None:
             record = self.maker.holdout.holdout(self.steps, record, commit)
         if note := self.steps.journal.note("linked"):  # what the evaluation changed is its output
             kernel.linked = dict(sorted(note["digests"].items() & self._linked().items()))
         seconds = round(sum(step.seconds for step in self.steps.journal.steps), 3)
-        kernel.baseline = attrs.evolve(record, seconds=seconds)
+        kernel.baseline = attrs.evolve(record, seconds=seconds).with_measurements(
+            self.steps.journal
+        )

@@ -109,6 +109,10 @@ def _carry_over(
     if same_measurement:
         kernel.baseline, kernel.baseline_metrics = old.baseline, old.baseline_metrics
         kernel.baseline_score, kernel.linked = old.baseline_score, old.linked
+        kernel.judge_memory, kernel.suspects = (
+            old.judge_memory,
+            [n for n in old.suspects if n < old.next_node_id],
+        )
 
 
 def _remeasure(baseline: Baseline, nodes: list[SearchNode], stored: Stored) -> list[SearchNode]:
@@ -116,9 +120,19 @@ def _remeasure(baseline: Baseline, nodes: list[SearchNode], stored: Stored) -> l
     run, steps, maker, kernel = baseline.run, baseline.steps, baseline.maker, baseline.kernel
     same_metric = stored.settings.metric == run.settings.metric
     ranked = (run.state.objective if same_metric else stored.objective).ranked(nodes)
-    lost: dict[str, Any] = {"outcome": "unmeasured", "score": None, "metrics": {}}
+    lost: dict[str, Any] = {
+        "outcome": "unmeasured",
+        "score": None,
+        "metrics": {},
+        "duplicate_of": None,
+    }
     fresh = {n.node_id: attrs.evolve(n, **lost) if n.outcome == "scored" else n for n in nodes}
-    blank: dict[str, Any] = {"samples": (), "holdout": {}, "evaluator_state": None}
+    blank: dict[str, Any] = {
+        "samples": (),
+        "holdout": {},
+        "external_error": "",
+        "evaluator_state": None,
+    }
     records: dict[int | None, Record] = {
         r.node_id: attrs.evolve(r, **blank) for r in kernel.records
     }
@@ -126,7 +140,9 @@ def _remeasure(baseline: Baseline, nodes: list[SearchNode], stored: Stored) -> l
         kernel.records = list(records.values())
         run.state.take(list(fresh.values()))
         commit = run.base_commit(node)
-        found, state = maker.measures.assess(steps, commit, node.node_id)
+        finding = maker.measures.assess(steps, commit, node.node_id)
+        found, state = finding.assessment, finding.evaluator_state
+        kernel.judge_memory = found.memory or kernel.judge_memory
         fresh[node.node_id] = attrs.evolve(
             node,
             commit=commit,
@@ -134,6 +150,7 @@ def _remeasure(baseline: Baseline, nodes: list[SearchNode], stored: Stored) -> l
             score=found.score,
             metrics=found.metrics,
             error=found.error,
+            duplicate_of=None,
             had_error=found.score is None,
         )
         record = attrs.evolve(records[node.node_id], samples=found.samples, evaluator_state=state)

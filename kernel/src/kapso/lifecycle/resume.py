@@ -31,6 +31,7 @@ from kapso.state.locate import absolute, fork_hint, open_workspace, typed_path
 from kapso.state.nodes import CampaignState
 from kapso.state.resume_check import check_state_versions, compare, completed_error
 from kapso.state.schema import Stored
+from kapso.state.status import remaining_iterations
 from kapso.workspace.links import changed_files, links_of
 from kapso.workspace.repository import Workspace, is_branch_name
 from kapso.workspace.worktrees import make_links
@@ -89,7 +90,9 @@ def _budget(call: Call, lock: WriterLock, stored: Stored, state: CampaignState) 
     return budget
 
 
-def resume(call: Call, folder: Path, given: Mapping[str, Any], restated: bool) -> Run:
+def resume(
+    call: Call, folder: Path, given: Mapping[str, Any], restated: bool, remaining: bool = False
+) -> Run:
     workspace = open_workspace(folder := absolute(folder))
     lock = hold(call, folder)
     try:
@@ -113,13 +116,17 @@ def resume(call: Call, folder: Path, given: Mapping[str, Any], restated: bool) -
             ),
         )
     except RunCheckpointCompletedError:
-        raise completed_error(folder, stored, plugins.settings) from None
+        if call.purpose != "amend":
+            raise completed_error(folder, stored, plugins.settings) from None
     check_state_versions(stored, plugins)
     state = CampaignState(folder, plugins, kernel, stored.long_texts)
     state.take(_load_strategy(stored, plugins))
-    state.feedback = checkpoint.current_feedback
+    state.feedback, state.status = checkpoint.current_feedback, checkpoint.status
     commits = check_commits(stored, state.nodes, workspace)
     budget = _budget(call, lock, stored, state)
+    if remaining:
+        owed = remaining_iterations(kernel, budget.journals.values())
+        plugins.settings = attrs.evolve(plugins.settings, iterations=owed)
     moved = given.get("initial_repo")
     if (
         moved
@@ -128,7 +135,7 @@ def resume(call: Call, folder: Path, given: Mapping[str, Any], restated: bool) -
         and not Path(kernel.origin.folder).exists()
     ):
         kernel.origin = attrs.evolve(kernel.origin, folder=moved)
-    agents = bool(plugins.settings.iterations) and not call.by_hand and not kernel.ending
+    agents = bool(plugins.settings.iterations) and call.searches and not kernel.ending
     notices = check_surroundings(
         call, plugins, kernel.origin, workspace.files(kernel.baseline_commit), agents
     )

@@ -76,8 +76,8 @@ def typed_path(path: Path) -> str:
     return shlex.quote(str(path.relative_to(Path.cwd()) if near else path))
 
 
-def resume_hint(folder: Path) -> str:
-    return f"kapso resume {typed_path(folder)}"
+def resume_hint(folder: Path, remaining: bool = False) -> str:
+    return f"kapso resume {typed_path(folder)}{' --remaining' * remaining}"
 
 
 def fork_hint(folder: Path, options: str) -> str:

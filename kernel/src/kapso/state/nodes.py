@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,7 +20,7 @@ from kapso.contracts.plugin import blaming
 from kapso.contracts.settings import Settings
 from kapso.contracts.strategy import SearchStrategy
 from kapso.state.long_texts import LongTexts
-from kapso.state.schema import KernelState, Record, nodes_in
+from kapso.state.schema import KernelState, Record, node_among, nodes_in
 
 
 class _MutableError(Exception):
@@ -90,6 +91,25 @@ class CampaignState:
         self.nodes.append(node)
         self.kernel.next_node_id = max(self.kernel.next_node_id, node.node_id + 1)
         self.best = self.objective.best([self.best, node])
+
+    def node(self, node_id: int) -> SearchNode:
+        return node_among(self.by_id, node_id)
+
+    def replace(self, changed: Mapping[int, SearchNode], *records: Record) -> None:
+        """Put in new versions of finalized nodes, and show all nodes to a fresh strategy."""
+        for record in records:
+            self.replace_record(record)
+        self.plugins.reset_strategy()
+        self.replay([changed.get(node.node_id, node) for node in self.nodes])
+
+    def replace_record(self, new: Record) -> None:
+        if new.node_id is None:
+            self.kernel.baseline = new
+        else:
+            self.kernel.records = [
+                new if r.node_id == new.node_id else r for r in self.kernel.records
+            ]
+            self.records[new.node_id] = new
 
     def record(self, node_id: int | None) -> Record:
         return self.kernel.baseline if node_id is None else self.records[node_id]

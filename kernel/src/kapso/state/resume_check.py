@@ -204,11 +204,18 @@ def completed_error(
     options = ""
     if kernel.ending == "goal_achieved":
         options = "--set target=null" if settings.target is not None else ""
-    if (cost := settings.cost_budget) and (spent >= cost or cost != stored.settings.cost_budget):
-        options += f" --cost-budget {cost + spent * (spent >= cost):.4g}"
-    used = kernel.seconds
-    if (time := settings.time_budget) and (used >= time or time != stored.settings.time_budget):
-        options += f" --time-budget {time + (used + 1) * (used >= time):.0f}s"
+    cost, time, used = settings.cost_budget, settings.time_budget, kernel.seconds
+    same_cost, same_time = cost == stored.settings.cost_budget, time == stored.settings.time_budget
+    if cost and (
+        (over := spent >= cost or (same_cost and kernel.spent_budget == "cost_budget"))
+        or not same_cost
+    ):
+        options += f" --cost-budget {cost + spent * over:.4g}"
+    if time and (
+        (over := used >= time or (same_time and kernel.spent_budget == "time_budget"))
+        or not same_time
+    ):
+        options += f" --time-budget {time + (used + 1) * over:.0f}s"
     return RunCheckpointCompletedError(
         f"The campaign is completed ({kernel.ending or 'marked so'}) and cannot be resumed.\n"
         f"To go on from it: {fork_hint(folder, options.strip())}"

@@ -1,13 +1,15 @@
 """The checkpoint's `kernel` object, and how a campaign's checkpoint is read."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import attrs
 from attrs.validators import ge
 
 from kapso.checkpoint.formats import newer_format
+from kapso.checkpoint.journal import MEASUREMENTS, Journal
 from kapso.checkpoint.store import CheckpointStore, RunCheckpoint
 from kapso.checkpoint.validation import check_lineage
 from kapso.config.layers import SECTIONS
@@ -46,6 +48,30 @@ class Record:
     external_error: str = ""
     agent_state: SavedState | None = None
     evaluator_state: SavedState | None = None
+    holdout_state: SavedState | None = None
+    """The baseline's only."""
+    measurements: int = 0
+    measuring_seconds: float = 0.0
+    """The number and the time of the measurements that its score took, the leader's included."""
+    remeasured: int = 0
+    agent_failed: bool = False
+    """Whether its outcome is that of the implementer's call, and not of a measurement."""
+
+    @property
+    def holdout_error(self) -> str | None:
+        found = re.match(r"(?s)holdout: (.*?)(\niteration_evaluator: |$)", self.external_error)
+        return found and found[1]
+
+    def with_measurements(self, journal: Journal) -> Self:
+        """With those in this journal added."""
+        done = [
+            s.seconds for s in journal.steps if s.step in MEASUREMENTS and s.status == "finished"
+        ]
+        return attrs.evolve(
+            self,
+            measurements=self.measurements + len(done),
+            measuring_seconds=round(self.measuring_seconds + sum(done), 3),
+        )
 
     @property
     def external_metrics(self) -> dict[str, float]:
@@ -90,13 +116,40 @@ class KernelState:
     ending: Literal["goal_achieved", "budget_exhausted"] | None = None
     """Why the campaign is over. It is `completed` once it also has its verdict."""
     stopped_reason: str | None = None
+    stop_detail: str | None = None
+    spent_budget: str | None = None
+    """The key of the budget that ended the campaign."""
+    stall: int = 0
+    """The candidates since the last new best, or since `max_stall` last stopped a call."""
+    suspects: list[int] = attrs.field(factory=list)
+    """Failed nodes that an outage may have hit, and that are still to be measured again."""
     verdict: Verdict | None = None
     verdict_node_id: int | None = None
+    other_verdicts: dict[str, Verdict] = attrs.field(factory=dict)
+    """By node id: those on earlier winners, and those that the user asked for."""
+    judge_memory: Any = None
+    doubts: list[str] = attrs.field(factory=list)
     migration: str | None = None
     """The migration that has yet to retire its old files."""
     notes: list[str] = attrs.field(factory=list)
     """Lasting remarks on the nodes, such as where their scores came from."""
     records: list[Record] = attrs.field(factory=list)
+
+    def verdict_on(self, node: SearchNode | None) -> Verdict | None:
+        node_id = node.node_id if node else None
+        own = self.verdict if self.verdict_node_id == node_id else None
+        return own or self.other_verdicts.get(str(node_id))
+
+    def note_verdict(
+        self, node: SearchNode | None, verdict: Verdict, best: SearchNode | None
+    ) -> None:
+        if self.verdict and self.verdict.interval:
+            self.other_verdicts[str(self.verdict_node_id)] = self.verdict
+        node_id = node.node_id if node else None
+        self.other_verdicts[str(node_id)] = verdict
+        if node is best or node_id == self.verdict_node_id:
+            self.verdict, self.verdict_node_id = verdict, node_id
+        self.other_verdicts.pop(str(self.verdict_node_id), None)
 
     def objective(self, settings: Settings) -> Objective:
         return Objective(
@@ -122,6 +175,13 @@ def nodes_in(state: Any) -> list[dict[str, Any]]:
     return list(found.values())
 
 
+def node_among(by_id: Mapping[int, SearchNode], node_id: int) -> SearchNode:
+    if node_id not in by_id:
+        known = f" Its ids go from {min(by_id)} to {max(by_id)}." if by_id else ""
+        raise ConfigurationError(f"The campaign has no finalized node {node_id}.{known}")
+    return by_id[node_id]
+
+
 def reaches_target(settings: Settings, score: float | None) -> bool:
     if settings.target is None or score is None:
         return False
@@ -145,7 +205,7 @@ class Stored:
         try:
             kernel = upgraded(checkpoint.kernel)
             self.long_texts.fill_in(checkpoint.strategy_state.get("node_history"))
-        except (KeyError, TypeError, ValueError, OSError) as error:
+        except (AttributeError, TypeError, ValueError, OSError) as error:
             raise self.store.corrupt(error) from None
         try:
             self.kernel = structure(kernel, KernelState, "kernel")

@@ -1,37 +1,101 @@
 """A campaign's standing, as a call returns it and as readers get it."""
 
 import math
+import re
+from collections.abc import Iterable
 from typing import Any
 
-from kapso.contracts.codec import unstructure
+import attrs
+
+from kapso.checkpoint.journal import Journal
 from kapso.contracts.judge import Verdict
 from kapso.contracts.nodes import SearchNode
 from kapso.contracts.settings import Settings
-from kapso.state.schema import KernelState
+from kapso.contracts.text import clip
+from kapso.state.schema import KernelState, Record
+
+PLAN = "plan"
+"""The owner of the journal in which each call notes how many nodes it means to end with."""
 
 
-def verdict_of(kernel: KernelState, settings: Settings, best: SearchNode | None) -> Verdict:
-    """The judge's verdict if it is about this winner, and otherwise one that claims nothing."""
-    if kernel.verdict and kernel.verdict_node_id == (best and best.node_id):
-        return kernel.verdict
-    if kernel.objective(settings).leads(best):
-        return Verdict(verdict="unconfirmed", note="The judge has not yet confirmed this lead.")
-    return Verdict(verdict="no_improvement", note="No candidate beats the baseline so far.")
+def _holdout_remark(kernel: KernelState, settings: Settings, record: Record) -> str | None:
+    """Only a metric that is named like the campaign's is known to share its direction."""
+    if error := record.holdout_error:
+        return f"The holdout failed on this node: {clip(error.splitlines()[0], 200)}"
+    objective, kind = kernel.objective(settings), re.split(r"[\W_]", settings.metric.lower())[-1]
+    for name, value in record.holdout.items():
+        before = kernel.baseline.holdout.get(name, value)
+        if re.split(r"[\W_]", name.lower())[-1] in (kind, "score") and objective.beats(
+            before, value
+        ):
+            return f"The holdout got worse: its {name} went from {before:.10g} to {value:.10g}."
+    return None
 
 
-def _relative_gain(verdict: Verdict, baseline: float | None) -> float | None:
-    """The gain as a share of the baseline, in the measurements that the gain comes from."""
-    if verdict.interval and (samples := verdict.baseline_samples):
-        baseline = sum(samples) / len(samples)
-    if verdict.gain is None or not baseline:
+def record_of(kernel: KernelState, node: SearchNode | None) -> Record:
+    found = (r for r in reversed(kernel.records) if node and r.node_id == node.node_id)
+    return next(found, Record())
+
+
+def caveats_on(kernel: KernelState, settings: Settings, node: SearchNode | None) -> list[str]:
+    """What speaks against a node's gain, besides noise."""
+    leads = kernel.objective(settings).leads(node)
+    remark = _holdout_remark(kernel, settings, record_of(kernel, node)) if leads else None
+    return [*kernel.doubts, *filter(None, [remark])]
+
+
+def verdict_of(kernel: KernelState, settings: Settings, node: SearchNode | None) -> Verdict:
+    """The judge's verdict on a node, or else one that claims nothing, with the caveats."""
+    if not (verdict := kernel.verdict_on(node)):
+        verdict = Verdict(verdict="no_improvement", note="No candidate beats the baseline so far.")
+        if kernel.objective(settings).leads(node):
+            verdict = Verdict(
+                verdict="unconfirmed", note="The judge has not yet confirmed this lead."
+            )
+    return attrs.evolve(
+        verdict, note="\n".join([verdict.note, *caveats_on(kernel, settings, node)])
+    )
+
+
+def _mean(verdict: Verdict, samples: tuple[float, ...]) -> float | None:
+    if not samples or not (verdict.interval or verdict.verdict == "improved"):
         return None
-    return share if math.isfinite(share := verdict.gain / abs(baseline)) else None
+    return samples[0] if len(set(samples)) == 1 else sum(s / len(samples) for s in samples)
+
+
+def evidence_of(kernel: KernelState, settings: Settings, node: SearchNode | None) -> dict[str, Any]:
+    """The fields that say whether a node's gain is real."""
+    verdict, record = verdict_of(kernel, settings, node), record_of(kernel, node)
+    before = _mean(verdict, verdict.baseline_samples)
+    base = kernel.baseline_score if before is None else before
+    share = verdict.gain / abs(base) if verdict.gain is not None and base else math.inf
+    return {
+        "verdict": verdict.verdict,
+        "verdict_note": verdict.note,
+        "caveats": caveats_on(kernel, settings, node),
+        "gain": verdict.gain,
+        "relative_gain": share if math.isfinite(share) else None,
+        "gain_interval": verdict.interval and list(verdict.interval),
+        "confirmed_baseline_score": before,
+        "confirmed_best_score": _mean(verdict, verdict.winner_samples),
+        "external_metrics": record.external_metrics,
+        "holdout_error": record.holdout_error,
+    }
+
+
+def remaining_iterations(kernel: KernelState, journals: Iterable[Journal]) -> int:
+    """The candidates that the last call still owes."""
+    journals = list(journals)
+    if plan := next((j.note("planned") for j in journals if j.owner == PLAN), None):
+        return 0 if kernel.ending else max(0, int(plan["nodes"]) - len(kernel.records))
+    # Release 0.1 kept no plan, so only the candidates that it had begun are known.
+    opened = (journal.note("opened") for journal in journals)
+    return sum(not note["opening"]["by_hand"] for note in opened if note)
 
 
 def status_of(
     kernel: KernelState, settings: Settings, best: SearchNode | None, **fields: Any
 ) -> dict[str, Any]:
-    verdict = verdict_of(kernel, settings, best)
     return {
         **fields,
         "goal": settings.goal,
@@ -44,11 +108,9 @@ def status_of(
         "best_score": best and best.score,
         "best_node_id": best and best.node_id,
         "best_branch": best and best.branch_name,
-        "verdict": verdict.verdict,
-        "verdict_note": verdict.note,
-        "gain": verdict.gain,
-        "relative_gain": _relative_gain(verdict, kernel.baseline_score),
-        "gain_interval": unstructure(verdict.interval and list(verdict.interval)),
+        **evidence_of(kernel, settings, best),
         "stopped_reason": kernel.stopped_reason,
+        "stop_detail": kernel.stop_detail,
+        "spent_budget": kernel.spent_budget,
         "notes": list(kernel.notes),
     }

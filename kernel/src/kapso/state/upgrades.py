@@ -12,8 +12,14 @@ Kernel = dict[str, Any]
 
 
 def _to_2(kernel: Kernel) -> Kernel:
-    """Format 1 does not say which parameters of the nested plugins the user set."""
-    return kernel | {"stated": []}
+    """Format 1 says neither which nested parameters the user set, nor what the search measured."""
+
+    def counted(record: Kernel) -> Kernel:
+        return {**record, "measurements": len(record.get("samples", ()))}
+
+    records = [counted(record) for record in kernel.get("records", ())]
+    baseline = counted(kernel.get("baseline", {}))
+    return kernel | {"stated": [], "records": records, "baseline": baseline}
 
 
 _UPGRADES: tuple[Callable[[Kernel], Kernel], ...] = (_to_2,)
@@ -21,7 +27,7 @@ FORMAT = 1 + len(_UPGRADES)
 
 
 def upgraded(stored: Mapping[str, Any]) -> Kernel:
-    """Raises KeyError or TypeError for an object that its own format does not allow."""
+    """Raises AttributeError or TypeError for an object that its own format does not allow."""
     kernel = dict(stored)
     for upgrade in _UPGRADES[kernel.get("format", 1) - 1 :]:
         kernel = upgrade(kernel)

@@ -94,6 +94,6 @@ class Flight:
             status="completed",
             task_summary=self._stored(reply.text),
             final_result=redact_json(result, self._secrets),
-            resume_state=redact_json(resume_state, self._secrets),
+            resume_state=redact_json(resume_state, self._secrets, names=False),
             usage=self._usage,
         )

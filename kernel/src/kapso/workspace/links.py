@@ -1,14 +1,16 @@
-"""The user's own paths that every checkout links to. No commit shows a change made there."""
+"""The user's own files that evaluations use. No commit shows a change made there."""
 
 import hashlib
 import itertools
 import os
 import re
-from collections.abc import Iterable, Mapping
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from kapso.contracts.evaluation import DATA_FOLDER
 from kapso.contracts.settings import Settings
+from kapso.secrets import redact
 from kapso.workspace.source import Origin
 
 _SAMPLED_BYTES = 1 << 20
@@ -30,18 +32,48 @@ def _digest(path: Path) -> str | None:
 
 
 def _real(name: str, links: Mapping[str, str]) -> Path | None:
+    if os.path.isabs(name):
+        return Path(name)
     link = next((link for link in links if Path(name).is_relative_to(link)), None)
     return None if link is None else Path(links[link], Path(name).relative_to(link))
 
 
+def _words(command: str) -> Iterator[str]:
+    """The paths that a command may read, as seen from the checkout."""
+    lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
+    lexer.whitespace_split, lexer.commenters, folder = True, "", ""
+    try:
+        tokens = list(lexer)
+    except ValueError:  # an open quote, as in a comment or a here-document
+        tokens = command.split()
+    for before, token in itertools.pairwise(["", *tokens]):
+        inner = re.split(r"[\s'\"=;&|<()]+", re.sub(r">+\s*\S+", " ", token))
+        for word in (
+            () if ">" in before and not before.strip("<>&|") else filter(None, {token, *inner})
+        ):
+            path = os.path.expanduser(os.path.expandvars(word))
+            yield from (str(Path(path)), str(Path(folder, path)))
+        if before == "cd":
+            folder = str(Path(folder, os.path.expanduser(os.path.expandvars(token))))
+
+
+def _is_installed(path: Path) -> bool:
+    """Whether a path is the system's own, or an interpreter, which updates may replace."""
+    system = ("/usr/bin", "/bin", "/usr/lib", "/etc", "/proc", "/sys", "/dev")
+    return bool(re.fullmatch(r"python[\d.]*", path.name)) or any(map(path.is_relative_to, system))
+
+
 def linked_files(links: Mapping[str, str], commands: Iterable[str]) -> dict[str, str]:
-    """The digests of the files that are linked themselves, or that a command names in a link."""
-    words = {str(Path(word)) for word in re.split(r"[\s'\"=;&|<>()]+", " ".join(commands))}
+    """The digests of the files that are linked, or that a command names outside the checkout."""
+    words = {word for command in commands for word in _words(command) if word == redact(word)}
+    outside = {w for w in words if os.path.isabs(w) and not _is_installed(Path(w))}
+    words = {word for word in words if not os.path.isabs(word)}
     # A link in a linked folder is no file of the user's, but such as an environment's Python.
     paths = {
         name: path
-        for name in sorted({*links, *words})
-        if (path := _real(name, links)) and (name in links or not os.path.islink(path))
+        for name in sorted({*links, *words, *outside})
+        if (path := _real(name, links))
+        and (name not in words or name in links or not os.path.islink(path))
     }
     return {name: digest for name, path in paths.items() if (digest := _digest(path))}
 

@@ -4,6 +4,7 @@
 their functions, and use kapso's names as `kapso.NAME`.
 """
 
+from kapso_command_cli.amending import confirm, remeasure
 from kapso_command_cli.apply import apply
 from kapso_command_cli.by_hand import offer, submit
 from kapso_command_cli.completion import completion
@@ -28,6 +29,8 @@ commands = [
     show,
     diff,
     apply,
+    confirm,
+    remeasure,
     steer,
     offer,
     submit,

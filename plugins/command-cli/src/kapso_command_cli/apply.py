@@ -180,7 +180,7 @@ def apply(
         "files": files,
         "baseline_score": view.objective.baseline_score,
         "score": node.score,
-        "verdict": view.verdict.verdict if node is view.best else None,
+        "verdict": (view.evidence(node.node_id) or {}).get("verdict"),
         "verified": verified and attrs.asdict(verified),
         "patch": text.decode(errors="surrogateescape") if patch else None,
     }

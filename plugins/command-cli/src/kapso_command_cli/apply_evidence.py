@@ -7,7 +7,7 @@ import attrs
 
 import kapso
 from kapso_command_cli import summary
-from kapso_command_cli.terminal import count, labelled, money, number, one_line
+from kapso_command_cli.terminal import count, digits_for, labelled, money, number, one_line
 
 _LISTED_STEPS = 12
 
@@ -50,27 +50,38 @@ def verify(
     return found
 
 
-def verdict_on(view: kapso.CampaignView, node: kapso.SearchNode) -> str:
-    """The campaign's verdict is about its best node, and says nothing of any other."""
-    if node is view.best:
-        return dict(summary.standing(view.status(), view.settings))["Verdict"]
-    if node.eligible:
-        return "none: this is not the campaign's best node, and its score was not confirmed"
-    outcome = "invalid" if node.outcome == "scored" else node.outcome.replace("_", " ")
-    return f"none: this node has no valid score ({outcome})\n{one_line(node.error, 200)}"
+def _standing(view: kapso.CampaignView, node: kapso.SearchNode) -> list[tuple[str, str]]:
+    """A verdict is about one node, and says nothing of any other."""
+    objective, found = view.objective, view.evidence(node.node_id)
+    way = "higher" if objective.direction == "maximize" else "lower"
+
+    def change(*values: float | None) -> str:
+        return " -> ".join(number(value, digits_for(values)) for value in values)
+
+    shown = own = change(objective.baseline_score, node.score)
+    if fresh := found and found["gain_interval"]:
+        shown = change(found["confirmed_baseline_score"], found["confirmed_best_score"])
+    if found:
+        verdict = dict(summary.gain(found, objective, node.score))["Verdict"]
+    elif node.eligible:
+        verdict = "none: this is not the campaign's best node, and its score was not confirmed"
+    else:
+        outcome = "invalid" if node.outcome == "scored" else node.outcome.replace("_", " ")
+        verdict = f"none: this node has no valid score ({outcome})\n{one_line(node.error, 200)}"
+    return [
+        ("Score", f"{one_line(objective.metric)} {shown} ({way} is better)"),
+        ("Verdict", verdict),
+        ("Searched", f"{own} were the search's own scores" if fresh else ""),
+    ]
 
 
 def evidence(
     view: kapso.CampaignView, node: kapso.SearchNode, verified: Verification | None
 ) -> list[tuple[str, str]]:
-    objective = view.objective
-    way = "higher" if objective.direction == "maximize" else "lower"
-    scores = f"{number(objective.baseline_score)} -> {number(node.score)}"
     before, after = view.record(None).holdout, view.record(node.node_id).holdout
     held = (f"{one_line(k)} {number(before.get(k))} -> {number(v)}" for k, v in after.items())
     return [
-        ("Score", f"{one_line(objective.metric)} {scores} ({way} is better)"),
-        ("Verdict", verdict_on(view, node)),
+        *_standing(view, node),
         ("Holdout", "\n".join(list(held)[:5])),
         ("Verified", str(verified or "")),
     ]

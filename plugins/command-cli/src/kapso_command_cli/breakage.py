@@ -8,7 +8,7 @@ from pygit2.enums import FileMode
 
 import kapso
 
-_RUBBISH = b')]}" kapso doctor broke this file (\nexit 1\n'
+RUBBISH = b')]}" kapso doctor broke this file (\nexit 1\n'
 # Breaking these stops an evaluation even if it would go on to run an installed copy.
 _SCAFFOLDING = """
 .* *.toml *.cfg *.ini *.lock go.mod package.json Makefile CMakeLists.txt setup.py kapso.yaml
@@ -66,17 +66,22 @@ def _editable(view: kapso.CampaignView, files: Mapping[str, bytes]) -> list[str]
     return list(filter(admitted, files))
 
 
-def break_editable_files(view: kapso.CampaignView) -> tuple[str, list[str]]:
-    """The commit, which is written into the campaign's repository, and the paths that it broke."""
+def break_editable_files(
+    view: kapso.CampaignView, link_to: Path | None = None
+) -> tuple[str, list[str]]:
+    """The commit, which is written into the campaign's repository, and the paths that it broke.
+
+    With `link_to`, each of them is a link to that file.
+    """
     repository = pygit2.Repository(str(view.path))
     baseline, index = repository[view.baseline_commit].peel(pygit2.Commit), pygit2.Index()
     index.read_tree(baseline.tree)
     paths = _editable(view, _Files(repository, index))
     scaffolding = _SCAFFOLDING.split()
     paths = [path for path in paths if not kapso.matches(path, scaffolding)] or paths
-    rubbish = repository.create_blob(_RUBBISH)
+    rubbish = repository.create_blob(bytes(link_to) if link_to else RUBBISH)
     for path in paths:
-        index.add(pygit2.IndexEntry(path, rubbish, index[path].mode))
+        index.add(pygit2.IndexEntry(path, rubbish, FileMode.LINK if link_to else index[path].mode))
     tree, author = index.write_tree(repository), baseline.author
     commit = repository.create_commit(None, author, author, "Break\n", tree, [baseline.id])
     return str(commit), paths

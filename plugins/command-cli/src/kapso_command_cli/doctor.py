@@ -17,14 +17,17 @@ from kapso_command_cli.terminal import count, labelled, say, say_json
     )
 )
 @options.settings(but=["output", "iterations", "resume", "allow_legacy_checkpoint"])
+@click.option("--call", is_flag=True, help="Also send the agent one tiny request, which is paid.")
 @options.as_json
 @click.pass_context
-def doctor(ctx: click.Context, /, as_json: bool, config: str | None, **values: Any) -> None:
-    """Try the configuration without spending anything.
+def doctor(
+    ctx: click.Context, /, as_json: bool, call: bool, config: str | None, **values: Any
+) -> None:
+    """Try the configuration before an agent is paid.
 
-    It checks the agent and its login, measures the baseline twice, and measures once more with
-    the editable files broken, to see that the evaluator notices. All this happens in a temporary
-    copy, and no agent gets a task. The exit status is 1 if a check fails.
+    It checks the agent, its login and its program, measures the baseline a few times and the
+    holdout once, and measures with the editable files broken, to see that the evaluator notices.
+    All this happens in a temporary copy. The exit status is 1 if a check fails.
     """
     from kapso_command_cli.driving import INTERRUPTED, stopping_on_signals
     from kapso_command_cli.examination import examine
@@ -37,7 +40,7 @@ def doctor(ctx: click.Context, /, as_json: bool, config: str | None, **values: A
         scope.entered(),
         contextlib.suppress(kapso.StepCancelled),
     ):
-        for finding in examine(config, options.keywords(values), stop):
+        for finding in examine(config, options.keywords(values), stop, call):
             findings.append(finding)
             label = f"{finding.status:<8} {finding.name}"
             say(*labelled([(label, finding.message)], width=20), err=as_json)

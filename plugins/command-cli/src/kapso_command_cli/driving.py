@@ -82,6 +82,7 @@ def attended(
 
         progress = LiveProgress()
     with stopping_on_signals(progress) as token:
+        progress.stop = token
         try:
             with contextlib.closing(progress):
                 yield kapso.Kapso(config, on_event=progress, stop=token), progress
@@ -94,19 +95,26 @@ def attended(
             raise click.exceptions.Exit(INTERRUPTED) from None
 
 
-def conclude(solution: kapso.Solution, progress: Progress, as_json: bool, again: str = "") -> None:
+def conclude(
+    solution: kapso.Solution,
+    progress: Progress,
+    as_json: bool,
+    again: str = "",
+    says_why: bool = True,
+) -> None:
     """Print how a call ended. `again` takes the place of `kapso resume` after an interruption."""
     assert progress.started
     status, settings = solution.metadata, progress.started.settings
-    interrupted = status["stopped_reason"] == "interrupted"
-    left = settings.iterations - status["iterations"] if interrupted else 0
+    interrupted = status["stopped_reason"] == "interrupted" and (
+        says_why or progress.stop.requested
+    )
     stopped = f"after {count(status['iterations'], 'iteration')}"
     if status["cumulative_iterations"] != status["iterations"]:
         stopped += f" ({status['cumulative_iterations']} in all)"
-    commands = again if interrupted and again else summary.next_commands(status, settings, left)
+    commands = again if interrupted and again else summary.next_commands(status, settings)
     rows = [
         *summary.standing(status, settings),
-        ("Stopped", f"{stopped}: {summary.why_stopped(status['stopped_reason'])}"),
+        ("Stopped", f"{stopped}: {summary.why_stopped(status)}" if says_why else ""),
         ("Checkout", status["checkout_note"]),
         ("Next", commands),
     ]

@@ -13,7 +13,7 @@ from rich.text import Text
 import kapso
 from kapso_command_cli import summary
 from kapso_command_cli.progress import Progress, remark, result
-from kapso_command_cli.terminal import clean, duration, number, one_line, write
+from kapso_command_cli.terminal import clean, digits_for, duration, number, one_line, write
 
 _RECENT = 5
 _LABEL = 10
@@ -122,9 +122,13 @@ class LiveProgress(Progress):
         if not (objective := self.objective):
             return []
         best = Text("no candidate beats the baseline yet")
+        digits = digits_for(self._best)
         if leader := self._leader:
-            best = Text.assemble((number(leader.score), "green"), f" (node {leader.node_id})")
-        baseline = summary.baseline(objective.baseline_score, objective.metric, objective.direction)
+            best = Text.assemble(
+                (number(leader.score, digits), "green"), f" (node {leader.node_id})"
+            )
+        score = objective.baseline_score
+        baseline = summary.baseline(score, objective.metric, objective.direction, digits)
         return [*self._rows("Baseline", [one_line(baseline)]), *self._rows("Best", [best])]
 
     def _results(self) -> list[Text]:
@@ -135,7 +139,10 @@ class LiveProgress(Progress):
         lines = [
             Text.assemble(
                 f"node {node.node_id}: ",
-                (result(node), "green" if node is self._leader else "" if node.eligible else "red"),
+                (
+                    result(node, self._best),
+                    "green" if node is self._leader else "" if node.eligible else "red",
+                ),
                 (f"  {one_line(remark(node)[:1000], 300)}", "dim"),
             )
             for node in list(self._recent)

@@ -9,7 +9,16 @@ import click
 
 import kapso
 from kapso_command_cli import options
-from kapso_command_cli.terminal import is_terminal, money, number, one_line, say, say_json, table
+from kapso_command_cli.terminal import (
+    digits_for,
+    is_terminal,
+    money,
+    number,
+    one_line,
+    say,
+    say_json,
+    table,
+)
 
 
 def lineage(nodes: Sequence["kapso.SearchNode"]) -> Iterator[tuple[str, int | None]]:
@@ -33,20 +42,30 @@ def lineage(nodes: Sequence["kapso.SearchNode"]) -> Iterator[tuple[str, int | No
             stack += [(f"{below}|-", f"{below}| ", n) for n in children[node_id] if n != heir]
 
 
-def _cells(view: "kapso.CampaignView", node_id: int | None, external: bool) -> list[str]:
+def _cells(
+    view: "kapso.CampaignView", node_id: int | None, external: bool, digits: int
+) -> list[str]:
     from kapso_command_cli.progress import metrics, remark
 
     held = [metrics(view.record(node_id).external_metrics)] * external
     if node_id is None:
         score = view.objective.baseline_score
-        return ["main", "", "baseline", "" if score is None else number(score), *held, "", ""]
+        return [
+            "main",
+            "",
+            "baseline",
+            "" if score is None else number(score, digits),
+            *held,
+            "",
+            "",
+        ]
     node = view.node(node_id)
     leads = node is view.best and view.objective.leads(node)
     return [
         str(node_id),
         "main" if node.parent_node_id is None else str(node.parent_node_id),
         node.outcome if node.evaluation_valid or node.score is None else "invalid",
-        ("" if node.score is None else number(node.score)) + " (best)" * leads,
+        ("" if node.score is None else number(node.score, digits)) + " (best)" * leads,
         *held,
         money(node.cost),
         one_line(remark(node)[:1000]),
@@ -67,10 +86,11 @@ def log(folder: str | None, tree: bool, as_json: bool) -> None:
         return
     ids = [None, *(node.node_id for node in view.nodes)]
     external = any(view.record(node_id).external_metrics for node_id in ids)
+    digits = digits_for([view.objective.baseline_score, *(node.score for node in view.nodes)])
     metric = one_line(view.objective.metric, 30).upper()
     rows = [["NODE", "PARENT", "OUTCOME", metric, *["EXTERNAL"] * external, "COST", "NOTE"]]
     for drawing, node_id in lineage(view.nodes) if tree else (("", each) for each in ids):
-        name, *cells = _cells(view, node_id, external)
+        name, *cells = _cells(view, node_id, external, digits)
         rows.append([f"{drawing} {name}".lstrip(), *cells])
     lines = table(rows)
     if is_terminal(sys.stdout):  # only the note gives way to a narrow window

@@ -14,7 +14,17 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 FILE = click.Path(readable=False)
 """For completion alone: the kernel has the better messages."""
 
-PACING = ("workers", "eval_workers", "executor", "cost_budget", "time_budget", "agent_timeout")
+PACING = (
+    "workers",
+    "eval_workers",
+    "executor",
+    "cost_budget",
+    "time_budget",
+    "agent_timeout",
+    "max_failures",
+    "max_outage",
+    "max_stall",
+)
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON on standard output.")
 campaign = click.argument("folder", metavar="[DIR]", required=False, type=FILE)
@@ -113,7 +123,7 @@ _OPTIONS: dict[str, tuple[str, str | None, str, dict[str, Any]]] = {
     "repeats": (
         "--repeats",
         "N",
-        "Measurements per candidate; above 1, gains are confirmed statistically. Default: 1.",
+        "Above 1, treat the score as noisy and spend more measurements on it. Default: 1.",
         {},
     ),
     "allow_failing_baseline": (
@@ -134,6 +144,19 @@ _OPTIONS: dict[str, tuple[str, str | None, str, dict[str, Any]]] = {
     "time_budget": ("--time-budget", "D", "Time for the whole campaign: 90s, 15m or 8h.", {}),
     "agent_timeout": ("--agent-timeout", "D", "Time for one agent call. Default: 30m.", {}),
     "eval_timeout": ("--eval-timeout", "D", "Time for one evaluation. Default: 30m.", {}),
+    "max_failures": (
+        "--max-failures",
+        "N",
+        "Agent failures in a row that stop the run. Default: 3.",
+        {},
+    ),
+    "max_outage": (
+        "--max-outage",
+        "D",
+        "How long to wait for a provider or evaluator that is down. Default: 1h.",
+        {},
+    ),
+    "max_stall": ("--max-stall", "N", "Stop after so many candidates without a new best.", {}),
     "seed": ("--seed", "N", "What all the campaign's seeds derive from. Default: 0.", {}),
     "config": ("-c --config", "FILE", "The settings. Default: ./kapso.yaml.", _PATH),
     "mode": ("-m --mode", "NAME", "One of the file's modes.", {}),

@@ -1,21 +1,27 @@
 """Tells of a running campaign in plain lines on standard error."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import kapso
-from kapso_command_cli.terminal import count, money, number, one_line, say, typed
+from kapso_command_cli.terminal import count, digits_for, money, number, one_line, say, typed
 
 
 def remark(node: "kapso.SearchNode") -> str:
     """What most explains a node."""
+    if node.duplicate_of is not None and not node.error:
+        twin = "the baseline" if node.duplicate_of == "baseline" else f"node {node.duplicate_of}"
+        return f"The same files as {twin}. {node.idea or node.summary}"
     return node.error or node.idea or node.summary
 
 
-def result(node: "kapso.SearchNode") -> str:
+def result(node: "kapso.SearchNode", others: Iterable[float | None] = ()) -> str:
+    """With enough digits to tell the score from `others`."""
     if node.score is None:
         return node.outcome.replace("_", " ")
-    return number(node.score) + ("" if node.eligible else " (invalid)")
+    return number(node.score, digits_for([node.score, *others])) + (
+        "" if node.eligible else " (invalid)"
+    )
 
 
 def metrics(values: Mapping[str, float]) -> str:
@@ -28,7 +34,8 @@ class Progress:
     def __init__(self) -> None:
         self.started: kapso.CampaignStarted | None = None
         self.objective: kapso.Objective | None = None
-        self.finalized = 0
+        self.stop = kapso.StopToken()
+        self.finalized, self._best = 0, list[float | None]()
         self.cost, self.unpriced_calls = 0.0, 0
         self._announced: set[str] = set()
 
@@ -54,7 +61,11 @@ class Progress:
                 verb = "Resuming" if event.resumed else "Starting"
                 self.tell(f"{verb} the campaign in {typed(event.path)}{earlier}.")
             case kapso.BaselineMeasured(objective=objective):
-                self.objective = objective
+                self.objective, best = (
+                    objective,
+                    objective.best(self.started.history if self.started else ()),
+                )
+                self._best = [objective.baseline_score, best.score if best else None]
                 self.tell(f"Baseline: {objective.metric} {number(objective.baseline_score)}")
             case kapso.Waiting():
                 until = time.strftime("%H:%M:%S", time.localtime(event.until))
@@ -78,7 +89,11 @@ class Progress:
         parent = "main" if node.parent_node_id is None else node.parent_node_id
         line = f"[{self.finalized}/{max(settings.iterations, self.finalized)}] "
         line += f"node {node.node_id} from {parent}: "
-        line += result(node) if node.score is None else f"{settings.metric} {result(node)}"
+        line += (
+            result(node) if node.score is None else f"{settings.metric} {result(node, self._best)}"
+        )
+        if event.is_best:
+            self._best[1:] = [node.score]
         line += ", the best so far" if event.is_best else ""
         line += f" [external: {metrics(event.external_metrics)}]" if event.external_metrics else ""
         line += f" ({money(self.cost, self.unpriced_calls)} in all)" if self.cost else ""

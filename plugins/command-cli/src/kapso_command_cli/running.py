@@ -37,6 +37,11 @@ def evolve(as_json: bool, config: str | None, **values: Any) -> None:
     eval_dir="Where the evaluation suite lies now.",
     data_dir="Where the data lies now.",
 )
+@click.option(
+    "--remaining",
+    is_flag=True,
+    help="Make only the candidates that the interrupted call still owed, which may be none.",
+)
 @options.as_json
 def resume(folder: str | None, as_json: bool, **values: Any) -> None:
     """Go on with a campaign under its stored goal and settings.

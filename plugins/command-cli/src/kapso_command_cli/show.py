@@ -81,7 +81,7 @@ def _head(found: Mapping[str, Any]) -> list[tuple[str, str]]:
     return [
         *rows,
         ("Commit", found["commit"]),
-        ("Score", number(found["score"])),
+        ("Score", number(found["score"], 10)),
         ("Samples", ", ".join(map(number, samples))),
         ("Metrics", metrics(found.get("metrics", {}))),
         ("External", f"{metrics(found['external_metrics'])}\n{found['external_error']}"),

@@ -37,7 +37,7 @@ _COMMENTS = {
     "put\n# `eval: COMMAND` in its place; for the share of tests that pass, `evaluator: pytest`.",
     "metric": "The name of the number to optimize.",
     "direction": "Which way is better: maximize or minimize.",
-    "repeats": "Measurements per candidate. Above 1, a gain is tested against the noise.",
+    "repeats": "Above 1, more measurements are spent on telling a gain from noise.",
     "check": "Commands that must succeed before a candidate is scored.",
     "editable": "Patterns as in .gitignore. A change to any other file rejects a candidate.",
     "link": "Paths that Git ignores, and that a checkout needs.",
@@ -148,7 +148,9 @@ def guess(folder: Path, given: Mapping[str, str]) -> dict[str, Any]:
         evaluation = {"goal": "Improve the score that the evaluation prints"}
     settings = {"check": check, "editable": editable, "link": link, **evaluation, **given}
     if "eval" in settings:
-        settings = {"metric": "score", "direction": "maximize", **settings}
+        # For a metric of the user's, a direction that is only written down would hide a wrong one.
+        guessed = {} if given.keys() & {"metric", "goal"} else {"direction": "maximize"}
+        settings = {"metric": "score", **guessed, **settings}
     return {key: settings[key] for key in _COMMENTS if settings.get(key)}
 
 
@@ -162,4 +164,8 @@ def render(settings: Mapping[str, Any]) -> str:
         parts.append(f"# {_COMMENTS[key]}\n{text}")
     if not settings.keys() & {"eval", "evaluator"}:
         parts.insert(1, _NO_EVALUATION)
+    if "metric" in settings and "direction" not in settings:
+        parts.append(
+            f"# {_COMMENTS['direction']} The default is maximize.\n# direction: minimize\n"
+        )
     return "\n".join([*parts, _MORE])

@@ -21,13 +21,16 @@ def _state(status: Mapping[str, Any]) -> str:
         return "died: its process ended without closing the run. Every finished step is kept."
     state = "completed" if status["status"] == "completed" else "stopped"
     reason = status["stopped_reason"]
-    return f"{state}: {summary.why_stopped(reason)}" if reason else state
+    return f"{state}: {summary.why_stopped(status)}" if reason else state
 
 
 def _open(candidate: Mapping[str, Any], folder: str) -> str:
     node_id, step = candidate["node_id"], candidate["step"]
     if candidate["step_status"] == "running":
         doing = f"{step}, for {duration(max(0, time.time() - candidate['started_at']))}"
+    elif wait := candidate["waiting"]:
+        until = time.strftime("%H:%M:%S", time.localtime(wait["until"]))
+        doing = f"waits until {until}: {one_line(wait['reason'])}"
     elif candidate["worktree"]:
         doing = f"edit {typed(candidate['worktree'])}, then: kapso submit {folder} {node_id}"
     else:

@@ -6,19 +6,22 @@ from os.path import exists
 from typing import Any
 
 import kapso
-from kapso_command_cli.terminal import duration, money, number, table, typed
+from kapso_command_cli.terminal import digits_for, duration, money, number, table, typed
 
 _REASONS = {
     "max_iterations": "the iterations of the call are done",
     "goal_achieved": "the goal is achieved",
     "budget_exhausted": "the budget is spent",
+    "no_progress": "the search has stalled",
     "interrupted": "it was interrupted",
     "error": "it met an error",
 }
 
 
-def why_stopped(reason: str) -> str:
-    return _REASONS.get(reason, reason.replace("_", " "))
+def why_stopped(status: Mapping[str, Any]) -> str:
+    reason, plain = status["stopped_reason"], ("max_iterations", "interrupted")
+    detail = "" if reason in plain else status["stop_detail"] or ""
+    return f"{_REASONS.get(reason, reason.replace('_', ' '))}\n{detail}"
 
 
 def spend(settings: "kapso.Settings", cost: float, unpriced_calls: int) -> str:
@@ -31,9 +34,9 @@ def elapsed(settings: "kapso.Settings", seconds: float) -> str:
     return duration(seconds) + budget
 
 
-def baseline(score: float | None, metric: str, direction: str) -> str:
+def baseline(score: float | None, metric: str, direction: str, digits: int = 6) -> str:
     way = "higher" if direction == "maximize" else "lower"
-    return f"{number(score)} ({metric}, {way} is better)"
+    return f"{number(score, digits)} ({metric}, {way} is better)"
 
 
 def _verdict(status: Mapping[str, Any]) -> str:
@@ -47,16 +50,36 @@ def _verdict(status: Mapping[str, Any]) -> str:
     return f"{words}\n{status['verdict_note']}"
 
 
+def gain(
+    evidence: Mapping[str, Any], objective: "kapso.Objective", score: float | None, name: str = ""
+) -> list[tuple[str, str]]:
+    """The verdict with the figures that it rests on. `score` is the node's from the search."""
+    found = objective.baseline_score, score
+    fresh = evidence["confirmed_baseline_score"], evidence["confirmed_best_score"]
+    before, after = fresh if evidence["gain_interval"] else found
+    digits = digits_for([before, after])
+    own = " -> ".join(number(value, digits_for(found)) for value in found)
+    own += " were the search's own scores. Those above are means of fresh pairs."
+    return [
+        ("Verdict", _verdict(evidence)),
+        ("Baseline", baseline(before, objective.metric, objective.direction, digits)),
+        ("Best" if name else "Score", f"{number(after, digits)} {name}"),
+        ("Searched", own if evidence["gain_interval"] else ""),
+    ]
+
+
 def standing(status: Mapping[str, Any], settings: "kapso.Settings") -> list[tuple[str, str]]:
     """The verdict, the scores and the spend. `status` is a status or a result's metadata."""
-    best = "none"
+    objective = kapso.Objective(
+        metric=settings.metric,
+        direction=settings.direction,
+        baseline_score=status["baseline_score"],
+    )
+    name = " "
     if status["best_node_id"] is not None:
-        best = f"{number(status['best_score'])} (node {status['best_node_id']}, "
-        best += f"branch {status['best_branch']})"
+        name = f"(node {status['best_node_id']}, branch {status['best_branch']})"
     return [
-        ("Verdict", _verdict(status)),
-        ("Baseline", baseline(status["baseline_score"], status["metric"], status["direction"])),
-        ("Best", best),
+        *gain(status, objective, status["best_score"], name),
         ("Cost", spend(settings, status["cumulative_cost"], status["unpriced_calls"])),
         ("Time", elapsed(settings, status["seconds"])),
     ]
@@ -69,16 +92,15 @@ def _fork(status: Mapping[str, Any], settings: "kapso.Settings") -> str:
     command = f"kapso fork {typed(folder)} -o {typed(next(n for n in names if not exists(n)))}"
     if status["stopped_reason"] == "goal_achieved" and settings.target is not None:
         command += " --set target=null"
-    if settings.cost_budget and cost >= settings.cost_budget:
+    spent = status["spent_budget"]
+    if settings.cost_budget and (cost >= settings.cost_budget or spent == "cost_budget"):
         command += f" --cost-budget {cost + settings.cost_budget:.4g}"
-    if settings.time_budget and seconds >= settings.time_budget:
+    if settings.time_budget and (seconds >= settings.time_budget or spent == "time_budget"):
         command += f" --time-budget {seconds + settings.time_budget + 1:.0f}s"
     return command
 
 
-def next_commands(
-    status: Mapping[str, Any], settings: "kapso.Settings", iterations_left: int = 0
-) -> str:
+def next_commands(status: Mapping[str, Any], settings: "kapso.Settings") -> str:
     """What the user may want to type now, a command a line."""
     folder, rows = typed(status["output_path"]), []
     if status.get("driver") == "live":
@@ -88,8 +110,10 @@ def next_commands(
     elif status["coding_agent"] == "none":
         rows.append((f"kapso next {folder}", "make the next edit"))
     else:
-        rest = f" -i {iterations_left}" if iterations_left > 0 else ""
+        rest = " --remaining" * bool(status["remaining_iterations"])
         rows.append((f"kapso resume {folder}{rest}", "go on"))
+    if status["verdict"] == "unconfirmed" and status.get("driver") != "live":
+        rows.append((f"kapso confirm {folder}", "measure the gain in more pairs"))
     if status["verdict"] != "no_improvement":
         rows.append((f"kapso diff {folder}", "what the best candidate changed"))
         if settings.initial_repo:

@@ -12,7 +12,12 @@ from typing import Any
 import click
 
 import kapso
-from kapso_plugin_support.amounts import duration as duration, money as money
+from kapso_plugin_support.amounts import (
+    digits_for as digits_for,
+    duration as duration,
+    money as money,
+    number as number,
+)
 
 
 def write(data: str | bytes, err: bool = False) -> None:
@@ -58,12 +63,6 @@ def paint(text: str, colour: str | None) -> str:
 def one_line(text: str, limit: int = 100) -> str:
     line = " ".join(clean(text).split())
     return line if len(line) <= limit else line[: limit - 3] + "..."
-
-
-def number(value: float | None) -> str:
-    if value is None:
-        return "none"
-    return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.6g}"
 
 
 def count(amount: int, thing: str) -> str:

@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 import kapso
 from kapso_command_report import charts, details, lineage, words
+from kapso_plugin_support.amounts import digits_for
 
 
 def _plain(value: Any) -> Any:
@@ -82,6 +83,7 @@ def render(view: kapso.CampaignView) -> str:
         outcome=details.outcome,
         failed=charts.failed,
         words=words,
+        digits=digits_for([view.objective.baseline_score, *(node.score for node in view.nodes)]),
         row_height=lineage.ROW,
         lane_width=lineage.LANE,
         style=Markup(style),

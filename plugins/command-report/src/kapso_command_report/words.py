@@ -1,13 +1,7 @@
 """Numbers as the page shows them."""
 
 from kapso_plugin_support import amounts
-from kapso_plugin_support.amounts import duration as duration
-
-
-def number(value: float | None, digits: int = 6) -> str:
-    if value is None:
-        return "none"
-    return f"{value:.0f}" if 10**digits / 10 <= abs(value) < 1e15 else f"{value:.{digits}g}"
+from kapso_plugin_support.amounts import duration as duration, number as number
 
 
 def count(amount: int, thing: str) -> str:

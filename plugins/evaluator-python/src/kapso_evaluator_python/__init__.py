@@ -39,6 +39,8 @@ class PythonEvaluator(kapso.Evaluator):
         """The file whose path `evaluate` gets."""
         python: str | None = None
         """The interpreter; by default that of the active environment, else Kapso's own."""
+        cost_is_dollars: bool = attrs.field(default=True, metadata={"before": False})
+        """Whether a returned `cost` is money that the evaluation spent, or only a metric."""
 
     default_metric = "combined_score"
 
@@ -54,10 +56,18 @@ class PythonEvaluator(kapso.Evaluator):
                     f"evaluator's parameter {key!r}."
                 )
         python = self.params.python or _active_python(request.env)
+        flags = ["dollars"] * self.params.cost_is_dollars
         report = request.scratch_dir / "returned.json"
         try:
             done = kapso.run_process(
-                [python, str(_RUNNER), *map(str, paths.values()), request.metric, str(report)],
+                [
+                    python,
+                    str(_RUNNER),
+                    *map(str, paths.values()),
+                    request.metric,
+                    str(report),
+                    *flags,
+                ],
                 cwd=request.workdir,
                 env=request.env,
                 timeout=request.timeout,

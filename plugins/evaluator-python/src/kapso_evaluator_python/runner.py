@@ -88,14 +88,14 @@ def _metrics(values: Mapping[str, Any], metric: str) -> tuple[dict[str, Any], di
     return report, remarks
 
 
-def _report(returned: Any, metric: str) -> dict[str, Any]:
+def _report(returned: Any, metric: str, dollars: bool) -> dict[str, Any]:
     given = getattr(returned, "metrics", returned)
     if not isinstance(given, Mapping):
         wanted = "a dict, or an object with metrics and artifacts"
         return {"error": f"evaluate() returned {reprlib.repr(returned)}. It must return {wanted}."}
     values = {str(key): value for key, value in given.items()}
     # Where the cost of a route or a plan is what is optimized, it is not money spent.
-    cost = None if metric.casefold() == "cost" else _as_number(values.get("cost"))
+    cost = _as_number(values.get("cost")) if dollars and metric.casefold() != "cost" else None
     retry = None if metric.casefold() == "retry" else values.pop("retry", None)
     report, remarks = _metrics(values, metric)
     artifacts = getattr(returned, "artifacts", None) or {}
@@ -127,7 +127,7 @@ def _awaited(returned: Any) -> Any:
     return loop.run_until_complete(returned)
 
 
-def _evaluate(path: Path, program: str, metric: str) -> dict[str, Any]:
+def _evaluate(path: Path, program: str, metric: str, dollars: bool) -> dict[str, Any]:
     here = Path(__file__).resolve().parent
     sys.path[:] = [str(path.parent), *(entry for entry in sys.path if Path(entry) != here)]
     sys.argv[:] = [str(path)]
@@ -145,12 +145,12 @@ def _evaluate(path: Path, program: str, metric: str) -> dict[str, Any]:
     spec.loader.exec_module(module)
     if not callable(getattr(module, "evaluate", None)):
         return {"error": f"{path.name} has no function evaluate(program_path)."}
-    return _report(_awaited(module.evaluate(program)), metric)
+    return _report(_awaited(module.evaluate(program)), metric, dollars)
 
 
-def main(module: str, program: str, metric: str, destination: str) -> None:
+def main(module: str, program: str, metric: str, destination: str, dollars: str = "") -> None:
     try:
-        report = _evaluate(Path(module), program, metric)
+        report = _evaluate(Path(module), program, metric, bool(dollars))
     except Exception as error:
         traceback.print_exc()
         report = {"error": f"The evaluation raised {type(error).__name__}: {_as_text(error)}"}

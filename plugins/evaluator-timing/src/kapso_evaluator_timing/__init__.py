@@ -41,6 +41,7 @@ class TimingEvaluator(kapso.Evaluator):
     default_direction = "minimize"
     exclusive = True
     noisy = True
+    private_temp = True
 
     def commands(self) -> Sequence[str]:
         return (self.params.command,)

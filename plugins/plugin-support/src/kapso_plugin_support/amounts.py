@@ -1,4 +1,19 @@
-"""Money and time in words."""
+"""Scores, money and time in words."""
+
+from collections.abc import Iterable
+
+
+def number(value: float | None, digits: int = 6) -> str:
+    if value is None:
+        return "none"
+    return f"{value:.0f}" if 10**digits / 10 <= abs(value) < 1e15 else f"{value:.{digits}g}"
+
+
+def digits_for(values: Iterable[float | None]) -> int:
+    """The significant digits, six or more, with which different values read differently."""
+    distinct = set(values)
+    enough = (n for n in range(6, 17) if len({number(v, n) for v in distinct}) == len(distinct))
+    return next(enough, 17)
 
 
 def money(cost: float | None, unpriced_calls: int = 0, *, brief: bool = False) -> str:

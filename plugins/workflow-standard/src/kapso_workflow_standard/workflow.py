@@ -27,8 +27,8 @@ def _account(bench: Bench, result: Assessment) -> str:
         before = brief.parent.score if brief.parent else objective.baseline_score
         trend = "better than" if objective.beats(result.score, before) else "worse than"
         trend = "the same as" if result.score == before else trend
-        comparison = "" if before is None else f", {trend} its parent's {before:.6g}"
-        lines = [f"Node {brief.node_id} has {objective.metric} {result.score:.6g}{comparison}."]
+        comparison = "" if before is None else f", {trend} its parent's {before:.10g}"
+        lines = [f"Node {brief.node_id} has {objective.metric} {result.score:.10g}{comparison}."]
     if changed := _CHANGED_FILE.findall(bench.diff()):
         lines.append(f"It changed {', '.join(changed[:8])}{' and more' * (len(changed) > 8)}.")
     if result.feedback:
