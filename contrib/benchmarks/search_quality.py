@@ -25,13 +25,13 @@ def arguments() -> argparse.Namespace:
     add("--released-only", action="store_true", help="leave out --kapso")
     add("--tuning", action="store_true", help="use the tuning tasks and not the held-out ones")
     add("--seeds", type=int, default=3, help="for each task (%(default)s)")
-    add("--sweep-seeds", type=int, default=2, help="0 leaves out the sweep (%(default)s)")
+    add("--sweep-runs", type=int, default=4, help="in a row of the sweep, or 0 (%(default)s)")
     add("--sweep-calls", type=int, default=30, help="in a run of the sweep (%(default)s)")
     add("--outcomes", action="store_true", help="print only the outcome shares of the tasks")
     add("--cache", type=Path, default=CACHE, help="for programs and runs (%(default)s)")
     options = parser.parse_args()
-    if options.seeds < 1 or options.sweep_seeds < 0 or not 1 <= options.sweep_calls <= 100:
-        parser.error("--seeds starts at 1, --sweep-seeds at 0, and --sweep-calls is 1 to 100")
+    if options.seeds < 1 or options.sweep_runs < 0 or not 1 <= options.sweep_calls <= 100:
+        parser.error("--seeds starts at 1, --sweep-runs at 0, and --sweep-calls is 1 to 100")
     return options
 
 
@@ -59,7 +59,7 @@ def main() -> None:
     names = list(tasks.TUNING if options.tuning else tasks.HELD_OUT)
     peers = {"OpenEvolve": False, "OpenEvolve, greedy": True}
     comparison = tables.Comparison(
-        Plan(names, options.seeds, options.sweep_seeds, options.sweep_calls),
+        Plan(names, options.seeds, options.sweep_runs, options.sweep_calls),
         {}
         if options.released_only
         else kapso("Kapso", options.kapso, shlex.split(options.options)),
@@ -71,7 +71,7 @@ def main() -> None:
     comparison.dollars_to_match()
     comparison.scores(workers=4)
     comparison.workers()
-    if options.sweep_seeds:
+    if options.sweep_runs:
         comparison.sweep()
 
 

@@ -16,7 +16,7 @@ SWEEP["none of them"] = Assumptions(**dict.fromkeys(_NAMES, 0.0))
 class Plan:
     tasks: Sequence[str]
     seeds: int
-    sweep_seeds: int
+    sweep_runs: int
     sweep_calls: int
 
     def main(self, workers: int = 1) -> list[Case]:
@@ -25,9 +25,9 @@ class Plan:
     def sweep(self, assumptions: Assumptions) -> list[Case]:
         return [
             Case(task, seed, self.sweep_calls, assumptions=assumptions)
-            for seed in range(self.sweep_seeds)
+            for seed in range(self.sweep_runs)
             for task in self.tasks
-        ]
+        ][: self.sweep_runs]
 
     def with_unrelated_files(self) -> Case:
         return Case(self.tasks[0], 0, calls=30, unrelated_files=UNRELATED_FILES)

@@ -18,7 +18,7 @@ def table(caption: str, heads: Sequence[str], rows: Iterable[Sequence[object]]) 
     print("", caption, "", lines[0], "|---" * len(heads) + "|", *lines[1:], sep="\n", flush=True)
 
 
-def cell(values: tuple[float, float, float], style: str = ".0f", scale: float = 100) -> str:
+def cell(values: tuple[float, float, float], style: str = "z.0f", scale: float = 100) -> str:
     return "{:{s}} ({:{s}} to {:{s}})".format(*(scale * value for value in values), s=style)
 
 
@@ -108,7 +108,8 @@ class Comparison:
                     for case, goal in zip(cases, goals, strict=True)
                 )
                 middle = text(statistics.median(shares))
-                column.append(f"{middle} ({text(shares[0])} to {text(shares[-1])})")
+                ends = f" ({text(shares[0])} to {text(shares[-1])})"
+                column.append(middle + ends * math.isfinite(shares[0]))
             columns.append(column)
         caption = (
             "Dollars to reach the better OpenEvolve setting's 100-call score, as a share of its "
@@ -146,7 +147,7 @@ class Comparison:
             for label, cases in settings.items()
         }
         rows = [
-            [label, *(cell(each, "+.0f") + " **behind**" * (each[2] < 0) for each in row)]
+            [label, *(cell(each, "+z.0f") + " **behind**" * (each[2] < 0) for each in row)]
             for label, row in results.items()
         ]
         worst = [
