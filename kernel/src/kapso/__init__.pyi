@@ -102,7 +102,6 @@ from .contracts.workflow import (
     Reply as Reply,
     Workflow as Workflow,
 )
-from .engine.call import StopToken as StopToken
 from .engine.holdout import (
     IterationEvaluationContext as IterationEvaluationContext,
     IterationEvaluationResult as IterationEvaluationResult,
@@ -115,6 +114,7 @@ from .processes.running import (
     open_process as open_process,
     run_process as run_process,
 )
+from .run.call import StopToken as StopToken
 from .secrets import redact as redact
 from .state.locate import find_campaign as find_campaign
 from .state.steering import Steering as Steering

@@ -14,11 +14,11 @@ from kapso.contracts.events import Event
 from kapso.contracts.settings import Settings
 from kapso.contracts.steps import StepCancelled
 from kapso.engine import amending, manual
-from kapso.engine.call import Call, Purpose, StopToken
 from kapso.engine.loop import Loop
-from kapso.engine.run import Run
 from kapso.engine.solution import OpenCandidate, Solution
 from kapso.lifecycle import fork as forking, resume as resuming, start as starting
+from kapso.run.call import Call, Purpose, StopToken
+from kapso.run.opened import Run
 from kapso.state.locate import find_campaign
 from kapso.state.status import evidence_of
 

@@ -1,1 +1,1 @@
-"""One call on an open campaign. To read it, start at `loop`."""
+"""Makes candidates, and takes the verdict. To read it, start at `loop`."""

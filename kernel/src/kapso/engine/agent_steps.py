@@ -22,9 +22,9 @@ from kapso.contracts.errors import RunStoppedError
 from kapso.contracts.plugin import blaming, restore_state, save_state
 from kapso.contracts.steps import StepScope, current_step, derive_seed, is_cost
 from kapso.contracts.text import clip
-from kapso.engine.replay import Done, Steps
-from kapso.engine.run import Run
-from kapso.engine.waiting import AFTER_A_FAULT, AFTER_A_LIMIT, Outage
+from kapso.run.opened import Run
+from kapso.run.replay import Done, Steps
+from kapso.run.waiting import AFTER_A_FAULT, AFTER_A_LIMIT, Outage
 from kapso.secrets import redact, redact_json
 from kapso.state.locate import fork_hint
 from kapso.subagents import Launch, SubagentRunError

@@ -8,7 +8,7 @@ from kapso.contracts.errors import ConfigurationError
 from kapso.contracts.nodes import SearchNode
 from kapso.contracts.text import clip
 from kapso.engine.candidate import TEXT_LIMIT, CandidateMaker
-from kapso.engine.run import Run
+from kapso.run.opened import Run
 
 
 def check_failed(run: Run, node_ids: Sequence[int]) -> None:

@@ -11,8 +11,8 @@ from kapso.contracts.plugin import SavedState
 from kapso.contracts.workflow import Brief, Reply
 from kapso.engine.agent_steps import AgentSteps, Answer, Task
 from kapso.engine.measure_steps import Finding
-from kapso.engine.replay import Steps, Suspended
-from kapso.engine.run import Run
+from kapso.run.opened import Run
+from kapso.run.replay import Steps, Suspended
 from kapso.subagents.records import MAX_TURNS
 
 Assess = Callable[[str], Finding]

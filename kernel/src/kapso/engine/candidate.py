@@ -21,7 +21,7 @@ from kapso.engine.bench import ByHand, CandidateBench
 from kapso.engine.holdout import HoldoutSteps
 from kapso.engine.job_steps import JobSteps
 from kapso.engine.measure_steps import Finding, MeasureSteps
-from kapso.engine.run import Run
+from kapso.run.opened import Run
 from kapso.secrets import redact, secrets_in
 from kapso.state.schema import Record
 

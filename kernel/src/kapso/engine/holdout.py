@@ -15,10 +15,10 @@ from kapso.contracts.plugin import PluginSpec, SavedState
 from kapso.contracts.steps import derive_seed
 from kapso.contracts.text import clip
 from kapso.engine.job_steps import JobSteps
-from kapso.engine.replay import Done, Steps
-from kapso.engine.run import Run
 from kapso.evaluation.site import finite_metrics
 from kapso.plugins import load_plugin
+from kapso.run.opened import Run
+from kapso.run.replay import Done, Steps
 from kapso.secrets import redact, redact_json
 from kapso.state.schema import Record
 

@@ -15,9 +15,9 @@ from kapso.contracts.codec import structure, unstructure
 from kapso.contracts.errors import RunStoppedError
 from kapso.contracts.evaluation import EvaluationJob, EvaluationResult
 from kapso.contracts.plugin import blaming
-from kapso.engine.replay import Done, Steps
-from kapso.engine.run import Run
-from kapso.engine.waiting import AFTER_A_FAULT, Outage
+from kapso.run.opened import Run
+from kapso.run.replay import Done, Steps
+from kapso.run.waiting import AFTER_A_FAULT, Outage
 from kapso.workspace.links import changed_files
 
 FAILED_EVALUATION = ("check_failed", "eval_failed", "timeout")

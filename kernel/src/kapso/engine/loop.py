@@ -16,9 +16,9 @@ from kapso.engine.amending import remeasure
 from kapso.engine.bench import ByHand
 from kapso.engine.candidate import CandidateMaker, Finished, Opening, brief_for, opening_of, propose
 from kapso.engine.job_steps import FAILED_EVALUATION
-from kapso.engine.run import Run
 from kapso.engine.solution import Solution, solution_of
 from kapso.engine.stopping import Streaks, stop_detail
+from kapso.run.opened import Run
 from kapso.secrets import redact
 from kapso.state.history_file import HistoryFile
 from kapso.state.locate import resume_hint

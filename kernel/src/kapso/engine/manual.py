@@ -14,10 +14,10 @@ from kapso.contracts.errors import ConfigurationError, RunCheckpointCompletedErr
 from kapso.contracts.steps import StepCancelled
 from kapso.engine.agent_steps import Answer, Task, commit_edits
 from kapso.engine.loop import Loop
-from kapso.engine.replay import Done, Steps, Suspended
-from kapso.engine.run import OPEN_WORKTREE, open_folder
 from kapso.engine.solution import OpenCandidate, Solution
 from kapso.folders import remove
+from kapso.run.opened import OPEN_WORKTREE, open_folder
+from kapso.run.replay import Done, Steps, Suspended
 from kapso.secrets import redact
 from kapso.workspace.edits import Built
 from kapso.workspace.worktrees import Worktree

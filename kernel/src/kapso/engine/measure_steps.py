@@ -13,8 +13,8 @@ from kapso.contracts.nodes import SearchNode
 from kapso.contracts.plugin import SavedState, blaming
 from kapso.contracts.steps import derive_seed
 from kapso.engine.job_steps import JobSteps
-from kapso.engine.replay import Steps
-from kapso.engine.run import Run
+from kapso.run.opened import Run
+from kapso.run.replay import Steps
 
 _KEPT_OUTCOMES = ("scored", "check_failed", "eval_failed")
 

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from kapso.contracts.nodes import Parent
-from kapso.engine.run import Run
+from kapso.run.opened import Run
 from kapso.state.status import remaining_iterations, status_of
 
 

@@ -3,7 +3,7 @@
 from kapso.contracts.errors import RunStoppedError
 from kapso.contracts.text import clip
 from kapso.engine.candidate import Finished
-from kapso.engine.run import Run
+from kapso.run.opened import Run
 
 MAX_IDLE = 5
 """Paid edits in a row that may change nothing."""

@@ -13,7 +13,7 @@ from kapso.contracts.text import clip
 from kapso.engine.bench import CandidateBench
 from kapso.engine.candidate import CandidateMaker
 from kapso.engine.measure_steps import Finding
-from kapso.engine.run import Run
+from kapso.run.opened import Run
 from kapso.state.schema import Record
 from kapso.workspace import root
 from kapso.workspace.links import linked_files

@@ -19,14 +19,14 @@ from kapso.contracts.errors import ConfigurationError
 from kapso.contracts.events import Notice
 from kapso.contracts.nodes import SearchNode
 from kapso.contracts.settings import Settings, keys_of
-from kapso.engine.budget import Budget
-from kapso.engine.call import Call
 from kapso.engine.candidate import opening_of
-from kapso.engine.run import Run, open_run
 from kapso.lifecycle.baseline import Baseline
 from kapso.lifecycle.output_folder import hold_output, setting_up, setup_identity
 from kapso.lifecycle.preflight import check_surroundings, new_kernel, warn_of_unread_file
 from kapso.lifecycle.resume import check_commits
+from kapso.run.budget import Budget
+from kapso.run.call import Call
+from kapso.run.opened import Run, open_run
 from kapso.state.locate import absolute, open_workspace
 from kapso.state.nodes import CampaignState
 from kapso.state.resume_check import check_state_versions, stored_wanted

@@ -23,13 +23,13 @@ from kapso.contracts.errors import (
 from kapso.contracts.migration import Migration, OldCampaign
 from kapso.contracts.nodes import BASELINE_BRANCH, SearchNode
 from kapso.contracts.plugin import PluginSpec, SavedState, blaming
-from kapso.engine.budget import Budget
-from kapso.engine.call import Call
-from kapso.engine.run import Run, open_run
 from kapso.lifecycle.baseline import Baseline
 from kapso.lifecycle.output_folder import setup_identity
 from kapso.lifecycle.preflight import check_evaluable, check_surroundings, new_kernel
 from kapso.plugins import build_plugin, plugin_names
+from kapso.run.budget import Budget
+from kapso.run.call import Call
+from kapso.run.opened import Run, open_run
 from kapso.state.locate import old_format
 from kapso.state.nodes import CampaignState
 from kapso.state.schema import Record

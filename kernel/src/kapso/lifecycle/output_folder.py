@@ -20,11 +20,11 @@ from kapso.contracts.errors import (
     WorkspaceError,
 )
 from kapso.contracts.settings import Settings
-from kapso.engine.budget import Budget
-from kapso.engine.call import Call
-from kapso.engine.takeover import hold
 from kapso.folders import remove
 from kapso.lifecycle.baseline import BaselineError
+from kapso.run.budget import Budget
+from kapso.run.call import Call
+from kapso.run.takeover import hold
 from kapso.state.locate import CAMPAIGNS_FOLDER, absolute, old_format, resume_hint
 from kapso.state.schema import KernelState
 from kapso.workspace import root

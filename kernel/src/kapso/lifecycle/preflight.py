@@ -15,7 +15,7 @@ from kapso.contracts.events import Notice
 from kapso.contracts.patterns import matches
 from kapso.contracts.plugin import blaming
 from kapso.contracts.settings import Settings
-from kapso.engine.call import Call
+from kapso.run.call import Call
 from kapso.state.schema import KernelState
 from kapso.workspace.links import links_of
 from kapso.workspace.source import Origin

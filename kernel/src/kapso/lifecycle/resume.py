@@ -20,13 +20,13 @@ from kapso.contracts.errors import (
     RunCheckpointMissingError,
 )
 from kapso.contracts.nodes import BASELINE_BRANCH, SearchNode
-from kapso.engine.budget import Budget
-from kapso.engine.call import Call
 from kapso.engine.candidate import opening_of
-from kapso.engine.run import Run, open_run
-from kapso.engine.takeover import hold
 from kapso.lifecycle.migrate import migrate, retire_old_files
 from kapso.lifecycle.preflight import check_surroundings, warn_of_unread_file
+from kapso.run.budget import Budget
+from kapso.run.call import Call
+from kapso.run.opened import Run, open_run
+from kapso.run.takeover import hold
 from kapso.state.locate import absolute, fork_hint, open_workspace, typed_path
 from kapso.state.nodes import CampaignState
 from kapso.state.resume_check import check_state_versions, compare, completed_error

@@ -17,13 +17,13 @@ from kapso.contracts.errors import (
 from kapso.contracts.evaluation import DATA_FOLDER
 from kapso.contracts.events import Notice
 from kapso.contracts.settings import Settings
-from kapso.engine.budget import Budget
-from kapso.engine.call import Call
-from kapso.engine.run import Run, open_run
 from kapso.lifecycle.baseline import Baseline
 from kapso.lifecycle.output_folder import hold_output, setting_up, setup_identity
 from kapso.lifecycle.preflight import check_evaluable, check_surroundings, new_kernel
 from kapso.processes.running import run_process
+from kapso.run.budget import Budget
+from kapso.run.call import Call
+from kapso.run.opened import Run, open_run
 from kapso.state.locate import CAMPAIGNS_FOLDER, absolute
 from kapso.state.nodes import CampaignState
 from kapso.workspace.source import Snapshot, repository_around

@@ -9,10 +9,10 @@ from kapso.checkpoint.files import STATE_FOLDER, sync, writing
 from kapso.checkpoint.journal import steps_folder
 from kapso.checkpoint.lock import WriterLock
 from kapso.contracts.errors import StorageError
-from kapso.engine.budget import Budget
-from kapso.engine.call import Call
 from kapso.folders import PREFIX, remove
 from kapso.processes.trees import end_trees
+from kapso.run.budget import Budget
+from kapso.run.call import Call
 
 
 def hold(call: Call, folder: Path) -> WriterLock:

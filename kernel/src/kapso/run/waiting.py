@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from kapso.contracts.events import Waiting
 from kapso.contracts.text import clip
-from kapso.engine.replay import Steps
-from kapso.engine.run import Run
+from kapso.run.opened import Run
+from kapso.run.replay import Steps
 
 Pauses = tuple[float, float, float]
 """The first pause, the factor by which it grows, and the longest."""

@@ -15,8 +15,8 @@ from kapso.checkpoint.journal import MEASUREMENTS, Journal
 from kapso.contracts.errors import StorageError
 from kapso.contracts.events import StepFinished, StepStarted
 from kapso.contracts.steps import StepCancelled, StepScope, Usage, current_step, is_cost
-from kapso.engine.budget import Budget
-from kapso.engine.call import Call
+from kapso.run.budget import Budget
+from kapso.run.call import Call
 from kapso.secrets import redact
 
 

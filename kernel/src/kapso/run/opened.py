@@ -18,12 +18,12 @@ from kapso.contracts.plugin import blaming
 from kapso.contracts.settings import Settings
 from kapso.contracts.strategy import Proposal
 from kapso.contracts.workflow import Brief
-from kapso.engine.budget import Budget
-from kapso.engine.call import Call
-from kapso.engine.replay import Steps
-from kapso.engine.takeover import take_over
 from kapso.evaluation.jobs import Jobs
 from kapso.evaluation.surroundings import watching
+from kapso.run.budget import Budget
+from kapso.run.call import Call
+from kapso.run.replay import Steps
+from kapso.run.takeover import take_over
 from kapso.state.nodes import CampaignState
 from kapso.state.status import PLAN
 from kapso.state.steering import Steering
