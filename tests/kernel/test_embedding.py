@@ -58,7 +58,15 @@ def test_the_library_leaves_the_host_process_alone_also_inside_an_event_loop(cap
         return [type(event).__name__ for event in events if not isinstance(event, kapso.Notice)]
 
     step = ["StepStarted", "StepFinished"]
-    expected = ["CampaignStarted", *step, "BaselineMeasured", *step, *step, "NodeFinalized"]
+    expected = [
+        "CampaignStarted",
+        *step,
+        "BaselineMeasured",
+        *step,
+        *step,
+        "NodeFinalized",
+        "CallEnded",
+    ]
     assert asyncio.run(notebook()) == expected
     assert capfd.readouterr() == ("", "")
 

@@ -4,25 +4,34 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from kapso.config.layers import gather
 from kapso.config.plugin_set import PluginSet
 from kapso.contracts.codec import structure
-from kapso.contracts.errors import ConfigurationError, RunCheckpointMissingError, RunStoppedError
+from kapso.contracts.errors import (
+    CampaignInUseError,
+    ConfigurationError,
+    RunCheckpointMissingError,
+    RunStoppedError,
+)
 from kapso.contracts.events import Event
 from kapso.contracts.settings import Settings
 from kapso.contracts.steps import StepCancelled
 from kapso.engine import amending, manual
 from kapso.engine.loop import Loop
 from kapso.engine.solution import OpenCandidate, Solution
+from kapso.engine.variants import Variants
 from kapso.lifecycle import fork as forking, resume as resuming, start as starting
 from kapso.run.call import Call, Purpose, StopToken
 from kapso.run.opened import Run
 from kapso.state.locate import find_campaign
+from kapso.state.rejections import Rejections
 from kapso.state.status import evidence_of
+from kapso.view import CampaignView
 
 PathLike = str | os.PathLike[str]
+_STOPPED = "Stopped. The same command goes on from here."
 
 
 class Kapso:
@@ -108,11 +117,16 @@ class Kapso:
                 raise ConfigurationError("Give --remaining or --iterations, not both.")
             return self._run(resuming.resume(call, find_campaign(path), wanted, False, remaining))
 
-    def fork(self, path: PathLike | None = None, **options: Any) -> Solution:
-        """Start a campaign with the nodes of another, and with `options` over its settings."""
+    def fork(
+        self, path: PathLike | None = None, *, onto: str | None = None, **options: Any
+    ) -> Solution:
+        """Start a campaign with the nodes of another, and with `options` over its settings.
+
+        With `onto`, its baseline is that commit of the user's repository.
+        """
         with self._call(options) as call:
             wanted = self._wanted(options, afresh=False)
-            return self._run(forking.fork(call, find_campaign(path), wanted))
+            return self._run(forking.fork(call, find_campaign(path), wanted, onto))
 
     @contextlib.contextmanager
     def _loop(
@@ -122,10 +136,16 @@ class Kapso:
             wanted = self._wanted(options, afresh=False)
             yield Loop(resuming.resume(call, find_campaign(path), wanted, restated=False))
 
-    def next(self, path: PathLike | None = None, **options: Any) -> OpenCandidate:
+    def next(
+        self,
+        path: PathLike | None = None,
+        *,
+        parent: int | Literal["baseline"] | None = None,
+        **options: Any,
+    ) -> OpenCandidate:
         """Open a candidate for the caller to edit. It stays open until `submit`."""
         with self._loop(path, options, "edit") as loop:
-            return manual.offer(loop)
+            return manual.offer(loop, parent)
 
     def submit(
         self, path: PathLike | None, node_id: int, summary: str = "", **options: Any
@@ -145,7 +165,7 @@ class Kapso:
             try:
                 node = amending.confirm(loop.run, loop.maker, node_id)
             except StepCancelled:
-                raise RunStoppedError("Stopped. The same command goes on from here.") from None
+                raise RunStoppedError(_STOPPED) from None
             loop.close()
             return {"node_id": node.node_id, **evidence_of(loop.kernel, loop.settings, node)}
 
@@ -155,6 +175,39 @@ class Kapso:
             amending.check_failed(loop.run, node_ids)
             loop.remeasure(list(dict.fromkeys(node_ids)))
             return loop.close()
+
+    def reject(
+        self,
+        path: PathLike | None,
+        node_id: int,
+        reason: str = "",
+        undo: bool = False,
+        **options: Any,
+    ) -> Solution | None:
+        """Take a node and all that is built on it out of the ranking, or with `undo` put them back.
+
+        Returns the result with its new verdict, or None if a running call will see to that.
+        """
+        view = CampaignView(path)
+        rejections, node_id = Rejections(view.path), view.node(node_id).node_id
+        rejections.undo(node_id) if undo else rejections.add(node_id, reason)
+        with (
+            contextlib.suppress(CampaignInUseError),
+            self._loop(view.path, options, "amend") as loop,
+        ):
+            return loop.close()
+        return None
+
+    @contextlib.contextmanager
+    def variants(self, path: PathLike | None, node_id: int, **options: Any) -> Iterator[Variants]:
+        """Hold the campaign, in order to measure commits that are made from one of its nodes."""
+        with self._loop(path, options, "amend") as loop:
+            try:
+                yield Variants(loop.run, loop.state.node(node_id))
+            except StepCancelled:
+                raise RunStoppedError(_STOPPED) from None
+            finally:
+                loop.call.scope.cancel()
 
 
 def evolve(

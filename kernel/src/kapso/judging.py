@@ -1,5 +1,6 @@
 """What a judge receives besides the names that `kapso` itself exports."""
 
+from kapso.contracts.constraints import Constraint
 from kapso.contracts.judge import Surroundings
 
-__all__ = ["Surroundings"]
+__all__ = ["Constraint", "Surroundings"]

@@ -3,10 +3,10 @@
 import functools
 import importlib.metadata
 import importlib.util
+import pkgutil
 import sys
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import kapso
 from kapso.contracts.errors import ConfigurationError, PluginError
 from kapso.contracts.text import nearest
 
@@ -25,6 +25,7 @@ _KINDS = {
     "executor": ("kapso.executors", "Executor"),
     "migration": ("kapso.migrations", "Migration"),
     "tool": ("kapso.tools", "ToolProvider"),
+    "reporter": ("kapso.reporters", "reporting.Reporter"),
     "command": ("kapso.commands", ""),
 }
 
@@ -115,7 +116,9 @@ def load_plugin(kind: str, name: str) -> Any:
         raise PluginError(f"The {label} ({claims[0].name}) did not load: {cause}")
     plugin = manager.extensions[0].plugin
     if base:
-        if not (isinstance(plugin, type) and issubclass(plugin, getattr(kapso, base))):
+        if not (
+            isinstance(plugin, type) and issubclass(plugin, pkgutil.resolve_name(f"kapso.{base}"))
+        ):
             raise PluginError(f"The {label} ({claims[0].name}) is no subclass of kapso.{base}.")
         if missing := sorted(getattr(plugin, "__abstractmethods__", ())):
             raise PluginError(f"The {label} ({claims[0].name}) lacks {', '.join(missing)}.")

@@ -19,9 +19,12 @@ from kapso.evaluation.jobs import Jobs
 from kapso.evaluation.surroundings import watching
 from kapso.folders import temporary_folder
 from kapso.state.locate import find_campaign, old_format, open_workspace
+from kapso.state.outputs import Outputs
+from kapso.state.rejections import Rejections, marked
 from kapso.state.resume_check import stored_wanted
 from kapso.state.schema import Record, Stored, node_among
 from kapso.state.status import evidence_of, remaining_iterations, status_of, verdict_of
+from kapso.workspace.merging import common_base
 from kapso.workspace.repository import Workspace
 
 
@@ -48,13 +51,17 @@ class CampaignView:
         self._stored = Stored(self.path)
         self._kernel = kernel = self._stored.kernel
         self.settings, self.objective = self._stored.settings, self._stored.objective
-        self.history = tuple(self._stored.nodes())
+        self.rejections = Rejections(self.path).reasons()
+        """The nodes that the user rejected, with the reasons."""
+        self._outputs = Outputs(self.path)
+        self.history = tuple(marked(self._stored.nodes(), self.rejections))
         """The finalized nodes in the order of finishing."""
         self.nodes = tuple(sorted(self.history, key=lambda node: node.node_id))
         self.best = self.objective.best(self.history)
         """The best eligible node, whether or not it beats the baseline."""
         self.verdict = verdict_of(kernel, self.settings, self.best)
         self.baseline_commit, self.origin = kernel.baseline_commit, kernel.origin
+        self.baseline_metrics = kernel.baseline_metrics
         self._by_id = {node.node_id: node for node in self.nodes}
         self._records = {record.node_id: record for record in [kernel.baseline, *kernel.records]}
 
@@ -73,9 +80,40 @@ class CampaignView:
 
     def diff(self, node_id: int, against_baseline: bool = False) -> str:
         """A node's changes against its parent, or all of them since the baseline."""
-        parent = None if against_baseline else self.node(node_id).parent_node_id
-        base = self.baseline_commit if parent is None else self.node(parent).commit
-        return self._workspace.diff(base, self.node(node_id).commit)
+        node = self.node(node_id)
+        if against_baseline:
+            return self._workspace.diff(self.baseline_of(node_id), node.commit)
+        parent = self._by_id.get(node.parent_node_id)  # type: ignore[arg-type]
+        base = self.record(node_id).base or (parent.commit if parent else self.baseline_commit)
+        return self._workspace.diff(base, node.commit)
+
+    def diff_between(self, old: int | None, new: int | None) -> str:
+        """Between two nodes, of which None is the baseline."""
+        commits = (self.baseline_commit if n is None else self.node(n).commit for n in (old, new))
+        return self._workspace.diff(*commits)
+
+    def baseline_of(self, node_id: int) -> str:
+        """The baseline's commit, or an earlier one for a node that `fork --onto` did not carry."""
+        if not self._kernel.rebased:
+            return self.baseline_commit
+        return common_base(self._workspace, self.baseline_commit, self.node(node_id).commit)
+
+    @functools.cached_property
+    def front(self) -> frozenset[int]:
+        """The ids of the nodes that no other beats on every metric; none without `trade_off`."""
+        front = self.objective.front(self.history) if self.settings.trade_off else ()
+        return frozenset(node.node_id for node in front)
+
+    def cases(self, node_id: int | None) -> dict[str, dict[str, Any]]:
+        """A node's or the baseline's, by name, each with `score` and `feedback`."""
+        return self._outputs.cases(self.record(node_id).cases)
+
+    def artifacts(self, node_id: int | None) -> dict[str, Path | None]:
+        """By their paths in the checkout: the stored files, or None for one no longer kept."""
+        paths = (
+            (name, self._outputs.path(d)) for name, d in self.record(node_id).artifacts.items()
+        )
+        return {name: path if path.is_file() else None for name, path in paths}
 
     def _journal(self, owner: str) -> Journal:
         journal = Journal(self.path, owner)
@@ -127,7 +165,7 @@ class CampaignView:
         status = status_of(
             self._kernel,
             self.settings,
-            self.best,
+            self.history,
             status=checkpoint.status,
             output_path=str(self.path),
             cumulative_cost=round(cost, 10),
@@ -146,7 +184,13 @@ class CampaignView:
     def log(self) -> list[dict[str, Any]]:
         """The nodes as `kapso log --json` gives them."""
         return [
-            node.to_dict() | {"external_metrics": self._records[node.node_id].external_metrics}
+            node.to_dict()
+            | {
+                "merged_from": list(node.merged_from),
+                "external_metrics": self._records[node.node_id].external_metrics,
+                "on_front": node.node_id in self.front,
+                "artifacts": [name for name, path in self.artifacts(node.node_id).items() if path],
+            }
             for node in self.nodes
         ]
 

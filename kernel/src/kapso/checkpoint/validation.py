@@ -56,6 +56,8 @@ def check_lineage(nodes: Sequence[SearchNode]) -> None:
                 f"node {node.node_id} names the branch {node.parent_branch_name!r}, "
                 f"but its parent's is {branches[parent]!r}"
             )
+        if any(other not in branches or other >= node.node_id for other in node.merged_from):
+            raise ValueError(f"node {node.node_id} is merged from one that is no earlier node")
         if (node.cost or 0) < 0:
             raise ValueError(f"node {node.node_id} costs {node.cost}")
         if (node.outcome == "scored") != (node.score is not None):

@@ -36,7 +36,7 @@ _SHORTHANDS = {
     "agent_command": ("coding_agent", "command"),
     "eval": ("evaluator", "command"),
 }
-_KEYS = {*attrs.fields_dict(Settings), *_SYNONYMS, *_SHORTHANDS, "goal_file"}
+_KEYS = {*attrs.fields_dict(Settings), *_SYNONYMS, *_SHORTHANDS, "goal_file", "notify"}
 _URL = re.compile(r"\w[\w+.-]*://|[\w.-]+@[\w.-]+:")
 
 
@@ -93,6 +93,9 @@ def _layer(given: Any, name: str) -> dict[str, Any]:
             spec["params"][parameter] = value
             if parameter == "command":
                 spec["type"] = spec["type"] or "command"
+    if (command := layer.pop("notify", None)) is not None:
+        others = structure(layer.get("reporters") or [], list[Unparsed], "reporters")
+        layer["reporters"] = [*others, {"type": "command", "params": {"command": command}}]
     if (path := layer.pop("goal_file", None)) is not None:
         if layer.get("goal") is not None:
             raise ConfigurationError(f"{name} has both a goal and a goal file. Keep one.")

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import itertools
 import json
 import os
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ import kapso
 from kapso.config.layers import SECTIONS, lay_over, read_section
 from kapso.contracts.agent import Agent, AgentProbe, Availability, Role, ToolProvider
 from kapso.contracts.codec import Unparsed, plain_json, structure, unstructure
+from kapso.contracts.constraints import Stage
 from kapso.contracts.errors import ConfigurationError, PluginError, RunStoppedError
 from kapso.contracts.evaluation import Evaluator, Executor
 from kapso.contracts.events import Notice
@@ -53,6 +55,17 @@ def preliminary(wanted: Mapping[str, Any]) -> Settings:
     return structure(
         {k: v for k, v in wanted.items() if v is not None and k not in later}, Settings
     )
+
+
+def _resolve_reporter(spec: PluginSpec, strict: bool) -> PluginSpec:
+    """A campaign goes on without a reporter that is gone, so none is among its `records`."""
+    try:
+        params = build_plugin("reporter", spec, "reporters").params
+    except (ConfigurationError, PluginError):
+        if strict:
+            raise
+        return PluginSpec(spec.type, plain_json(spec.params))
+    return PluginSpec(spec.type, plain_json(unstructure(params)))
 
 
 class PluginSet:
@@ -96,6 +109,8 @@ class PluginSet:
             role_agents=self._build_role_agents(wanted),
             tools=self._build_tools(wanted.get("tools"), base),
             profiles=self._build_profiles(base),
+            stages=tuple(map(self._build_stage, itertools.count(), base.stages)),
+            reporters=tuple(_resolve_reporter(spec, stored is None) for spec in base.reporters),
             subagent_limits=unstructure(structure(base.subagent_limits, Limits, "subagent_limits")),
         )
         self.tools: list[ToolProvider] = [p for k, p in self._built.items() if k[:6] == "tools."]
@@ -142,6 +157,12 @@ class PluginSet:
             self._build(f"tools.{index}", "tool", read_section(value, f"tools.{index}"))
             for index, value in enumerate(structure(given, list[Unparsed], "tools"))
         )
+
+    def _build_stage(self, number: int, stage: Stage) -> Stage:
+        if stage.evaluator is None:
+            return stage
+        spec = self._build(f"stages.{number}.evaluator", "evaluator", unstructure(stage.evaluator))
+        return attrs.evolve(stage, evaluator=spec)
 
     def _build_profiles(self, base: Settings) -> dict[str, Any]:
         """Also sets `profiles`: the campaign's own, one for each role, and the user's."""

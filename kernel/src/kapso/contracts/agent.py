@@ -1,8 +1,8 @@
 """The agent contract: do a task in a directory. Also the tool servers that agents are handed."""
 
 import abc
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -34,6 +34,10 @@ class Attempt:
     score: float | None
     """None if the node is not eligible."""
     state: Any = None
+    cost: float | None = None
+    """The dollars of the whole candidate."""
+    member: str = ""
+    """The `AgentResult.member` of its edit."""
 
 
 @attrs.frozen(kw_only=True)
@@ -68,6 +72,8 @@ class AgentRequest:
     parent_state: Any = None
     """The `State` that this agent returned for the parent."""
     history: Sequence[Attempt] = ()
+    commands: tuple[str, ...] = ()
+    """What the evaluator runs, which names its files."""
     env: Mapping[str, str] = attrs.field(factory=dict)
     """What the evaluation adds to the environment, such as a `PYTHONPATH` into `workdir`.
     `run_process` and `open_process` add it by themselves."""
@@ -94,6 +100,8 @@ class AgentResult:
     """When a passing fault ends, in seconds since the epoch."""
     fork_options: tuple[str, ...] = ()
     """With `unavailable`, if the mend changes a setting: options for `kapso fork` that make it."""
+    member: str = ""
+    """For an agent that is made of several: the name of the one that answered."""
 
 
 @attrs.frozen
@@ -156,11 +164,21 @@ class ToolContext:
     parent_node_id: int | None
     subagents: Any = None
     """The campaign's registry as this call's profile, or None if it may not delegate."""
+    measure: Callable[[], dict[str, Any]] | None = None
+    """If the agent may ask for measurements: measures its present files, from any thread, and
+    gives `outcome`, `score`, `metrics`, `feedback` and `tries_left`."""
 
 
 class ToolProvider(Plugin, abc.ABC):
     """Hands tool servers to the agents that take them."""
 
+    offers_measure: bool = False
+    """True if it passes `ToolContext.measure` on to the agent."""
+
     @abc.abstractmethod
     def attach(self, context: ToolContext) -> AbstractContextManager[Sequence[ToolServer]]:
         """The servers for one call, good until the context ends."""
+
+    def variables(self, context: ToolContext) -> AbstractContextManager[Mapping[str, str]]:
+        """For an agent that takes no servers: variables by which its commands reach `measure`."""
+        return nullcontext({})

@@ -56,6 +56,11 @@ class EvaluationResult:
     """True, or the seconds to wait, if the failure is not the candidate's and should pass."""
     warnings: tuple[str, ...] = ()
     """Sentences for the user about the measurement. Each is shown once in a call."""
+    cases: Mapping[str, Any] = attrs.field(factory=dict)
+    """Up to 10,000 by name: each a number, or a mapping with `score` and `feedback`."""
+    cases_id: str = ""
+    artifacts: Mapping[str, str] = attrs.field(factory=dict)
+    """These two are the kernel's: the digests under which it stored the cases and each file."""
 
 
 class Evaluator(Plugin, abc.ABC):
@@ -123,6 +128,12 @@ class EvaluationJob:
     """Seconds for each of set-up, a check and the evaluator."""
     exclusive: bool = False
     private_temp: bool = False
+    artifacts: tuple[str, ...] = ()
+    artifact_folder: str | None = None
+    """When its checkout ends, a site copies the files that match `artifacts` into this folder,
+    and writes what it left out into the file of that name with `.problems` added."""
+    given: Mapping[str, str] = attrs.field(factory=dict)
+    """Files that a site copies into the checkout, from a path there to an absolute path."""
     parent_state: SavedState | None = None
     baseline_state: SavedState | None = None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -37,8 +38,8 @@ class BaselineMeasured(Event):
 class StepStarted(Event):
     node_id: int | None
     step: str
-    """An agent's role, `check`, `measure`, `compare`, `control`, `holdout`, `external` or
-    `confirm`."""
+    """An agent's role, `check`, `stage`, `measure`, `compare`, `control`, `holdout`,
+    `external` or `confirm`."""
 
 
 @attrs.frozen(kw_only=True)
@@ -68,6 +69,14 @@ class Waiting(Event):
     reason: str
     until: float
     """Seconds since the epoch."""
+
+
+@attrs.frozen(kw_only=True)
+class CallEnded(Event):
+    """The last event of a call that has announced itself, however it ends."""
+
+    status: Mapping[str, Any]
+    """The fields of a result's `metadata`."""
 
 
 @attrs.frozen

@@ -38,6 +38,8 @@ class Rules:
     notes: tuple[str, ...] = ()
     """Sentences about what is protected, for the user and the agent."""
     environment: Environment = attrs.field(factory=Environment)
+    protected_files: tuple[str, ...] = ()
+    """The baseline's files that the measurement rests on."""
     doubts: tuple[str, ...] = ()
     """Why the settings may not be what the user means. They are said before the first paid call
     and beside the verdict, and fail `kapso doctor`."""
@@ -100,6 +102,8 @@ class Assessment:
     error: str = ""
     feedback: str = ""
     output: str = ""
+    strays: tuple[str, ...] = ()
+    """With `rejected`: new files whose removal alone would make the commit admissible."""
     memory: Any = None
     """JSON for the judge's own use, which is stored and comes back in later trials."""
     warnings: tuple[str, ...] = ()
@@ -186,6 +190,12 @@ class Judge(Plugin, abc.ABC):
         If that passes, a `likely` outage may just have ended, so the candidate gets another try.
         """
         return "possible" if in_a_row % 3 == 0 and (in_a_row // 3).bit_count() == 1 else None
+
+    def compare_cases(
+        self, objective: Objective, before: Sequence[float], after: Sequence[float]
+    ) -> Verdict | None:
+        """What the holdout's cases show, given in the same order for baseline and winner."""
+        return None
 
     def verdict_measurements(self, memory: Any) -> int:
         """How many measurements the budgets should keep back for `conclude`."""

@@ -1,5 +1,7 @@
 """A finalized candidate, and the way in which candidates are compared."""
 
+import math
+import operator
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self
 
@@ -20,6 +22,8 @@ Outcome = Literal[
     "eval_failed",
     "timeout",
     "unmeasured",
+    "infeasible",
+    "pruned",
 ]
 
 
@@ -51,11 +55,18 @@ class SearchNode:
     """The `Proposal.data` that this node came from. Empty or foreign after a fork."""
     duplicate_of: Duplicate = None
     """The earlier node with the same files, or `baseline`, whose result this one has kept."""
+    merged_from: tuple[int, ...] = ()
+    """The ids of its parents after the first."""
+    lesson: str = ""
+    """One line on what it teaches, for all later candidates."""
+    rejected_by_user: bool = False
+    """Whether the user took it, or a node that it is built on, out of the ranking."""
 
     @property
     def eligible(self) -> bool:
         """Whether the node is scored and valid, and so may be ranked."""
-        return self.score is not None and self.evaluation_valid and not self.had_error
+        valid = self.evaluation_valid and not (self.had_error or self.rejected_by_user)
+        return self.score is not None and valid
 
     def to_dict(self) -> dict[str, Any]:
         return dict(unstructure(self))
@@ -88,6 +99,8 @@ class Objective:
     metric: str = "score"
     direction: Direction = "maximize"
     baseline_score: float | None = None
+    trade_off: tuple[tuple[str, Direction], ...] = ()
+    """Further metrics that the user cares about, each with its direction."""
 
     def utility(self, score: float) -> float:
         """The score with its sign set so that more is better."""
@@ -109,3 +122,25 @@ class Objective:
     def leads(self, node: SearchNode | None) -> bool:
         """Whether a node is eligible and beats the baseline."""
         return node is not None and node.eligible and self.beats(node.score, self.baseline_score)
+
+    def front(self, nodes: Iterable[SearchNode]) -> list[SearchNode]:
+        """The eligible nodes, best first, that no other beats on the score and all of `trade_off`.
+
+        One beats another if it is nowhere worse and somewhere better. A missing metric is worst.
+        """
+
+        def merits(node: SearchNode) -> tuple[float, ...]:
+            others = (
+                (1 if way == "maximize" else -1) * node.metrics[name]
+                if name in node.metrics
+                else -math.inf
+                for name, way in self.trade_off
+            )
+            return self.utility(node.score or 0.0), *others
+
+        front: list[tuple[tuple[float, ...], SearchNode]] = []
+        for node in sorted(self.ranked(nodes), key=merits, reverse=True):
+            own = merits(node)
+            if not any(other != own and all(map(operator.ge, other, own)) for other, _ in front):
+                front.append((own, node))
+        return [node for _, node in front]

@@ -9,6 +9,7 @@ from attrs.validators import ge, gt, le, optional
 
 from kapso.contracts.agent import Role
 from kapso.contracts.codec import Duration, Unparsed
+from kapso.contracts.constraints import Constraint, Stage
 from kapso.contracts.nodes import Direction
 from kapso.contracts.plugin import PluginSpec
 
@@ -27,6 +28,15 @@ def _inside_checkout(_: Any, field: "attrs.Attribute[Any]", paths: tuple[str, ..
     for path in map(PurePosixPath, paths):
         if path.is_absolute() or not path.parts or {"..", ".git"} & set(path.parts):
             raise ValueError(f"{field.name!r} takes paths inside the repository, not '{path}'")
+
+
+def _rules(_: Any, __: Any, rules: tuple[str, ...]) -> None:
+    for rule in rules:
+        Constraint.parse(rule)
+
+
+def _patterns(_: Any, field: "attrs.Attribute[Any]", patterns: tuple[str, ...]) -> None:
+    _inside_checkout(_, field, tuple(pattern.lstrip("!/") for pattern in patterns))
 
 
 def _setting(kind: Kind, default: Any = None, **options: Any) -> Any:
@@ -69,6 +79,11 @@ class Settings:
     holdout: str | None = _setting("measurement")
     iteration_evaluator_failure_policy: Literal["record", "raise"] = _setting("search", "record")
     repeats: int = _setting("measurement", 1, validator=ge(1))
+    constraint: tuple[str, ...] = _setting("measurement", (), validator=_rules)
+    artifact: tuple[str, ...] = _setting("measurement", (), validator=_patterns)
+    stages: tuple[Stage, ...] = _setting("measurement", ())
+    holdout_on: Literal["all", "winner"] = _setting("measurement", "all")
+    trade_off: Mapping[str, Direction] = _setting("search", attrs.Factory(dict))
     allow_failing_baseline: bool = _setting("search", False)
     seed: int = _setting("measurement", 0)
 
@@ -80,6 +95,7 @@ class Settings:
     max_failures: int = _setting("pacing", 3, validator=ge(1))
     max_outage: Duration = _setting("pacing", Duration(3600))
     max_stall: int | None = _setting("pacing", validator=optional(ge(1)))
+    reporters: tuple[PluginSpec, ...] = _setting("pacing", ())
     eval_timeout: Duration = _setting("measurement", Duration(1800))
 
 

@@ -1,7 +1,7 @@
 """The strategy contract: which parent comes next, and with what guidance."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from random import Random
 from typing import Any, Self
 
@@ -24,6 +24,8 @@ class Proposal:
     """JSON for the strategy's own use. It comes back as `SearchNode.data`."""
     inspirations: tuple[int, ...] = ()
     """Ids of other finalized nodes whose changes the agent should see."""
+    merge: tuple[int, ...] = ()
+    """Ids of finalized nodes that the kernel merges into the parent before any agent works."""
 
 
 @attrs.frozen(kw_only=True)
@@ -38,6 +40,14 @@ class ProposalContext:
     in_flight: Mapping[int, Proposal] = attrs.field(factory=dict)
     """The proposals that have no result yet, by node id."""
     feedback: str | None = None
+    merges_cleanly: Callable[[int, int], bool] = lambda one, other: False
+    """Whether two finalized nodes merge without a conflict, and so without an agent."""
+    reads_prompts: bool = True
+    """Whether the editor could settle a conflict."""
+    can_pay: bool = True
+    """False once the budget has room only for a clean merge. Any other proposal is dropped."""
+    cases: Callable[[int], Mapping[str, Mapping[str, Any]]] = lambda node_id: {}
+    """A finalized node's cases by name, each with `score` and `feedback`. It reads a file."""
 
 
 class SearchStrategy(Plugin, abc.ABC):
@@ -48,6 +58,8 @@ class SearchStrategy(Plugin, abc.ABC):
     or dict: an unchanged record is encoded once.
     """
 
+    proposes_merges: bool = False
+    """True to be asked also when `ProposalContext.can_pay` is false."""
     node_history: list[SearchNode]
     """Every finalized node, in the order of finishing."""
     iteration_count: int

@@ -34,6 +34,27 @@ class Brief:
     """The judge's notes on what is protected."""
     commands: tuple[str, ...]
     """What the evaluator runs."""
+    rejections: Mapping[int, str] = attrs.field(factory=dict)
+    """The nodes that the user rejected, with the reasons."""
+    in_flight: Mapping[int, Proposal] = attrs.field(factory=dict)
+    """The other candidates that have no result yet."""
+    conflicts: tuple[str, ...] = ()
+    """With `proposal.merge`: the files in which the merge kept the parent's side of a conflict."""
+
+
+@attrs.frozen(kw_only=True)
+class Evidence:
+    """What was measured of a node or the baseline."""
+
+    metrics: Mapping[str, float]
+    samples: tuple[float, ...]
+    seconds: float | None
+    """Of one measurement."""
+    feedback: str
+    output: str
+    """The evaluator's own words."""
+    cases: Mapping[str, Mapping[str, Any]]
+    """By name, each with `score` and `feedback`."""
 
 
 @attrs.frozen(kw_only=True)
@@ -69,14 +90,27 @@ class Bench(Protocol):
     ) -> Reply | None:
         """Run an agent read-only at the candidate's present commit."""
 
-    def implement(self, prompt: str) -> Reply:
-        """Run the implementer, and commit what it changed."""
+    def can_measure(self) -> bool:
+        """Whether the implementer has a way to ask for measurements."""
+
+    def implement(self, prompt: str, tries: int = 0) -> Reply:
+        """Run the implementer, and commit what it changed.
+
+        It and its repairs may ask for `tries` measurements in all. `measure` then gives the best
+        of those and of the final files, and the candidate is that commit.
+        """
 
     def repair(self, prompt: str) -> Reply | None:
         """Continue the implementer's conversation, and commit what it changed."""
 
     def measure(self) -> Assessment:
         """Put the present commit before the judge. An unchanged one gives `no_change`."""
+
+    def evidence(self, node: SearchNode | None) -> Evidence:
+        """Of a finalized node, or with None of the baseline."""
+
+    def leave_out(self, paths: Sequence[str]) -> bool:
+        """Put these paths back as the parent has them. False if that leaves no change."""
 
     def diff(self, node: SearchNode | None = None) -> str:
         """The candidate's changes against its parent, or those of a finalized node."""
@@ -90,6 +124,7 @@ class Candidate:
     summary: str = ""
     spare_ideas: tuple[str, ...] = ()
     feedback: str = ""
+    lesson: str = ""
     evaluation_valid: bool = True
     goal_met: bool = False
     """Counts only for an eligible node in a campaign without a target."""

@@ -8,7 +8,7 @@ import os
 import shlex
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from kapso.contracts.errors import RunStoppedError
 from kapso.contracts.plugin import blaming, restore_state, save_state
 from kapso.contracts.steps import StepScope, current_step, derive_seed, is_cost
 from kapso.contracts.text import clip
+from kapso.engine.tries import Tries
 from kapso.run.opened import Run
 from kapso.run.replay import Done, Steps
 from kapso.run.waiting import AFTER_A_FAULT, AFTER_A_LIMIT, Outage
@@ -50,6 +51,8 @@ class Task:
     """The id of the run that a repair follows."""
     cut_off: "Answer | None" = None
     """An earlier try, whose files and conversation this one goes on with."""
+    tries: Tries | None = None
+    key: str = ""
 
     @property
     def edits(self) -> bool:
@@ -70,6 +73,7 @@ class Answer:
     """Whether the call spent the dollars that it was allowed."""
     paid: bool = False
     """Whether it cost dollars or tokens."""
+    member: str = ""
     fork_options: Sequence[str] = ()
     resume_state: Any = None
     """Of a try that was cut off."""
@@ -99,6 +103,7 @@ class AgentSteps:
         self._run, self.call, self.budget, self.state = run, run.call, run.budget, run.state
         self.plugins, self.registry, self.jobs = run.plugins, run.registry, run.jobs
         self._attempts: list[Attempt] = []
+        self._revision = run.state.revision
         self._lock = threading.Lock()
 
     def perform(self, steps: Steps, key: str, task: Task) -> Answer | None:
@@ -164,12 +169,17 @@ class AgentSteps:
             if builds:
                 self.jobs.set_up(worktree, steps.node_id, log_path)
             results: list[AgentResult] = []
+            subject = "evaluation" if steps.node_id is None else f"node {steps.node_id}"
+            message, tries = f"{task.role.capitalize()} {subject}\n", task.tries
+            measure = (
+                functools.partial(tries.measure, task.key, worktree, message) if tries else None
+            )
 
             def launch(admitted: Launch) -> AgentResult:
                 if admitted.profile.name in ("ideate", "implement", "review") and not results:
                     results.append(AgentResult())
                     results[0] = self._ask(
-                        admitted, steps, task, task.role, worktree.path, log_path, cap
+                        admitted, steps, task, task.role, worktree.path, log_path, cap, measure
                     )
                     current_step().report(results[0].usage)  # it counts even if the commit fails
                     return results[0]
@@ -200,14 +210,14 @@ class AgentSteps:
                 capped=(result.usage.cost or 0.0) >= cap - 1e-6,
                 paid=any(attrs.astuple(result.usage)),
                 fork_options=[redact(str(option)) for option in result.fork_options],
+                member=redact(str(result.member))[:100],
                 state=result.state,
                 run=record,
             )
             refused = bool(error) and result.failure in ("unavailable", "rate_limited", "outage")
             if task.edits:
-                subject = "evaluation" if steps.node_id is None else f"node {steps.node_id}"
-                message = f"{task.role.capitalize()} {subject}\n"
-                edited = commit_edits(worktree, self.jobs.left_out, message, answer)
+                with tries.lock if tries else contextlib.nullcontext():
+                    edited = commit_edits(worktree, self.jobs.left_out, message, answer)
                 if refused:
                     state = redact_json(result.resume_state, names=False)
                     edited = attrs.evolve(answer, commit=edited.commit, resume_state=state)
@@ -235,12 +245,16 @@ class AgentSteps:
 
     def _history(self, agent: Agent) -> tuple[Attempt, ...]:
         with self._lock:
+            if self._revision != self.state.revision:
+                self._attempts, self._revision = [], self.state.revision
             self._attempts += [
                 Attempt(
                     node_id=node.node_id,
                     parent_node_id=node.parent_node_id,
                     score=node.score if node.eligible else None,
                     state=restore_state(agent, self.state.record(node.node_id).agent_state),
+                    cost=node.cost,
+                    member=self.state.record(node.node_id).member,
                 )
                 for node in self.state.nodes[len(self._attempts) :]
             ]
@@ -264,6 +278,7 @@ class AgentSteps:
         workdir: Path,
         log_path: Path,
         cap: float,
+        measure: Callable[[], dict[str, Any]] | None = None,
     ) -> AgentResult:
         """Run the agent. The result's `state` comes back as JSON."""
         settings, request = self.state.settings, admitted.request
@@ -292,11 +307,14 @@ class AgentSteps:
             node_id=steps.node_id,
             parent_node_id=task.parent_node_id,
             subagents=admitted.caller if admitted.caller.subagents else None,
+            measure=measure,
         )
         with blaming(label := self.plugins.label(key)), contextlib.ExitStack() as stack:
             parent_state = self.state.record(task.parent_node_id).agent_state
             tools = self._tools(stack, context) if agent.takes_tools else ()
             env = self.jobs.variables(workdir)
+            for provider in self.plugins.tools if measure and not agent.takes_tools else ():
+                env |= stack.enter_context(provider.variables(context))
             stack.enter_context(StepScope(current_step(), env=env).entered())
             result = agent.run(
                 attrs.evolve(
@@ -306,6 +324,7 @@ class AgentSteps:
                     log_path=log_path,
                     tools=tools,
                     env=env,
+                    commands=self.jobs.commands,
                     timeout=min(settings.agent_timeout, request.timeout or math.inf),
                     max_cost=min(caps, default=None),
                     seed=derive_seed(settings.seed, steps.node_id),

@@ -14,12 +14,11 @@ from kapso.run.opened import Run
 def check_failed(run: Run, node_ids: Sequence[int]) -> None:
     """Refuse nodes that have nothing to measure again."""
     for node in map(run.state.node, node_ids):
-        parent = run.state.by_id.get(node.parent_node_id)  # type: ignore[arg-type]
         if node.score is not None:
             raise ConfigurationError(
                 f"Node {node.node_id} has a score. `kapso confirm` adds evidence for one."
             )
-        if node.commit == run.base_commit(parent):
+        if node.commit == run.state.diff_base(node):
             raise ConfigurationError(f"Node {node.node_id} changed nothing, so it has no code.")
 
 
@@ -27,10 +26,10 @@ def remeasure(run: Run, maker: CandidateMaker, node_id: int) -> SearchNode:
     """Give a failed node the result of its code as it is measured now. No agent is called."""
     state, node, record = run.state, run.state.node(node_id), run.state.record(node_id)
     steps = run.steps(f"remeasure-{node_id}-{record.remeasured}", node_id)
-    commit, inherited = run.base_commit(node), state.record(node.parent_node_id)
+    commit = run.base_commit(node)
     finding = maker.measures.duplicate(commit)
     if not finding or finding.assessment.score is None:
-        finding = maker.measures.assess(steps, commit, node_id, inherited.evaluator_state)
+        finding = maker.measures.assess(steps, commit, node_id, node.parent_node_id)
     found = finding.assessment
     fresh = attrs.evolve(
         node,
@@ -45,9 +44,7 @@ def remeasure(run: Run, maker: CandidateMaker, node_id: int) -> SearchNode:
         duplicate_of=found.duplicate_of,
     )
     record = attrs.evolve(
-        record,
-        samples=found.samples,
-        evaluator_state=finding.evaluator_state,
+        record.measured_as(finding.kept),
         remeasured=record.remeasured + 1,
         agent_failed=False,
     )

@@ -1,16 +1,21 @@
 """The bench that a workflow acts through, for one candidate."""
 
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+import attrs
 
 from kapso.contracts.agent import Role
 from kapso.contracts.codec import structure
 from kapso.contracts.judge import Assessment
 from kapso.contracts.nodes import SearchNode
 from kapso.contracts.plugin import SavedState
-from kapso.contracts.workflow import Brief, Reply
+from kapso.contracts.workflow import Brief, Evidence, Reply
 from kapso.engine.agent_steps import AgentSteps, Answer, Task
-from kapso.engine.measure_steps import Finding
+from kapso.engine.assessing import Finding
+from kapso.engine.evidence import evidence_of
+from kapso.engine.tries import Tries
 from kapso.run.opened import Run
 from kapso.run.replay import Steps, Suspended
 from kapso.subagents.records import MAX_TURNS
@@ -31,14 +36,18 @@ class CandidateBench:
         base: str,
         assess: Assess,
         by_hand: ByHand | None = None,
+        merged: str | None = None,
     ) -> None:
-        self.brief, self.base, self.commit = brief, base, base
+        self.brief, self.base, self.commit = brief, base, merged or base
+        self.member = ""
         self.agent_failed = False
         """Whether the implementer failed or ran out of time."""
         self.agent_state: SavedState | None = None
         self.paid = False
         """Whether the implementer cost dollars or tokens."""
-        self._agents, self._steps, self._assess, self._by_hand = agents, steps, assess, by_hand
+        self._run, self._agents, self._steps, self._by_hand = run, agents, steps, by_hand
+        self._assess = functools.cache(assess)
+        self._tries = Tries(run, steps, self._assess)
         self._workspace, self._plugins, self._state = run.workspace, run.plugins, run.state
         self._registry = run.registry
         self._conversation: dict[str, Any] | None = None
@@ -52,6 +61,11 @@ class CandidateBench:
     def reads_prompts(self, role: Role) -> bool:
         key = self._plugins.agent_key(role)
         return bool(self._by_hand or (key and self._plugins[key].reads_prompts))
+
+    def can_measure(self) -> bool:
+        key = None if self._by_hand else self._plugins.agent_key("implement")
+        able = key and self._plugins[key].reads_prompts and self._plugins[key].runs_commands
+        return bool(able) and any(provider.offers_measure for provider in self._plugins.tools)
 
     def _answer(self, role: Role, prompt: str, **fields: Any) -> Answer | None:
         key = self._steps.next_key(role)
@@ -69,6 +83,10 @@ class CandidateBench:
         task = Task(role=role, prompt=prompt, commit=self.commit, parent_node_id=parent, **fields)
         if self._by_hand:
             return self._by_hand(self._steps, key, task)
+        if task.edits and self._tries.limit:
+            task = attrs.evolve(task, tries=self._tries, key=key)
+            if tried := self._tries.commits(key):  # before a kill
+                task = attrs.evolve(task, commit=tried[-1], cut_off=Answer())
         return self._agents.perform(self._steps, key, task)
 
     def ask(
@@ -97,12 +115,14 @@ class CandidateBench:
                 answer.commit,
                 Finding(Assessment(outcome=outcome, error=error)),
             )
-        return Reply(text=answer.text, error=error, changed=changed and not error)
+        changed = changed and not error
+        return Reply(text=answer.text, result=answer.result, error=error, changed=changed)
 
-    def implement(self, prompt: str) -> Reply:
+    def implement(self, prompt: str, tries: int = 0) -> Reply:
+        self._tries.limit = tries if self.brief.node_id is not None and self.can_measure() else 0
         if (answer := self._answer("implement", prompt)) is None:
             raise Suspended
-        self.paid = answer.paid
+        self.paid, self.member = answer.paid, answer.member
         return self._accept(answer, first=True)
 
     def repair(self, prompt: str) -> Reply | None:
@@ -122,7 +142,21 @@ class CandidateBench:
                 self._finding = Finding(Assessment(outcome="no_change", error=error))
             else:
                 self._finding = self._assess(self.commit)
+        for commit in self._tries.commits():
+            tried = self._assess(commit)
+            if self._state.objective.beats(tried.assessment.score, self._finding.assessment.score):
+                self.commit, self._finding, self.agent_failed = commit, tried, False
         return self._finding
+
+    def evidence(self, node: SearchNode | None) -> Evidence:
+        return evidence_of(self._run, node)
+
+    def leave_out(self, paths: Sequence[str]) -> bool:
+        commit = self._workspace.with_paths_of(self.commit, self.base, paths)
+        trees = [self._workspace.tree(each).id for each in (commit, self.commit, self.base)]
+        if remains := trees[0] not in trees[1:]:
+            self.commit, self._finding = commit, None
+        return remains
 
     def measure(self) -> Assessment:
         return self.finding().assessment
@@ -130,6 +164,4 @@ class CandidateBench:
     def diff(self, node: SearchNode | None = None) -> str:
         if node is None:
             return self._workspace.diff(self.base, self.commit)
-        state, parent = self._state, node.parent_node_id
-        base = state.kernel.baseline_commit if parent is None else state.by_id[parent].commit
-        return self._workspace.diff(base, node.commit)
+        return self._workspace.diff(self._state.diff_base(node), node.commit)

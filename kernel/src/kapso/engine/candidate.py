@@ -1,5 +1,6 @@
 """One candidate, from the strategy's proposal to a node that is ready to be finalized."""
 
+import functools
 import os
 from collections.abc import Mapping
 from random import Random
@@ -17,16 +18,18 @@ from kapso.contracts.strategy import Proposal, ProposalContext
 from kapso.contracts.text import clip
 from kapso.contracts.workflow import Brief, Candidate
 from kapso.engine.agent_steps import AgentSteps
+from kapso.engine.assessing import Finding
 from kapso.engine.bench import ByHand, CandidateBench
 from kapso.engine.holdout import HoldoutSteps
 from kapso.engine.job_steps import JobSteps
-from kapso.engine.measure_steps import Finding, MeasureSteps
+from kapso.engine.measure_steps import MeasureSteps
 from kapso.run.opened import Run
 from kapso.secrets import redact, secrets_in
 from kapso.state.schema import Record
+from kapso.workspace.merging import Merged, conflicts, merge
 
 TEXT_LIMIT = 4000
-_MAX_SPARE_IDEAS = 8
+_MAX_SPARE_IDEAS, _LESSON_LIMIT = 8, 240
 
 
 @attrs.frozen
@@ -53,9 +56,15 @@ def opening_of(journal: Journal) -> Opening | None:
     return note and structure(note["opening"], Opening)  # type: ignore[return-value]
 
 
-def propose(run: Run, node_id: int, in_flight: Mapping[int, Opening]) -> Opening:
-    """Ask the strategy, check its answer, and open the candidate's journal with it."""
-    state, settings = run.state, run.settings
+def _merges_cleanly(run: Run, one: int, other: int) -> bool:
+    return not conflicts(run.workspace, *(run.base_commit(run.state.node(n)) for n in (one, other)))
+
+
+def propose(
+    run: Run, node_id: int, in_flight: Mapping[int, Opening], can_pay: bool
+) -> Proposal | None:
+    """Ask the strategy, and check its answer. Unless we `can_pay`, only a clean merge will do."""
+    state, settings, editor = run.state, run.settings, run.plugins.agent_key("implement")
     context = ProposalContext(
         goal=settings.goal,
         direction=settings.direction,
@@ -63,6 +72,10 @@ def propose(run: Run, node_id: int, in_flight: Mapping[int, Opening]) -> Opening
         node_id=node_id,
         in_flight={other: opening.proposal for other, opening in in_flight.items()},
         feedback=state.feedback,
+        merges_cleanly=functools.partial(_merges_cleanly, run),
+        reads_prompts=run.call.by_hand or bool(editor and run.plugins[editor].reads_prompts),
+        can_pay=can_pay,
+        cases=lambda other: run.outputs.cases(state.record(other).cases),
     )
     with blaming(label := run.plugins.label("search_strategy")):
         given = run.plugins.strategy.propose(context)
@@ -76,18 +89,50 @@ def propose(run: Run, node_id: int, in_flight: Mapping[int, Opening]) -> Opening
             f"The {label} chose node {proposal.parent.node_id} on the branch "
             f"{proposal.parent.branch_name!r} as a parent, and there is no such finalized node."
         )
-    if unknown := [other for other in proposal.inspirations if other not in state.by_id]:
+    if unknown := [n for n in (*proposal.inspirations, *proposal.merge) if n not in state.by_id]:
         raise PluginError(f"The {label} named node {unknown[0]}, which is not finalized.")
-    by_hand = run.call.by_hand
-    opening = Opening(proposal, len(state.nodes) + len(in_flight) + 1, by_hand)
+    return (
+        proposal if can_pay or (proposal.merge and not _merged(run, proposal).conflicts) else None
+    )
+
+
+def open_candidate(run: Run, node_id: int, proposal: Proposal, in_flight: int) -> Opening:
+    """Begin the candidate's journal."""
+    opening = Opening(proposal, len(run.state.nodes) + in_flight + 1, run.call.by_hand)
     run.journal(str(node_id)).append("opened", opening=unstructure(opening))
     return opening
 
 
-def brief_for(run: Run, node_id: int, opening: Opening) -> Brief:
-    jobs = run.jobs
-    rules, commands = jobs.rules.notes, jobs.commands
-    return run.brief(node_id, opening.proposal, rules=rules, commands=commands)
+def _merged(run: Run, proposal: Proposal) -> Merged:
+    """The commit at which a candidate starts."""
+    parent = run.state.by_id.get(proposal.parent.node_id)  # type: ignore[arg-type]
+    commit, paths = run.base_commit(parent), list[str]()
+    for other in proposal.merge:
+        theirs = run.base_commit(run.state.node(other))
+        commit, more = merge(run.workspace, commit, theirs, f"Merge node {other}\n")
+        paths += more
+    return Merged(commit, tuple(paths))
+
+
+def brief_for(run: Run, node_id: int, candidates: Mapping[int, Opening]) -> Brief:
+    proposal = candidates[node_id].proposal
+    return run.brief(
+        node_id,
+        proposal,
+        rules=run.jobs.rules.notes,
+        commands=run.jobs.commands,
+        in_flight={n: opening.proposal for n, opening in candidates.items() if n != node_id},
+        conflicts=_merged(run, proposal).conflicts if proposal.merge else (),
+    )
+
+
+def _members(journal: Journal) -> dict[str, tuple[float, ...]]:
+    found: dict[str, tuple[float, ...]] = {}
+    for step in journal.steps:
+        if step.step in ROLES and (name := (step.result or {}).get("member")):
+            calls, cost = found.get(name, (0, 0.0))
+            found[name] = calls + 1, round(cost + (step.cost or 0.0), 10)
+    return found
 
 
 def _cost(journal: Journal) -> float | None:
@@ -129,9 +174,10 @@ class CandidateMaker:
             run.base_commit(parent),
             lambda commit: (
                 self.measures.duplicate(commit)
-                or self.measures.assess(steps, commit, node_id, inherited.evaluator_state)
+                or self.measures.assess(steps, commit, node_id, proposal.parent.node_id)
             ),
             by_hand,
+            _merged(run, proposal).commit if proposal.merge else None,
         )
         with blaming(plugins.label("workflow")):
             words = plugins.workflow.run(bench)
@@ -165,21 +211,31 @@ class CandidateMaker:
             spare_ideas=tuple(map(stored, words.spare_ideas[:_MAX_SPARE_IDEAS])),
             data=proposal.data,
             duplicate_of=found.duplicate_of,
+            merged_from=proposal.merge,
+            lesson=" ".join(stored(words.lesson).split())[:_LESSON_LIMIT],
         )
         record = Record(
             node_id=node_id,
-            samples=found.samples,
             agent_state=bench.agent_state,
-            evaluator_state=finding.evaluator_state,
             agent_failed=bench.agent_failed,
-        ).with_measurements(journal)
+            member=bench.member,
+            members=_members(journal),
+            base=bench.base if parent and bench.base != parent.commit else "",
+        )
+        record = record.measured_as(finding.kept).with_measurements(journal)
         same = inherited if bench.commit == bench.base else None
         if found.duplicate_of is not None:
             same = run.state.record(twin.node_id if twin else None)
         if same:
             failure = f"holdout: {same.holdout_error}" if same.holdout_error else ""
-            record = attrs.evolve(record, holdout=same.holdout, external_error=failure)
-        else:
+            record = attrs.evolve(
+                record,
+                holdout=same.holdout,
+                holdout_cases=same.holdout_cases,
+                external_error=failure,
+            )
+        # A holdout that needs artifacts can only fail on a node that has made none.
+        elif node.outcome != "pruned" and (record.samples or not run.settings.artifact):
             record = self.holdout.holdout(steps, record, node.commit)
         record = self.holdout.callback(steps, record, node, opening.iteration)
         seconds = round(sum(step.seconds for step in journal.steps if step.step != "subagent"), 3)

@@ -11,7 +11,7 @@ import attrs
 from kapso.contracts.codec import plain_json
 from kapso.contracts.errors import IterationEvaluationError
 from kapso.contracts.nodes import SearchNode
-from kapso.contracts.plugin import PluginSpec, SavedState
+from kapso.contracts.plugin import PluginSpec, SavedState, blaming
 from kapso.contracts.steps import derive_seed
 from kapso.contracts.text import clip
 from kapso.engine.job_steps import JobSteps
@@ -78,8 +78,12 @@ class HoldoutSteps:
 
     def holdout(self, steps: Steps, record: Record, commit: str, again: bool = False) -> Record:
         run = self._run
-        if not run.settings.holdout:
+        later = run.settings.holdout_on == "winner" and record.node_id is not None and not again
+        if not run.settings.holdout or later:
             return record
+        files = {name: run.outputs.path(digest) for name, digest in record.artifacts.items()}
+        if gone := [name for name, path in files.items() if not path.is_file()]:
+            return self._failed(record, "holdout", f"Its artifact {gone[0]} is no longer kept.")
         job = run.jobs.job(
             commit,
             record.node_id,
@@ -88,8 +92,11 @@ class HoldoutSteps:
             metric_required=False,
             baseline_state=run.state.kernel.baseline.holdout_state,
             private_temp=False,
+            given={name: str(path) for name, path in files.items()},
         )
-        result = self._jobs.perform(steps, "holdout", job, keep_failure=not (self._strict or again))
+        result = self._jobs.perform(
+            steps, "holdout", job, keep_failure=not (self._strict or again), keep_cases=True
+        )
         if result.error:
             self._failed_now.add(record.node_id)
             return self._failed(
@@ -98,13 +105,13 @@ class HoldoutSteps:
         if record.node_id is None and result.state is not None:
             version = load_plugin("evaluator", "command").state_version
             record = attrs.evolve(record, holdout_state=SavedState(version, result.state))
-        return attrs.evolve(record, holdout=result.metrics)
+        return attrs.evolve(record, holdout=result.metrics, holdout_cases=result.cases_id)
 
     def retry(self, node: SearchNode | None) -> None:
-        """Run the holdout again where it failed on a node, or with None on the baseline."""
+        """Run the holdout where a node, or with None the baseline, has no result of it yet."""
         state, node_id = self._run.state, node.node_id if node else None
         record = state.record(node_id)
-        if record.holdout_error is None or node_id in self._failed_now:
+        if record.holdout or node_id in self._failed_now or not state.settings.holdout:
             return
         _, mark, rest = record.external_error.partition("iteration_evaluator: ")
         commit = node.commit if node else state.kernel.baseline_commit
@@ -115,6 +122,17 @@ class HoldoutSteps:
         record = self.holdout(steps, cleared, commit, again=True)
         text = f"{record.external_error}\n{mark}{rest}".strip()
         state.replace_record(attrs.evolve(record, external_error=text))
+
+    def compare_cases(self, node: SearchNode) -> None:
+        """Have the judge pair the holdout's cases of a winner with the baseline's."""
+        run, kernel = self._run, self._run.state.kernel
+        records = kernel.baseline, run.state.record(node.node_id)
+        before, after = (run.outputs.cases(record.holdout_cases) for record in records)
+        if names := [name for name in before if name in after]:
+            scores = ([cases[name]["score"] for name in names] for cases in (before, after))
+            with blaming(run.plugins.label("judge")):
+                if verdict := run.plugins.judge.compare_cases(run.state.objective, *scores):
+                    kernel.holdout_verdicts[str(node.node_id)] = verdict
 
     def callback(self, steps: Steps, record: Record, node: SearchNode, iteration: int) -> Record:
         run, callback = self._run, self._run.call.iteration_evaluator

@@ -5,8 +5,9 @@ import itertools
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import attrs
 
@@ -14,13 +15,22 @@ from kapso.checkpoint.journal import StepRecord
 from kapso.contracts.codec import structure, unstructure
 from kapso.contracts.errors import RunStoppedError
 from kapso.contracts.evaluation import EvaluationJob, EvaluationResult
+from kapso.contracts.patterns import matches
 from kapso.contracts.plugin import blaming
+from kapso.evaluation.artifacts import PROBLEMS
+from kapso.folders import remove
 from kapso.run.opened import Run
 from kapso.run.replay import Done, Steps
 from kapso.run.waiting import AFTER_A_FAULT, Outage
 from kapso.workspace.links import changed_files
 
 FAILED_EVALUATION = ("check_failed", "eval_failed", "timeout")
+
+
+class _Keep(NamedTuple):
+    failure: bool = False
+    """Whether a failure finishes the step, or leaves it to be tried again by a later call."""
+    cases: bool = False
 
 
 def _cause(result: EvaluationResult) -> str:
@@ -62,17 +72,18 @@ class JobSteps:
         job: EvaluationJob,
         subject: str = "",
         keep_failure: bool = True,
+        keep_cases: bool = False,
     ) -> EvaluationResult:
         """The job's own result, from the journal if it is there. Outages are waited out."""
         key, outage = steps.next_key(step, subject or job.commit[:12]), Outage(self._run, steps)
-        began, hit = time.monotonic(), False
+        began, hit, keep = time.monotonic(), False, _Keep(keep_failure, keep_cases)
         if earlier := steps.journal.finished.get(key):
             result = structure(earlier.result, EvaluationResult)
             if not (result.error and self._is_unexamined(steps, earlier)):
                 return result
             hit = (steps.journal.note("outage") or {}).get("key") == key
         else:
-            result = self._until_answered(steps, key, step, job, keep_failure, outage)
+            result = self._until_answered(steps, key, step, job, keep, outage)
         doubted = False
         while result.error and step != "holdout" and (control := self._control_for(job)):
             self._streak.append(steps.node_id)
@@ -89,7 +100,7 @@ class JobSteps:
             else:  # the outage may have ended between the two
                 doubted = True
             began, hit = time.monotonic(), False
-            result = self._until_answered(steps, key, step, job, keep_failure, outage)
+            result = self._until_answered(steps, key, step, job, keep, outage)
         if not result.error and job.evaluator:
             self._streak = []
         return result
@@ -105,6 +116,7 @@ class JobSteps:
     def _control_for(self, job: EvaluationJob) -> EvaluationJob | None:
         """The same job for code that has passed it before."""
         kernel, best = self._state.kernel, self._state.best
+        job = attrs.evolve(job, artifacts=())
         if best and self._state.record(best.node_id).samples:
             return attrs.evolve(job, commit=best.commit, node_id=best.node_id, parent_state=None)
         if kernel.baseline_score is None:
@@ -122,7 +134,7 @@ class JobSteps:
         """Run `control` until it passes, and say whether it failed first."""
         for tries in itertools.count():
             result = self._attempt(
-                steps, f"control.{len(steps.journal.steps)}", "control", control, False
+                steps, f"control.{len(steps.journal.steps)}", "control", control, _Keep()
             )
             if result.error or self._down:
                 self._down, self._down_at = bool(result.error), time.monotonic()
@@ -142,10 +154,10 @@ class JobSteps:
         key: str,
         step: str,
         job: EvaluationJob,
-        keep_failure: bool,
+        keep: _Keep,
         outage: Outage,
     ) -> EvaluationResult:
-        while (result := self._attempt(steps, key, step, job, keep_failure)).retry is not False:
+        while (result := self._attempt(steps, key, step, job, keep)).retry is not False:
             try:
                 self._wait(outage, f"The evaluation asks for another try. {_cause(result)}", result)
             except RunStoppedError:
@@ -163,7 +175,7 @@ class JobSteps:
         if not (again and (control := self._control_for(job)) and control.commit != job.commit):
             return False
         name = f"control.{len(steps.journal.steps)}"
-        return not self._attempt(steps, name, "control", control, False).error
+        return not self._attempt(steps, name, "control", control, _Keep()).error
 
     def _wait(self, outage: Outage, reason: str, result: EvaluationResult) -> None:
         budget = self._run.budget
@@ -184,17 +196,50 @@ class JobSteps:
                 "with `kapso fork`."
             )
 
+    def _execute(
+        self, steps: Steps, job: EvaluationJob, log_path: Path, cases: bool
+    ) -> EvaluationResult:
+        """Run the job, and store its artifacts and cases before its step can finish."""
+        outputs, owner, artifacts = self._run.outputs, steps.journal.owner, {}
+        if not job.artifacts:
+            result = self._run.jobs.execute(job, log_path)
+        else:
+            problems = Path(f"{(folder := outputs.incoming())}{PROBLEMS}")
+            try:
+                job = attrs.evolve(job, artifact_folder=str(folder))
+                if not (result := self._run.jobs.execute(job, log_path)).error:
+                    artifacts = outputs.take_artifacts(owner, folder)
+                    self._warn_of_missing(job, artifacts, problems)
+            finally:
+                remove(folder)
+                remove(problems)
+        stored = outputs.put_cases(owner, result.cases) if cases and result.cases else ""
+        return attrs.evolve(result, cases={}, cases_id=stored, artifacts=artifacts)
+
+    def _warn_of_missing(
+        self, job: EvaluationJob, found: Mapping[str, str], problems: Path
+    ) -> None:
+        who = "the baseline" if job.node_id is None else f"node {job.node_id}"
+        if problems.exists():
+            self._run.call.warn(f"Artifacts of {who} are not kept: {problems.read_text()}.")
+            return
+        for pattern in (pattern for pattern in job.artifacts if pattern[0] != "!"):
+            if not any(matches(name, [pattern]) for name in found):
+                self._run.call.warn(
+                    f"The evaluation of {who} wrote no file for the artifact {pattern}."
+                )
+
     def _attempt(
-        self, steps: Steps, key: str, step: str, job: EvaluationJob, keep_failure: bool
+        self, steps: Steps, key: str, step: str, job: EvaluationJob, keep: _Keep
     ) -> EvaluationResult:
         result = EvaluationResult()
 
         def work(log_path: Path) -> Done:
             nonlocal result
             self._check_links()
-            result = self._run.jobs.execute(job, log_path)
+            result = self._execute(steps, job, log_path, keep.cases)
             self._check_links()
-            refused = result.retry is not False or (bool(result.error) and not keep_failure)
+            refused = result.retry is not False or (bool(result.error) and not keep.failure)
             return Done(unstructure(result), result.cost, refused)
 
         try:

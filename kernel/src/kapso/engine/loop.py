@@ -8,13 +8,23 @@ from collections.abc import Sequence
 import attrs
 
 from kapso.contracts.errors import KapsoError, RunStoppedError
-from kapso.contracts.events import BaselineMeasured, NodeFinalized
+from kapso.contracts.events import BaselineMeasured, CallEnded, NodeFinalized
 from kapso.contracts.nodes import BASELINE_BRANCH
 from kapso.contracts.plugin import blaming
 from kapso.contracts.steps import StepCancelled
+from kapso.contracts.strategy import Proposal
+from kapso.contracts.text import clip
 from kapso.engine.amending import remeasure
 from kapso.engine.bench import ByHand
-from kapso.engine.candidate import CandidateMaker, Finished, Opening, brief_for, opening_of, propose
+from kapso.engine.candidate import (
+    CandidateMaker,
+    Finished,
+    Opening,
+    brief_for,
+    open_candidate,
+    opening_of,
+    propose,
+)
 from kapso.engine.job_steps import FAILED_EVALUATION
 from kapso.engine.solution import Solution, solution_of
 from kapso.engine.stopping import Streaks, stop_detail
@@ -22,6 +32,7 @@ from kapso.run.opened import Run
 from kapso.secrets import redact
 from kapso.state.history_file import HistoryFile
 from kapso.state.locate import resume_hint
+from kapso.state.rejections import Rejections, sources_of
 from kapso.state.schema import reaches_target
 from kapso.workspace.root import check_out
 
@@ -46,11 +57,26 @@ class Loop:
         self._running: dict[futures.Future[Finished], int] = {}
         self._streaks = Streaks(self.settings.max_failures)
         self._error: BaseException | None = None
+        self._rejections = Rejections(run.folder)
+        self._rejected: set[int] | None = None
+        self.follow_rejections()
 
-    def open_candidate(self) -> int:
+    def open_candidate(self, can_pay: bool = True, chosen: Proposal | None = None) -> int | None:
+        """Open what the strategy proposes, or what the user has `chosen`."""
         node_id = max(self.kernel.next_node_id, max(self.open, default=-1) + 1)
-        self.open[node_id] = propose(self.run, node_id, self.open)
+        if not (proposal := chosen or propose(self.run, node_id, self.open, can_pay)):
+            return None
+        self.open[node_id] = open_candidate(self.run, node_id, proposal, len(self.open))
         return node_id
+
+    def follow_rejections(self) -> None:
+        """The user may reject a node at any time."""
+        if (rejected := self._rejections.reasons().keys()) != self._rejected:
+            self._rejected = set(rejected)
+            if self.state.apply_rejections(rejected):
+                self.run.save()
+                listed = ", ".join(map(str, sorted(rejected))) or "none"
+                self.call.say(f"Out of the ranking, with all that is built on them: node {listed}.")
 
     def _affordable(self, in_flight: list[int]) -> bool:
         costs = [
@@ -71,6 +97,7 @@ class Loop:
         with futures.ThreadPoolExecutor(self.settings.workers, "kapso-worker") as pool:
             try:
                 while True:
+                    self.follow_rejections()
                     if not self.call.stopping:
                         self.remeasure([n for n in self.kernel.suspects if n in self.state.by_id])
                     for node_id in self._admit(waiting, iterations):
@@ -87,6 +114,7 @@ class Loop:
                     stack.callback(self.call.scope.cancel)
                     if isinstance(error, Exception):
                         futures.wait(self._running)
+                        self._announce_end(error)
                 raise
         return self.close()
 
@@ -99,9 +127,15 @@ class Loop:
             affordable = self._affordable(running + chosen)
             if ready := [n for n in waiting if affordable or self._unmeasured(n)]:
                 waiting.remove(ready[0])
-            elif not affordable:
+                chosen.append(ready[0])
+                continue
+            may_merge = self.run.plugins.strategy.proposes_merges and self.budget.affords(1)
+            if (
+                not (affordable or may_merge)
+                or (node_id := self.open_candidate(affordable)) is None
+            ):
                 break
-            chosen.append(ready[0] if ready else self.open_candidate())
+            chosen.append(node_id)
         self.budget.share_among(len(running) + len(chosen))
         return chosen
 
@@ -113,7 +147,7 @@ class Loop:
                 self.run_by_hand(node_id, None)
 
     def _start(self, pool: futures.Executor, node_id: int) -> None:
-        brief = brief_for(self.run, node_id, self.open[node_id])
+        brief = brief_for(self.run, node_id, self.open)
         self._running[pool.submit(self.maker.make, brief, self.open[node_id])] = node_id
 
     def _collect(self, pool: futures.Executor) -> None:
@@ -131,7 +165,7 @@ class Loop:
 
     def run_by_hand(self, node_id: int, edit: ByHand | None) -> None:
         """Take a candidate through its workflow in this thread."""
-        brief = brief_for(self.run, node_id, self.open[node_id])
+        brief = brief_for(self.run, node_id, self.open)
         self.finalize(self.maker.make(brief, self.open[node_id], edit))
 
     def _fail(self, error: BaseException) -> None:
@@ -142,6 +176,9 @@ class Loop:
         state, call, node = self.state, self.call, finished.node
         self.budget.settle(finished.journal)
         record = attrs.evolve(finished.record, cumulative_cost=self.budget.cost)
+        sources = (state.by_id.get(other) for other in sources_of(node))  # type: ignore[call-overload]
+        if any(source and source.rejected_by_user for source in sources):
+            node = attrs.evolve(node, rejected_by_user=True)
         state.add(node, record)
         state.feedback = node.feedback or None
         del self.open[node.node_id]
@@ -213,9 +250,10 @@ class Loop:
             ):
                 verdict = self.maker.measures.conclude(best)
             self.kernel.note_verdict(best, verdict, best)
-            if self.state.leader and not self.call.stopping:
+            if best and self.state.leader and not self.call.stopping:
                 self.maker.holdout.retry(None)
                 self.maker.holdout.retry(best)
+                self.maker.holdout.compare_cases(best)
         except StepCancelled:
             return False
         except KapsoError as error:
@@ -267,7 +305,24 @@ class Loop:
         kernel.stopped_reason = reason
         kernel.stop_detail = redact(stop_detail(self.run, reason, self._error))
 
+    def _announce_end(self, error: BaseException | None) -> None:
+        status = solution_of(self.run, self.finalized, None, "").metadata
+        if error and not isinstance(error, RunStoppedError):  # which is in the checkpoint
+            status |= {"stopped_reason": "error", "stop_detail": redact(clip(str(error), 2000))}
+        with contextlib.suppress(KapsoError):
+            self.call.emit(CallEnded(status=status))
+
     def close(self) -> Solution:
+        try:
+            solution = self._close()
+        except Exception as error:
+            self._announce_end(error)
+            raise
+        self.call.emit(CallEnded(status=solution.metadata))
+        return solution
+
+    def _close(self) -> Solution:
+        self.follow_rejections()
         self._settle_status()
         try:
             self.run.workspace.configure(())  # which an agent's `git config` can reach

@@ -5,13 +5,16 @@ import functools
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Literal
 
 import attrs
 
 from kapso.checkpoint.files import writing
 from kapso.contracts.codec import structure, unstructure
 from kapso.contracts.errors import ConfigurationError, RunCheckpointCompletedError
+from kapso.contracts.nodes import Parent
 from kapso.contracts.steps import StepCancelled
+from kapso.contracts.strategy import Proposal
 from kapso.engine.agent_steps import Answer, Task, commit_edits
 from kapso.engine.loop import Loop
 from kapso.engine.solution import OpenCandidate, Solution
@@ -37,7 +40,7 @@ def _check_out(loop: Loop, steps: Steps, path: Path, commit: str, prompt: str) -
     steps.journal.append("offered", durable=True, worktree=str(path), prompt=prompt, built=built)
 
 
-def offer(loop: Loop) -> OpenCandidate:
+def offer(loop: Loop, parent: int | Literal["baseline"] | None) -> OpenCandidate:
     """Open a candidate, and run its workflow up to the edit."""
     if loop.kernel.ending or loop.budget.spent():
         loop.close()
@@ -48,8 +51,19 @@ def offer(loop: Loop) -> OpenCandidate:
     unoffered = (
         n for n, o in loop.open.items() if o.by_hand and not journals[str(n)].note("offered")
     )
-    node_id = next(unoffered, None)
-    node_id = loop.open_candidate() if node_id is None else node_id
+    if parent is None:
+        node_id = next(unoffered, None)
+        node_id = loop.open_candidate() if node_id is None else node_id
+    else:
+        node = None if parent == "baseline" else loop.state.node(parent)
+        if node and node.rejected_by_user:
+            raise ConfigurationError(
+                f"Node {parent} is rejected. `kapso reject --undo` puts it back."
+            )
+        node_id = loop.open_candidate(
+            chosen=Proposal(Parent.of(node) if node else Parent.baseline())
+        )
+    assert node_id is not None
 
     def stop_at_edit(steps: Steps, key: str, task: Task) -> Answer:
         with writing(home := open_folder()):

@@ -42,7 +42,7 @@ def solution_of(run: Run, iterations: int, branch: str | None, note: str) -> Sol
     metadata = status_of(
         state.kernel,
         settings,
-        state.best,
+        state.nodes,
         status=state.status,
         output_path=str(run.folder),
         cumulative_cost=run.budget.cost,

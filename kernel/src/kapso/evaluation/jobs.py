@@ -9,6 +9,7 @@ from kapso.contracts.judge import Survey
 from kapso.contracts.plugin import blaming
 from kapso.contracts.steps import derive_seed
 from kapso.evaluation.site import EvaluationSite, PreparedSite
+from kapso.plugins import build_plugin
 from kapso.state.schema import KernelState
 from kapso.workspace.links import links_of
 from kapso.workspace.repository import Workspace
@@ -30,10 +31,17 @@ class Jobs:
                 self.commands, protected = tuple(evaluator.commands()), tuple(evaluator.protected())
             if not (record := plugins.records["evaluator"]).distribution:
                 self._objects[record.name] = evaluator
+        staged = [build_plugin("evaluator", stage.spec) for stage in settings.stages]
+        self.stage_commands = tuple(command for each in staged for command in each.commands())
         survey = Survey(
             settings=settings,
             files=workspace.files(kernel.baseline_commit),
-            commands=(*self.commands, *settings.check, *filter(None, [settings.holdout])),
+            commands=(
+                *self.commands,
+                *self.stage_commands,
+                *settings.check,
+                *filter(None, [settings.holdout]),
+            ),
             protected=(*protected, *(f"/{path}/" for path in kernel.origin.submodules)),
             noisy=bool(evaluator and evaluator.noisy),
             direction_stated="direction" in kernel.explicit,

@@ -7,6 +7,7 @@ import numbers
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -19,6 +20,7 @@ from kapso.contracts.evaluation import (
 from kapso.contracts.plugin import blaming, restore_state, save_state
 from kapso.contracts.steps import is_cost
 from kapso.contracts.text import clip
+from kapso.evaluation.artifacts import collect, hand_over
 from kapso.folders import remove
 from kapso.plugins import build_plugin
 from kapso.processes.running import run_process
@@ -28,6 +30,7 @@ from kapso.workspace.worktrees import WorktreePool
 
 _TEXT_LIMIT = 16_000
 _MAX_METRICS = 200
+_MAX_CASES, _CASE_LIMIT = 10_000, 1000
 
 
 def _variables(job: EvaluationJob, workdir: Path) -> dict[str, str]:
@@ -47,6 +50,27 @@ def finite_metrics(metrics: Mapping[str, object]) -> dict[str, float]:
         for name, value in metrics.items()
         if isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
     }
+
+
+def _cases(given: Mapping[str, Any], secrets: set[str]) -> dict[str, dict[str, Any]]:
+    """Raises ValueError with words for the user."""
+    if len(given) > _MAX_CASES:
+        raise ValueError(
+            f"The evaluation gave {len(given):,} cases, and the limit is {_MAX_CASES:,}."
+        )
+    cases = {}
+    for name, case in given.items():
+        fields = case if isinstance(case, Mapping) else {"score": case}
+        score = fields.get("score")
+        if not (
+            found := finite_metrics({"score": int(score) if isinstance(score, bool) else score})
+        ):
+            raise ValueError(
+                f"The case {name!r:.60} has the score {score!r:.60}, which is no finite number."
+            )
+        feedback = clip(redact(str(fields.get("feedback") or ""), secrets), _CASE_LIMIT)
+        cases[redact(str(name), secrets)[:200]] = {**found, "feedback": feedback}
+    return cases
 
 
 def _vetted(result: EvaluationResult, job: EvaluationJob) -> EvaluationResult:
@@ -76,8 +100,13 @@ def _vetted(result: EvaluationResult, job: EvaluationJob) -> EvaluationResult:
     secrets, warnings = secrets_in(os.environ), list(result.warnings)
     if len(names) < len(metrics):
         warnings.append(f"Of the evaluation's metrics, only the first {_MAX_METRICS} are kept.")
+    try:
+        cases = _cases(result.cases, secrets)
+    except ValueError as problem:
+        cases, error = {}, error or str(problem)
     return attrs.evolve(
         result,
+        cases=cases,
         metrics={n if n == job.metric else redact(n, secrets): metrics[n] for n in names},
         warnings=tuple(clip(redact(text, secrets), 1000) for text in warnings[:10]),
         error=error and clip(redact(error, secrets), _TEXT_LIMIT),
@@ -103,7 +132,12 @@ class EvaluationSite:
     @contextlib.contextmanager
     def checkout(self, job: EvaluationJob) -> Iterator[Path]:
         with self._pool.lease(job.commit, "evaluate", job.links, job.keep) as worktree:
+            hand_over(worktree.path, job.given)
+            os.utime(worktree.path)
+            began = worktree.path.stat().st_ctime_ns
             yield worktree.path
+            if job.artifact_folder:
+                collect(worktree.path, job.artifacts, began, Path(job.artifact_folder))
 
     def _own_folder(self, workdir: Path) -> Path:
         """A job's `scratch_dir`, which lasts from its set-up to the end of its evaluation."""

@@ -3,6 +3,7 @@
 import attrs
 
 from kapso.config.fingerprint import storable
+from kapso.contracts.constraints import Constraint
 from kapso.contracts.errors import ConfigurationError, RunStoppedError
 from kapso.contracts.evaluation import EVALUATION_FOLDER
 from kapso.contracts.judge import Assessment
@@ -10,9 +11,9 @@ from kapso.contracts.nodes import BASELINE_BRANCH, Parent
 from kapso.contracts.plugin import blaming
 from kapso.contracts.strategy import Proposal
 from kapso.contracts.text import clip
+from kapso.engine.assessing import Finding
 from kapso.engine.bench import CandidateBench
 from kapso.engine.candidate import CandidateMaker
-from kapso.engine.measure_steps import Finding
 from kapso.run.opened import Run
 from kapso.state.schema import Record
 from kapso.workspace import root
@@ -114,6 +115,8 @@ class Baseline:
             self.run.call.say(note, topic="guards")
         if measure:
             self._measure(commit)
+        else:
+            self._check_metrics()
         if workspace.tip(BASELINE_BRANCH) != commit:
             workspace.set_branch(BASELINE_BRANCH, commit)
         self.run.branches.expect({BASELINE_BRANCH: commit})
@@ -122,9 +125,30 @@ class Baseline:
         make_links(workspace.path, self.run.jobs.links)
         return self.run
 
+    def _check_metrics(self) -> None:
+        """Refuse a rule or a trade-off that names a metric which the baseline did not give."""
+        settings, seen = self.plugins.settings, self.kernel.baseline_metrics
+        rules = [Constraint.parse(rule) for rule in settings.constraint]
+        named = [rule.metric for rule in rules if seen or rule.relative]
+        for name in (*named, *(settings.trade_off if seen else ())):
+            if name not in seen:
+                raise ConfigurationError(
+                    f"'constraint' or 'trade_off' names the metric {name!r}, which the baseline "
+                    f"did not give. Metrics seen: {', '.join(seen) or 'none'}."
+                )
+        for breach in filter(None, (rule.breach(seen, seen) for rule in rules if seen)):
+            note = f"The baseline breaks a constraint, which is allowed for it alone: {breach}"
+            self.kernel.notes += [note] * (note not in self.kernel.notes)
+
     def _linked(self) -> dict[str, str]:
         jobs, settings = self.run.jobs, self.plugins.settings
-        commands = [*jobs.commands, *settings.check, settings.holdout or "", settings.setup or ""]
+        commands = [
+            *jobs.commands,
+            *jobs.stage_commands,
+            *settings.check,
+            settings.holdout or "",
+            settings.setup or "",
+        ]
         return linked_files(jobs.links, commands)
 
     def _measure(self, commit: str) -> None:
@@ -144,9 +168,9 @@ class Baseline:
                 )
             self.run.call.say(f"The baseline has no score. {found.error}", warning=not empty)
         kernel.baseline_score, kernel.baseline_metrics = found.score, found.metrics
-        record = kernel.baseline = Record(
-            samples=found.samples, evaluator_state=finding.evaluator_state
-        )
+        record = kernel.baseline = finding.kept
+        kernel.baseline_words = found.feedback[-4000:], found.output[-4000:]
+        self._check_metrics()
         kernel.judge_memory = found.memory
         self.run.reserve_for_verdict()
         if found.score is not None:

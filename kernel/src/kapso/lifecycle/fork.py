@@ -1,6 +1,5 @@
 """Starts a new campaign with the history of another, which is only read."""
 
-import functools
 import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -20,24 +19,33 @@ from kapso.contracts.events import Notice
 from kapso.contracts.nodes import SearchNode
 from kapso.contracts.settings import Settings, keys_of
 from kapso.engine.candidate import opening_of
+from kapso.engine.job_steps import FAILED_EVALUATION
 from kapso.lifecycle.baseline import Baseline
 from kapso.lifecycle.output_folder import hold_output, setting_up, setup_identity
-from kapso.lifecycle.preflight import check_surroundings, new_kernel, warn_of_unread_file
+from kapso.lifecycle.preflight import (
+    check_surroundings,
+    new_kernel,
+    warn_of_changed_files,
+    warn_of_unread_file,
+)
+from kapso.lifecycle.rebase import adopt_open_edits, snapshot_onto
 from kapso.lifecycle.resume import check_commits
 from kapso.run.budget import Budget
 from kapso.run.call import Call
 from kapso.run.opened import Run, open_run
 from kapso.state.locate import absolute, open_workspace
 from kapso.state.nodes import CampaignState
+from kapso.state.rejections import Rejections, marked
 from kapso.state.resume_check import check_state_versions, stored_wanted
 from kapso.state.schema import KernelState, Record, Stored, reaches_target
 from kapso.workspace.links import changed_files, links_of
+from kapso.workspace.merging import conflicts
 from kapso.workspace.repository import Workspace
 
 REMEASURED = 5
 _NOT_COPIED = (
     *("lock", "run_state.json*", "subagents.json*", "setup", "setup-ready"),
-    *("*.tmp", "*.html", "installs", "node_texts.jsonl"),
+    *("*.tmp", "*.html", "installs", "incoming", "trimmed-*.json", "node_texts.jsonl"),
 )
 
 
@@ -101,7 +109,8 @@ def _carry_over(
         for key, record in plugins.records.items()
         if key in old.plugins and old.plugins[key].name == record.name
     }
-    kernel.records, kernel.notes = list(old.records), list(old.notes)
+    kernel.records, kernel.rebased = list(old.records), old.rebased
+    kernel.notes = list(old.notes) if same_measurement else []
     if (plugins.agent_key("implement") or "") not in same:
         kernel.records = [attrs.evolve(record, agent_state=None) for record in kernel.records]
     kernel.next_node_id = kernel.inherited_below = old.next_node_id
@@ -109,6 +118,7 @@ def _carry_over(
     if same_measurement:
         kernel.baseline, kernel.baseline_metrics = old.baseline, old.baseline_metrics
         kernel.baseline_score, kernel.linked = old.baseline_score, old.linked
+        kernel.baseline_words = old.baseline_words
         kernel.judge_memory, kernel.suspects = (
             old.judge_memory,
             [n for n in old.suspects if n < old.next_node_id],
@@ -116,10 +126,20 @@ def _carry_over(
 
 
 def _remeasure(baseline: Baseline, nodes: list[SearchNode], stored: Stored) -> list[SearchNode]:
-    """Measure the best few again. The others lose their scores, so that none are mixed."""
-    run, steps, maker, kernel = baseline.run, baseline.steps, baseline.maker, baseline.kernel
+    """Measure the best few again. The others lose their scores, so that none are mixed.
+
+    On a new commit of the user's, so are the latest paid edits that had no score.
+    """
+    run, kernel, old = baseline.run, baseline.kernel, stored.kernel.baseline_commit
     same_metric = stored.settings.metric == run.settings.metric
-    ranked = (run.state.objective if same_metric else stored.objective).ranked(nodes)
+    chosen = (run.state.objective if same_metric else stored.objective).ranked(nodes)
+    chosen = [node for node in chosen if node.duplicate_of is None][:REMEASURED]
+    commits = {None: old} | {node.node_id: node.commit for node in nodes}
+    moved, conflicting = baseline.source != old, []
+    if moved or stored.settings.constraint != run.settings.constraint:
+        kinds = (*FAILED_EVALUATION, "unmeasured") * moved + ("infeasible",)
+        edits = (n for n in nodes if n.outcome in kinds and n.commit != commits[n.parent_node_id])
+        chosen += [node for node in edits if not node.rejected_by_user][-REMEASURED:]
     lost: dict[str, Any] = {
         "outcome": "unmeasured",
         "score": None,
@@ -127,21 +147,20 @@ def _remeasure(baseline: Baseline, nodes: list[SearchNode], stored: Stored) -> l
         "duplicate_of": None,
     }
     fresh = {n.node_id: attrs.evolve(n, **lost) if n.outcome == "scored" else n for n in nodes}
-    blank: dict[str, Any] = {
-        "samples": (),
-        "holdout": {},
-        "external_error": "",
-        "evaluator_state": None,
-    }
-    records: dict[int | None, Record] = {
-        r.node_id: attrs.evolve(r, **blank) for r in kernel.records
-    }
-    for node in ranked[:REMEASURED]:
+    blank: dict[str, Any] = {"holdout": {}, "holdout_cases": "", "external_error": ""}
+    records = {r.node_id: attrs.evolve(r.measured_as(Record()), **blank) for r in kernel.records}
+    for node in nodes if moved else ():
+        base = records[node.node_id].base or commits[node.parent_node_id]
+        records[node.node_id] = attrs.evolve(records[node.node_id], base=base)
+    for node in chosen:
+        if moved and (paths := conflicts(run.workspace, kernel.baseline_commit, node.commit)):
+            conflicting.append(f"node {node.node_id} in {', '.join(paths[:3])}")
+            continue
         kernel.records = list(records.values())
         run.state.take(list(fresh.values()))
         commit = run.base_commit(node)
-        finding = maker.measures.assess(steps, commit, node.node_id)
-        found, state = finding.assessment, finding.evaluator_state
+        finding = baseline.maker.measures.assess(baseline.steps, commit, node.node_id)
+        found = finding.assessment
         kernel.judge_memory = found.memory or kernel.judge_memory
         fresh[node.node_id] = attrs.evolve(
             node,
@@ -150,16 +169,21 @@ def _remeasure(baseline: Baseline, nodes: list[SearchNode], stored: Stored) -> l
             score=found.score,
             metrics=found.metrics,
             error=found.error,
+            feedback=node.feedback if node.score is not None else found.error,
             duplicate_of=None,
             had_error=found.score is None,
         )
-        record = attrs.evolve(records[node.node_id], samples=found.samples, evaluator_state=state)
-        records[node.node_id] = maker.holdout.holdout(steps, record, commit)
+        record = records[node.node_id].measured_as(finding.kept)
+        record = attrs.evolve(record, base=kernel.baseline_commit) if moved else record
+        records[node.node_id] = baseline.maker.holdout.holdout(baseline.steps, record, commit)
     kernel.records = list(records.values())
-    kernel.notes = [
-        f"The measurement changed when this campaign was forked. The baseline and the best "
-        f"{min(len(ranked), REMEASURED)} nodes were measured again; the others have no score."
+    change = "moved to another commit" if moved else "changed its measurement"
+    kernel.notes += [
+        f"This campaign {change} when it was forked. The baseline and the best "
+        f"{len(chosen) - len(conflicting)} nodes were measured again; the others have no score."
     ]
+    if conflicting:
+        kernel.notes.append(f"Not carried along, because of a conflict: {'; '.join(conflicting)}.")
     return list(fresh.values())
 
 
@@ -191,10 +215,11 @@ def _inherited_budget(
     return budget
 
 
-def fork(call: Call, source: Path, given: Mapping[str, Any]) -> Run:
+def fork(call: Call, source: Path, given: Mapping[str, Any], onto: str | None) -> Run:
     old_workspace = open_workspace(source := absolute(source))
     stored = Stored(source)
-    nodes, main = stored.nodes(), stored.kernel.baseline_commit
+    nodes = marked(stored.nodes(), Rejections(source).reasons())
+    main, origin = stored.kernel.baseline_commit, stored.kernel.origin
     check_commits(stored, nodes, old_workspace)
     if "initial_repo" in given:
         raise ConfigurationError("A fork starts from its campaign, so it takes no 'initial_repo'.")
@@ -205,17 +230,29 @@ def fork(call: Call, source: Path, given: Mapping[str, Any]) -> Run:
         raise ConfigurationError("A fork needs a folder outside the campaign that it copies.")
     named = hold_output(call, settings)
     check_state_versions(stored, plugins)
-    kernel = new_kernel(call, given, plugins, stored.kernel.origin, main)
+    snapshot = (
+        None if onto is None else snapshot_onto(stored, settings, old_workspace, onto, call.scratch)
+    )
+    if snapshot:
+        main, origin, files = (
+            snapshot.commit,
+            snapshot.origin,
+            snapshot.workspace.files(snapshot.commit),
+        )
+        notices += [Notice(text, warning=True) for text in snapshot.notes]
+    kernel = new_kernel(call, given, plugins, origin, main)
     kernel.explicit = sorted(
         flatten(kernel.settings).keys() & {*kernel.explicit, *stored.kernel.explicit}
     )
     kernel.stated = [
         key for key in kernel.stated if key in stored.kernel.stated or key.split(".")[0] in given
     ]
-    same = _same_measurement(stored, kernel, settings)
+    same = not snapshot and _same_measurement(stored, kernel, settings)
     _carry_over(stored, kernel, plugins, same)
     carried, left = _open_work(source, stored, plugins, same)
-    best = kernel.objective(settings).best(nodes)
+    if snapshot:
+        kernel.rebased, nodes = True, nodes + adopt_open_edits(left, old_workspace, kernel)
+    best, node_ids = kernel.objective(settings).best(nodes), {str(node.node_id) for node in nodes}
     if same and best and reaches_target(settings, best.score):
         raise ConfigurationError(
             f"Node {best.node_id} reaches the target already. Give another --target, or "
@@ -224,12 +261,18 @@ def fork(call: Call, source: Path, given: Mapping[str, Any]) -> Run:
     for key in ("cost_budget", "time_budget"):
         _inherited_budget(call, stored, settings, [*carried, *left]).refuse_if_spent(key)
     notices += check_surroundings(call, plugins, kernel.origin, files)
-    if behind := [j.owner for j in left if j.owner.isdigit() and (j.finished or j.notes[1:])]:
+    begun = (j.owner for j in left if j.owner.isdigit() and (j.finished or j.notes[1:]))
+    if behind := [owner for owner in begun if owner not in node_ids]:
         text = f"The open candidates of {source} stay there: node {', '.join(behind)}."
         notices.append(Notice(f"{text} To take them along, finish them before you fork.", True))
 
     owners = [journal.owner for journal in carried]
-    fill = functools.partial(_copy, source, node_ids={*(str(n.node_id) for n in nodes), *owners})
+
+    def fill(workspace: Workspace) -> None:
+        _copy(source, workspace, {*node_ids, *owners})
+        if snapshot:
+            snapshot.copy_to(workspace)
+
     name = setup_identity(kernel, settings.goal, f"{main} {nodes[-1].commit if nodes else ''}")
     budget = _inherited_budget(call, stored, settings, left)
     with setting_up(call, named, budget, name, main, fill) as (lock, workspace):
@@ -243,6 +286,8 @@ def fork(call: Call, source: Path, given: Mapping[str, Any]) -> Run:
         kernel.configured_at = stored.kernel.configured_at
         warn_of_unread_file(call, kernel, "add --config kapso.yaml to `kapso fork`")
         run = (baseline := Baseline(run, name)).settle(measure=not same)
+        if onto is None:
+            warn_of_changed_files(run)
         if not same:
             nodes = _remeasure(baseline, nodes, stored)
         for node in nodes:

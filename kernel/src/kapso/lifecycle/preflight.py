@@ -1,5 +1,6 @@
 """What every call checks before it writes, whether it starts, resumes, forks or migrates."""
 
+import contextlib
 import os
 import resource
 import time
@@ -16,6 +17,8 @@ from kapso.contracts.patterns import matches
 from kapso.contracts.plugin import blaming
 from kapso.contracts.settings import Settings
 from kapso.run.call import Call
+from kapso.run.opened import Run
+from kapso.state.locate import fork_hint
 from kapso.state.schema import KernelState
 from kapso.workspace.links import links_of
 from kapso.workspace.source import Origin
@@ -49,6 +52,26 @@ def warn_of_unread_file(call: Call, kernel: KernelState, command: str) -> None:
         if os.path.isfile(file) and file.stat().st_mtime > kernel.configured_at:
             text = f"{file} has been edited, and the stored settings hold. To use it: {command}"
             call.warn(text)
+
+
+def warn_of_changed_files(run: Run) -> None:
+    """Say so if the user has changed a file of the evaluation since the campaign took its copy."""
+    kernel = run.state.kernel
+    if not (kernel.origin.folder and kernel.origin.commit):
+        return
+    files, changed = run.workspace.files(kernel.baseline_commit), []
+    for name in run.jobs.rules.protected_files:
+        with contextlib.suppress(OSError, KeyError):
+            own = Path(kernel.origin.folder, name)
+            if own.is_file() and own.read_bytes().splitlines() != files[name].splitlines():
+                changed.append(name)
+    if changed:
+        more = f" and {len(changed) - 3} more" * (len(changed) > 3)
+        run.call.warn(
+            f"{', '.join(changed[:3])}{more} changed in your repository, and the campaign still "
+            f"measures with its old copy. To use yours, commit it and run: "
+            f"{fork_hint(run.folder, '--onto HEAD')}"
+        )
 
 
 def _check_paths(settings: Settings, origin: Origin, files: Mapping[str, bytes]) -> list[Notice]:

@@ -22,7 +22,7 @@ from kapso.contracts.errors import (
 from kapso.contracts.nodes import BASELINE_BRANCH, SearchNode
 from kapso.engine.candidate import opening_of
 from kapso.lifecycle.migrate import migrate, retire_old_files
-from kapso.lifecycle.preflight import check_surroundings, warn_of_unread_file
+from kapso.lifecycle.preflight import check_surroundings, warn_of_changed_files, warn_of_unread_file
 from kapso.run.budget import Budget
 from kapso.run.call import Call
 from kapso.run.opened import Run, open_run
@@ -150,6 +150,8 @@ def resume(
     for note in run.jobs.rules.notes:
         call.say(note, topic="guards")
     warn_of_unread_file(call, kernel, f"kapso evolve --resume -o {typed_path(folder)}")
+    if call.purpose != "amend":
+        warn_of_changed_files(run)
     run.branches.expect(commits)
     run.branches.restore()
     make_links(folder, run.jobs.links)

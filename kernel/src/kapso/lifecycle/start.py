@@ -29,7 +29,7 @@ from kapso.state.nodes import CampaignState
 from kapso.workspace.source import Snapshot, repository_around
 
 
-def _snapshot(settings: Settings, scratch: Path) -> Snapshot:
+def take_snapshot(settings: Settings, scratch: Path, revision: str | None = None) -> Snapshot:
     location, folder = settings.initial_repo, None
     left_out = [STATE_FOLDER, CAMPAIGNS_FOLDER]
     left_out += [DATA_FOLDER] * bool(settings.data_dir)
@@ -52,7 +52,9 @@ def _snapshot(settings: Settings, scratch: Path) -> Snapshot:
         if settings.data_dir and absolute(settings.data_dir).is_relative_to(folder):
             inside = str(absolute(settings.data_dir).relative_to(folder))
             left_out += [inside] * (not (folder / ".git").exists())
-    snapshot = Snapshot(folder, scratch, left_out, [str(Path(path)) for path in settings.link])
+    snapshot = Snapshot(
+        folder, scratch, left_out, [str(Path(path)) for path in settings.link], revision
+    )
     if location and is_url(location):
         snapshot.origin = attrs.evolve(snapshot.origin, folder=None, repository=None)
     return snapshot
@@ -71,7 +73,7 @@ def _notices_on_source(snapshot: Snapshot, wanted: Mapping[str, Any]) -> Iterato
 def start(call: Call, wanted: Mapping[str, Any]) -> Run:
     settings = PluginSet(wanted).settings if not wanted.get("coding_agent") else preliminary(wanted)
     named = hold_output(call, settings)
-    snapshot = _snapshot(settings, call.scratch)
+    snapshot = take_snapshot(settings, call.scratch)
     commit, origin = snapshot.commit, snapshot.origin
     plugins, notices = assemble(wanted, files := snapshot.workspace.files(commit))
     kernel = new_kernel(call, wanted, plugins, origin, commit)

@@ -48,6 +48,8 @@ class Budget:
     ) -> None:
         """`began` is this call's start on the monotonic clock; the others are of earlier calls."""
         self._cost_limit, self._time_limit = settings.cost_budget, settings.time_budget
+        holdouts = ["holdout"] * (settings.holdout_on == "all")
+        self._other_steps = ["check", *["stage"] * len(settings.stages), *holdouts]
         self._began, self.earlier_seconds = began, seconds
         self.settled, self.settled_unpriced = cost, unpriced_calls
         self.journals: dict[str, Journal] = {}
@@ -105,7 +107,7 @@ class Budget:
         for index, (key, limit) in enumerate(limits.items()):
             if limit:
                 each = self._usual(*MEASUREMENTS)[index]
-                others = self._usual("check")[index] + self._usual("holdout")[index]
+                others = sum(self._usual(name)[index] for name in self._other_steps)
                 # A verdict is worth little if nothing is left to find a winner with.
                 pairs = int(limit * _VERDICT_SHARE / (2 * each) + _EPSILON) if each else 0
                 kept = min(self.verdict_measurements, 2 * pairs)

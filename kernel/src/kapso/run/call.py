@@ -84,6 +84,8 @@ class Call:
         self.scope = StepScope(stop._scope)
         self.draining = False
         """Set when an error or the end of the campaign lets no further step start."""
+        self.subscribers: list[Callable[[Event], object]] = []
+        """Besides the caller's. They neither wait nor raise."""
         self._on_event, self._emitting = on_event, threading.RLock()
         self._said: set[str] = set()
         stack.enter_context(storage_errors())
@@ -100,7 +102,10 @@ class Call:
         return self.draining or self.stop.requested or self.scope.cancelled
 
     def emit(self, event: Event) -> None:
-        """The subscriber gets a copy, and so cannot alter the campaign."""
+        """Each subscriber gets a copy of its own, and so cannot alter the campaign."""
+        with self._emitting:
+            for subscriber in self.subscribers:
+                subscriber(_copy(event))
         if self._on_event:
             with self._emitting, blaming("on_event callback"):
                 if inspect.iscoroutine(returned := self._on_event(_copy(event))):

@@ -23,13 +23,17 @@ from kapso.evaluation.surroundings import watching
 from kapso.run.budget import Budget
 from kapso.run.call import Call
 from kapso.run.replay import Steps
+from kapso.run.reporters import reporting
 from kapso.run.takeover import take_over
 from kapso.state.nodes import CampaignState
+from kapso.state.outputs import Outputs
+from kapso.state.rejections import Rejections
 from kapso.state.status import PLAN
 from kapso.state.steering import Steering
 from kapso.subagents import SubagentRegistry
 from kapso.workspace import root
 from kapso.workspace.branches import BranchGuard
+from kapso.workspace.merging import common_base, merge
 from kapso.workspace.repository import Workspace
 from kapso.workspace.worktrees import WorktreePool
 
@@ -53,6 +57,7 @@ class Run:
     """For the agents. Evaluations have their own, in `jobs`."""
     registry: SubagentRegistry
     jobs: Jobs
+    outputs: Outputs
     undo_side_effects: Callable[[], None]
     resumed: bool
 
@@ -91,14 +96,17 @@ class Run:
         return Steps(self.call, self.budget, self.journal(owner), node_id, self.undo_side_effects)
 
     def base_commit(self, parent: SearchNode | None) -> str:
-        """Where a child of `parent` starts. An inherited parent is given the present suite."""
+        """Where a child of `parent` starts: if that is inherited, on the present baseline."""
         kernel = self.state.kernel
         if parent is None:
             return kernel.baseline_commit
         if parent.node_id >= kernel.inherited_below:
             return parent.commit
-        suite = self.workspace.folder_id(kernel.baseline_commit, EVALUATION_FOLDER)
-        return self.workspace.with_folder(parent.commit, EVALUATION_FOLDER, suite)
+        workspace, main, commit = self.workspace, kernel.baseline_commit, parent.commit
+        if kernel.rebased and common_base(workspace, main, commit) != main:
+            commit = merge(workspace, main, commit, f"Carry node {parent.node_id}\n").commit
+        suite = workspace.folder_id(main, EVALUATION_FOLDER)
+        return workspace.with_folder(commit, EVALUATION_FOLDER, suite)
 
     def brief(self, node_id: int | None, proposal: Proposal, **fields: Any) -> Brief:
         state, parent = self.state, proposal.parent.node_id
@@ -114,6 +122,7 @@ class Run:
             inspirations=tuple(state.by_id[other] for other in proposal.inspirations),
             feedback=state.feedback,
             steering=tuple(entry.text for entry in guidance if not entry.withdrawn),
+            rejections=Rejections(self.folder).reasons(),
             **fields,
         )
 
@@ -123,6 +132,14 @@ class Run:
         kernel.open_cost = max(0.0, round(cost - budget.settled, 10))
         kernel.unpriced_calls, kernel.seconds = budget.settled_unpriced, budget.seconds
         self.state.save(cost)
+        if self.outputs.folder.is_dir():
+            unfinished = [j for owner, j in list(budget.journals.items()) if owner.isdigit()]
+            results = [s.result for j in unfinished for s in list(j.finished.values())]
+            held = (
+                d for r in results for d in (r.get("cases_id"), *r.get("artifacts", {}).values())
+            )
+            wanted = filter(None, [*self.state.wanted_outputs(), *held])
+            self.outputs.remove_all_but(wanted, (journal.owner for journal in unfinished))
 
 
 def open_run(
@@ -149,6 +166,9 @@ def open_run(
     earlier_scratch = take_over(call, lock, budget)
     root.recover(workspace, keep_worktrees=OPEN_WORKTREE)
     workspace.configure(jobs.left_out, kernel.origin.ignored)
+    (outputs := Outputs(workspace.path)).remove_incoming()
+    if call.purpose != "amend":
+        call.stack.enter_context(reporting(call, settings.reporters))
     call.emit(
         CampaignStarted(
             path=workspace.path,
@@ -174,6 +194,7 @@ def open_run(
         worktrees=WorktreePool(workspace, call.scratch),
         registry=registry,
         jobs=jobs,
+        outputs=outputs,
         undo_side_effects=call.stack.enter_context(watch),
         resumed=resumed,
     )

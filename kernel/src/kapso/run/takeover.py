@@ -42,7 +42,7 @@ def take_over(call: Call, lock: WriterLock, budget: Budget) -> Path | None:
     call.stack.enter_context(_heartbeat(lock, budget))
     with writing(state := folder / STATE_FOLDER):
         for leftover in state.glob("*.tmp"):
-            if not leftover.name.startswith("steering"):  # which others write
+            if not leftover.name.startswith(("steering", "rejections")):  # which others write
                 leftover.unlink()
         if not steps_folder(folder).exists():
             steps_folder(folder).mkdir()

@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,7 +20,10 @@ from kapso.contracts.plugin import blaming
 from kapso.contracts.settings import Settings
 from kapso.contracts.strategy import SearchStrategy
 from kapso.state.long_texts import LongTexts
+from kapso.state.rejections import marked
 from kapso.state.schema import KernelState, Record, node_among, nodes_in
+
+BEST_KEPT, FRONT_KEPT = 3, 20
 
 
 class _MutableError(Exception):
@@ -91,6 +94,30 @@ class CampaignState:
         self.nodes.append(node)
         self.kernel.next_node_id = max(self.kernel.next_node_id, node.node_id + 1)
         self.best = self.objective.best([self.best, node])
+
+    def diff_base(self, node: SearchNode) -> str:
+        parent = self.by_id.get(node.parent_node_id)  # type: ignore[arg-type]
+        return self.record(node.node_id).base or (
+            parent.commit if parent else self.kernel.baseline_commit
+        )
+
+    def apply_rejections(self, rejected: Collection[int]) -> bool:
+        """Take these nodes out of the ranking and put all others back. False if that was so."""
+        pairs = zip(marked(self.nodes, rejected), self.nodes, strict=True)
+        if changed := {new.node_id: new for new, old in pairs if new is not old}:
+            self.replace(changed)
+        return bool(changed)
+
+    def wanted_outputs(self) -> Iterator[str]:
+        """Every node's cases, and the artifacts of the baseline, the best few and the front."""
+        records = [self.kernel.baseline, *self.kernel.records]
+        yield from (digest for record in records for digest in (record.cases, record.holdout_cases))
+        yield from self.kernel.baseline.artifacts.values()
+        if self.settings.artifact:
+            own = [node for node in self.nodes if node.duplicate_of is None]
+            front = self.objective.front(own) if self.settings.trade_off else []
+            for node in (*self.objective.ranked(own)[:BEST_KEPT], *front[:FRONT_KEPT]):
+                yield from self.record(node.node_id).artifacts.values()
 
     def node(self, node_id: int) -> SearchNode:
         return node_among(self.by_id, node_id)

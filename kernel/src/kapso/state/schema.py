@@ -27,6 +27,8 @@ from kapso.workspace.source import Origin
 _NODE_FIELDS = attrs.fields_dict(SearchNode).keys()
 _NODE_MARKS = {"parent_node_id", "branch_name", "commit", "outcome", "score", "evaluation_valid"}
 """A dict with these keys is a node. Stored checkpoints rely on it, so the set never grows."""
+MEASURED = ("samples", "evaluator_state", "artifacts", "cases", "stage_scores", "stage_states")
+"""The fields of a record that come from its assessment."""
 
 
 @attrs.frozen(kw_only=True)
@@ -53,6 +55,18 @@ class Record:
     measurements: int = 0
     measuring_seconds: float = 0.0
     """The number and the time of the measurements that its score took, the leader's included."""
+    artifacts: Mapping[str, str] = attrs.field(factory=dict)
+    """Digests by path. The files of all but a few nodes are removed."""
+    cases: str = ""
+    holdout_cases: str = ""
+    stage_scores: tuple[float, ...] = ()
+    stage_states: tuple[SavedState | None, ...] = ()
+    stage_seconds: float = 0.0
+    member: str = ""
+    members: Mapping[str, tuple[float, ...]] = attrs.field(factory=dict)
+    """For an agent of several members: the one that edited, and each one's calls and dollars."""
+    base: str = ""
+    """The commit that its changes are against, if that is not its parent's."""
     remeasured: int = 0
     agent_failed: bool = False
     """Whether its outcome is that of the implementer's call, and not of a measurement."""
@@ -61,6 +75,9 @@ class Record:
     def holdout_error(self) -> str | None:
         found = re.match(r"(?s)holdout: (.*?)(\niteration_evaluator: |$)", self.external_error)
         return found and found[1]
+
+    def measured_as(self, other: "Record") -> Self:
+        return attrs.evolve(self, **{name: getattr(other, name) for name in MEASURED})
 
     def with_measurements(self, journal: Journal) -> Self:
         """With those in this journal added."""
@@ -71,6 +88,9 @@ class Record:
             self,
             measurements=self.measurements + len(done),
             measuring_seconds=round(self.measuring_seconds + sum(done), 3),
+            stage_seconds=round(
+                self.stage_seconds + sum(s.seconds for s in journal.steps if s.step == "stage"), 3
+            ),
         )
 
     @property
@@ -127,6 +147,12 @@ class KernelState:
     verdict_node_id: int | None = None
     other_verdicts: dict[str, Verdict] = attrs.field(factory=dict)
     """By node id: those on earlier winners, and those that the user asked for."""
+    holdout_verdicts: dict[str, Verdict] = attrs.field(factory=dict)
+    """By node id: what the holdout's cases show of a winner."""
+    baseline_words: tuple[str, ...] = ()
+    """The evaluator's feedback and output."""
+    rebased: bool = False
+    """Whether inherited nodes may descend from an earlier baseline."""
     judge_memory: Any = None
     doubts: list[str] = attrs.field(factory=list)
     migration: str | None = None
@@ -153,7 +179,10 @@ class KernelState:
 
     def objective(self, settings: Settings) -> Objective:
         return Objective(
-            metric=settings.metric, direction=settings.direction, baseline_score=self.baseline_score
+            metric=settings.metric,
+            direction=settings.direction,
+            baseline_score=self.baseline_score,
+            trade_off=tuple(settings.trade_off.items()),
         )
 
 

@@ -2,14 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import attrs
 
 from kapso.checkpoint.journal import Journal
 from kapso.contracts.judge import Verdict
-from kapso.contracts.nodes import SearchNode
+from kapso.contracts.nodes import Objective, SearchNode
 from kapso.contracts.settings import Settings
 from kapso.contracts.text import clip
 from kapso.state.schema import KernelState, Record
@@ -52,6 +52,8 @@ def verdict_of(kernel: KernelState, settings: Settings, node: SearchNode | None)
             verdict = Verdict(
                 verdict="unconfirmed", note="The judge has not yet confirmed this lead."
             )
+    held = kernel.holdout_verdicts.get(str(node and node.node_id))
+    verdict = attrs.evolve(verdict, note=f"{verdict.note}\n{held.note}") if held else verdict
     return attrs.evolve(
         verdict, note="\n".join([verdict.note, *caveats_on(kernel, settings, node)])
     )
@@ -65,22 +67,49 @@ def _mean(verdict: Verdict, samples: tuple[float, ...]) -> float | None:
 
 def evidence_of(kernel: KernelState, settings: Settings, node: SearchNode | None) -> dict[str, Any]:
     """The fields that say whether a node's gain is real."""
-    verdict, record = verdict_of(kernel, settings, node), record_of(kernel, node)
+    record, held = record_of(kernel, node), kernel.holdout_verdicts.get(str(node and node.node_id))
+    return evidence_from(verdict_of(kernel, settings, node), kernel.baseline_score) | {
+        "caveats": caveats_on(kernel, settings, node),
+        "external_metrics": record.external_metrics,
+        "holdout_error": record.holdout_error,
+        "holdout_gain_interval": held and held.interval and list(held.interval),
+    }
+
+
+def evidence_from(verdict: Verdict, baseline_score: float | None) -> dict[str, Any]:
     before = _mean(verdict, verdict.baseline_samples)
-    base = kernel.baseline_score if before is None else before
+    base = baseline_score if before is None else before
     share = verdict.gain / abs(base) if verdict.gain is not None and base else math.inf
     return {
         "verdict": verdict.verdict,
         "verdict_note": verdict.note,
-        "caveats": caveats_on(kernel, settings, node),
         "gain": verdict.gain,
         "relative_gain": share if math.isfinite(share) else None,
         "gain_interval": verdict.interval and list(verdict.interval),
         "confirmed_baseline_score": before,
         "confirmed_best_score": _mean(verdict, verdict.winner_samples),
-        "external_metrics": record.external_metrics,
-        "holdout_error": record.holdout_error,
     }
+
+
+def _stage_saving(kernel: KernelState, nodes: Sequence[SearchNode]) -> float:
+    """What the pruned nodes' full evaluations would have taken, less what all stages took."""
+    records = [kernel.baseline, *kernel.records]
+    each = sum(r.measuring_seconds for r in records) / (sum(r.measurements for r in records) or 1)
+    pruned = sum(node.outcome == "pruned" and node.duplicate_of is None for node in nodes)
+    return round(pruned * each - sum(record.stage_seconds for record in records), 3)
+
+
+def _members(kernel: KernelState, objective: Objective, nodes: Sequence[SearchNode]) -> list[Any]:
+    """For each member of the agent: its calls, its dollars and the edits that gained."""
+    scores: dict[int | None, float | None] = {node.node_id: node.score for node in nodes}
+    scores[None], found = kernel.baseline_score, dict[str, dict[str, Any]]()
+    for node, record in zip(nodes, kernel.records, strict=True):
+        for name, (calls, cost) in record.members.items():
+            row = found.setdefault(name, {"name": name, "calls": 0, "cost": 0.0, "gains": 0})
+            gained = node.eligible and objective.beats(node.score, scores[node.parent_node_id])
+            row["calls"], row["cost"] = row["calls"] + int(calls), round(row["cost"] + cost, 10)
+            row["gains"] += gained and name == record.member
+    return list(found.values())
 
 
 def remaining_iterations(kernel: KernelState, journals: Iterable[Journal]) -> int:
@@ -94,8 +123,10 @@ def remaining_iterations(kernel: KernelState, journals: Iterable[Journal]) -> in
 
 
 def status_of(
-    kernel: KernelState, settings: Settings, best: SearchNode | None, **fields: Any
+    kernel: KernelState, settings: Settings, nodes: Sequence[SearchNode], **fields: Any
 ) -> dict[str, Any]:
+    """`nodes` are in the order of finishing."""
+    best = (objective := kernel.objective(settings)).best(nodes)
     return {
         **fields,
         "goal": settings.goal,
@@ -112,5 +143,7 @@ def status_of(
         "stopped_reason": kernel.stopped_reason,
         "stop_detail": kernel.stop_detail,
         "spent_budget": kernel.spent_budget,
+        "members": _members(kernel, objective, nodes),
+        "stage_seconds_saved": _stage_saving(kernel, nodes) if settings.stages else None,
         "notes": list(kernel.notes),
     }

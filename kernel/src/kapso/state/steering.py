@@ -1,8 +1,6 @@
 """The user's guidance for coming iterations. Any process may change it at any time."""
 
 import contextlib
-import fcntl
-import json
 import os
 import time
 from collections.abc import Iterator
@@ -11,10 +9,10 @@ from typing import Literal
 
 import attrs
 
-from kapso.checkpoint.files import STATE_FOLDER, remove_unfinished, write_atomically
-from kapso.contracts.codec import structure, unstructure
-from kapso.contracts.errors import ConfigurationError, RunCheckpointCorruptError
+from kapso.checkpoint.files import STATE_FOLDER
+from kapso.contracts.errors import ConfigurationError
 from kapso.secrets import redact
+from kapso.state.shared_files import editing_shared, read_shared
 
 MAX_GUIDANCE = 4000
 
@@ -40,24 +38,12 @@ class Steering:
         self._path = Path(folder, STATE_FOLDER, "steering.json")
 
     def entries(self) -> list[Guidance]:
-        try:
-            return structure(json.loads(self._path.read_bytes()), _File).guidance
-        except FileNotFoundError:
-            return []
-        except (OSError, ValueError, RecursionError, ConfigurationError) as error:
-            raise RunCheckpointCorruptError(f"{self._path} cannot be read: {error}") from None
+        return read_shared(self._path, _File(1, [])).guidance
 
     @contextlib.contextmanager
     def _editing(self) -> Iterator[list[Guidance]]:
-        descriptor = os.open(self._path.parent, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            remove_unfinished(self._path)
-            entries = self.entries()
-            yield entries
-            write_atomically(self._path, json.dumps(unstructure(_File(1, entries))).encode())
-        finally:
-            os.close(descriptor)
+        with editing_shared(self._path, _File(1, [])) as file:
+            yield file.guidance
 
     def add(self, text: str) -> Guidance:
         if not 0 < len(text := text.strip()) <= MAX_GUIDANCE:

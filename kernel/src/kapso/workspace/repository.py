@@ -21,7 +21,7 @@ from pygit2.enums import (
 from kapso.contracts.errors import WorkspaceError
 from kapso.contracts.judge import Change
 from kapso.contracts.nodes import BASELINE_BRANCH
-from kapso.workspace.entries import Entry, listing
+from kapso.workspace.entries import Entry, edited_tree, listing
 
 GIT_ERRORS = (pygit2.GitError, OSError, KeyError, ValueError)
 REGULAR = (FileMode.BLOB, FileMode.BLOB_EXECUTABLE)
@@ -65,12 +65,17 @@ def is_branch_name(name: str) -> bool:
 
 
 def write_commit(
-    repo: pygit2.Repository, tree: pygit2.Oid, message: str, parent: str | None, time: int = 0
+    repo: pygit2.Repository,
+    tree: pygit2.Oid,
+    message: str,
+    parent: str | None,
+    time: int = 0,
+    merged: str | None = None,
 ) -> str:
     """Commit one second after the parent, so that a repeated step gives the same commit."""
-    parents = [repo[parent].peel(pygit2.Commit)] if parent else []
+    parents = [repo[each].peel(pygit2.Commit) for each in (parent, merged) if each]
     who = pygit2.Signature(
-        "Kapso", "kapso@localhost", parents[0].commit_time + 1 if parents else time, 0
+        "Kapso", "kapso@localhost", max((p.commit_time + 1 for p in parents), default=time), 0
     )
     # Not create_commit, which returns an id even when the disk is full.
     text = str(repo.create_commit_string(who, who, message, tree, [p.id for p in parents]))
@@ -222,6 +227,14 @@ class Workspace:
             builder = self.repo.TreeBuilder(self.tree(commit))
             builder.insert(name, folder, FileMode.TREE)
             return write_commit(self.repo, builder.write(), f"Set {name}/\n", commit)
+
+    def with_paths_of(self, commit: str, other: str, paths: Iterable[str]) -> str:
+        """A child of `commit` in which these files are as in `other`, or absent like there."""
+        source = self.tree(other)
+        edits = {p: Entry(source[p].filemode, source[p].id) if p in source else None for p in paths}
+        with git_errors("leave files out"):
+            tree = edited_tree(self.repo, self.tree(commit).id, edits)
+            return write_commit(self.repo, tree, "Leave out stray files\n", commit)
 
     def tip(self, branch: str) -> str | None:
         try:

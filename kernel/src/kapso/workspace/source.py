@@ -105,19 +105,36 @@ class Snapshot:
     """The commit that will be `main`, staged in a repository of its own under `scratch`."""
 
     def __init__(
-        self, folder: Path | None, scratch: Path, left_out: Sequence[str], links: Sequence[str]
+        self,
+        folder: Path | None,
+        scratch: Path,
+        left_out: Sequence[str],
+        links: Sequence[str],
+        revision: str | None = None,
     ) -> None:
         self.notes: list[str] = []
         self.origin = Origin(folder=folder and str(folder))  # type: ignore[arg-type]
         self.workspace = Workspace.create(scratch / "snapshot")
         self._left_out = tuple(f"{path}/" for path in (*left_out, *links))
-        self._links = links
+        self._links, self._revision = links, revision
         self._index, self._time = pygit2.Index(), 0
         with git_errors(f"read {folder}"):
             if folder and not self._read_repository(folder):
                 self._read_folder(folder)
             tree = self._index.write_tree(self.workspace.repo)
             self.commit = write_commit(self.workspace.repo, tree, "Baseline\n", None, self._time)
+
+    def continue_from(self, campaign: Workspace, baseline: str, keeping: str) -> None:
+        """Make the commit a child of a campaign's `baseline`, with that one's folder `keeping`."""
+        repo = self.workspace.repo
+        with git_errors(f"read {campaign.path}"):
+            repo.odb.add_disk_alternate(str(campaign.git / "objects"))
+            if self.workspace.folder_id(self.commit, keeping) is None:
+                folder = campaign.folder_id(baseline, keeping)
+                self.commit = self.workspace.with_folder(self.commit, keeping, folder)
+            self.commit = write_commit(
+                repo, self.workspace.tree(self.commit).id, "Baseline\n", baseline
+            )
 
     def copy_to(self, workspace: Workspace) -> None:
         with git_errors(f"write to {workspace.path}"):
@@ -145,9 +162,15 @@ class Snapshot:
             ) from None
         if repo is None or repo.head_is_unborn:
             return False
-        head, top = repo.head.peel(pygit2.Commit), Path(repo.workdir or folder).resolve()
+        try:
+            head = repo.revparse_single(self._revision or "HEAD").peel(pygit2.Commit)
+        except GIT_ERRORS:
+            raise ConfigurationError(f"{folder} has no commit {self._revision!r}.") from None
+        top = Path(repo.workdir or folder).resolve()
         prefix = "/".join(folder.resolve().relative_to(top).parts) if repo.workdir else ""
         if prefix and prefix not in head.tree:
+            if self._revision:
+                raise ConfigurationError(f"The commit {self._revision!r} has no folder {prefix}.")
             return False
         self._time = head.commit_time
         self.origin = Origin(
@@ -161,7 +184,7 @@ class Snapshot:
         for link in self._links:
             _check_link(tree, link)
         self._add_tree(repo, tree, folder, "")
-        if repo.workdir:
+        if repo.workdir and head.id == repo.head.target:
             self._note_uncommitted(folder, prefix)
         return True
 

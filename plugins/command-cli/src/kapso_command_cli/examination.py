@@ -28,7 +28,12 @@ class _SetUp:
         overrides: Sequence[str] = (),
     ) -> None:
         self.folder, events = folder, list[kapso.Event]()
-        own = [f"output={json.dumps(str(folder), ensure_ascii=False)}", "iterations=0", "repeats=1"]
+        own = [
+            f"output={json.dumps(str(folder), ensure_ascii=False)}",
+            "iterations=0",
+            "repeats=1",
+            "reporters=null",
+        ]
         wanted = {**given, "overrides": [*given.get("overrides", ()), *own, *overrides]}
         self.error: kapso.KapsoError | None = None
         try:

@@ -24,6 +24,7 @@ PACING = (
     "max_failures",
     "max_outage",
     "max_stall",
+    "notify",
 )
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON on standard output.")
@@ -120,6 +121,18 @@ _OPTIONS: dict[str, tuple[str, str | None, str, dict[str, Any]]] = {
     "link": ("--link", "PATH", "An ignored path to link into checkouts. Repeats.", _MANY | _PATH),
     "pass_env": ("--pass-env", "NAME", "A key that evaluations may see. Repeats.", _MANY),
     "holdout": ("--holdout", "CMD", "A second score, which no agent or strategy sees.", {}),
+    "constraint": (
+        "--constraint",
+        "RULE",
+        "A limit such as 'size_kb <= 20' or 'latency_ms <= 110%'. Repeats.",
+        _MANY,
+    ),
+    "artifact": (
+        "--artifact",
+        "GLOB",
+        "Files that the evaluation writes and that are kept. Repeats.",
+        _MANY,
+    ),
     "repeats": (
         "--repeats",
         "N",
@@ -157,6 +170,7 @@ _OPTIONS: dict[str, tuple[str, str | None, str, dict[str, Any]]] = {
         {},
     ),
     "max_stall": ("--max-stall", "N", "Stop after so many candidates without a new best.", {}),
+    "notify": ("--notify", "CMD", "Gets JSON on a new best, a long wait and the end.", {}),
     "seed": ("--seed", "N", "What all the campaign's seeds derive from. Default: 0.", {}),
     "config": ("-c --config", "FILE", "The settings. Default: ./kapso.yaml.", _PATH),
     "mode": ("-m --mode", "NAME", "One of the file's modes.", {}),

@@ -54,6 +54,7 @@ class StandardJudge(kapso.Judge):
         return kapso.Rules(
             notes=(*self._guards.notes(), *notes),
             environment=environment,
+            protected_files=self._guards.protected_files(),
             doubts=doubt_direction(survey),
         )
 
@@ -62,7 +63,9 @@ class StandardJudge(kapso.Judge):
 
     def assess(self, trial: kapso.Trial) -> kapso.Assessment:
         if objections := self._guards.objections(trial):
-            return kapso.Assessment(outcome="rejected", error=objections)
+            return kapso.Assessment(
+                outcome="rejected", error=objections, strays=self._guards.strays(trial)
+            )
         if self._settings.check and (checked := trial.check()).error:
             return failure(checked, "check_failed")
         if self.params.confirm and trial.leader is None:
@@ -74,6 +77,11 @@ class StandardJudge(kapso.Judge):
     def conclude(self, final: kapso.Final) -> kapso.Verdict:
         repeats, noise = self._settings.repeats, self._noise(final.memory)
         return verdicts.conclude(final, repeats, self._survey.noisy, noise)
+
+    def compare_cases(
+        self, objective: kapso.Objective, before: Sequence[float], after: Sequence[float]
+    ) -> kapso.Verdict | None:
+        return verdicts.compare_cases(objective, before, after)
 
     def suspects_outage(
         self, failure: kapso.EvaluationResult, in_a_row: int

@@ -124,6 +124,19 @@ class Guards:
             )
         return notes
 
+    def protected_files(self) -> tuple[str, ...]:
+        own = (p for p in self.files if p.startswith(SUITE) or kapso.matches(p, self.protected))
+        given = self.survey.settings.eval_dir is not None  # and so not taken from the repository
+        return tuple(p for p in sorted({*self.named, *own}) if not (given and p.startswith(SUITE)))
+
+    def strays(self, trial: kapso.Trial) -> tuple[str, ...]:
+        """The changes that are not allowed, if each only adds a file that is no source."""
+        refused = [change for change in trial.changes if self._objection(change, trial)]
+        outputs = (
+            c.status == "added" and not _is_source(c.path, trial.files.get(c.path)) for c in refused
+        )
+        return tuple(change.path for change in refused) if all(outputs) else ()
+
     def objections(self, trial: kapso.Trial) -> str:
         """A line for each change that is not allowed; nothing if the commit is admissible."""
         reasons = ((change, self._objection(change, trial)) for change in trial.changes)

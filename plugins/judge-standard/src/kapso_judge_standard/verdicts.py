@@ -3,7 +3,7 @@
 import itertools
 import math
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import attrs
 
@@ -218,3 +218,24 @@ def conclude(final: kapso.Final, repeats: int, noisy: bool, noise: Noise | None)
         return _taken_at_its_word(pairs, repeats, noisy)
     except _Failed as error:
         return attrs.evolve(_by_search_scores(final, False, str(error)), gain=None)
+
+
+def compare_cases(
+    objective: kapso.Objective, before: Sequence[float], after: Sequence[float]
+) -> kapso.Verdict | None:
+    """The mean gain of a case, with the interval for other cases of that kind."""
+    gains = [objective.utility(new - old) for old, new in zip(before, after, strict=True)]
+    if len(gains) < 3 or not max(map(abs, gains)) < 1e300:
+        return None
+    freedom, gain = min((len(gains) - 1) // 2 * 2, 200), statistics.mean(gains)
+    margin = t_quantile(CONFIDENCE, freedom) * statistics.stdev(gains) / math.sqrt(len(gains))
+    low, high = gain - margin, gain + margin
+    return kapso.Verdict(
+        verdict="improved" if low > 0 else "unconfirmed" if gain > 0 else "no_improvement",
+        note=f"On the holdout's {len(gains)} cases the gain is {gain:.4g} "
+        f"({CONFIDENCE:.0%} interval "
+        f"{low:.4g} to {high:.4g}).{'' if low > 0 else ' That does not show a gain.'}",
+        gain=gain,
+        interval=(low, high),
+        confidence=CONFIDENCE,
+    )

@@ -1,0 +1,40 @@
+"""What the evaluator said of a finalized node or the baseline, for the next editor."""
+
+from kapso.checkpoint.journal import Journal
+from kapso.contracts.nodes import SearchNode
+from kapso.contracts.workflow import Evidence
+from kapso.run.opened import Run
+
+_EVALUATIONS = ("check", "stage", "measure", "compare")
+
+
+def _words(run: Run, node: SearchNode | None) -> tuple[str, ...]:
+    """The feedback and the output of the last evaluation of a node's commit."""
+    if node and node.duplicate_of is not None:
+        return _words(run, run.state.by_id.get(node.duplicate_of))  # type: ignore[arg-type]
+    if node is None:
+        return run.state.kernel.baseline_words
+    again = ("setup-", f"remeasure-{node.node_id}-")  # which replace the node's own
+    journals = [Journal(run.folder, str(node.node_id))]
+    journals += [j for owner, j in list(run.budget.journals.items()) if owner.startswith(again)]
+    own = [
+        step
+        for journal in journals
+        for step in list(journal.finished.values())
+        if step.step in _EVALUATIONS and step.key.split(".")[1].startswith(node.commit[:12])
+    ]
+    last = max(own, key=lambda step: step.started_at, default=None)
+    return (last.result["feedback"], last.result["output"]) if last else ()
+
+
+def evidence_of(run: Run, node: SearchNode | None) -> Evidence:
+    record = run.state.record(node.node_id if node else None)
+    feedback, output = _words(run, node) or ("", "")
+    return Evidence(
+        metrics=node.metrics if node else run.state.kernel.baseline_metrics,
+        samples=record.samples,
+        seconds=record.measuring_seconds / record.measurements if record.measurements else None,
+        feedback=feedback,
+        output=output,
+        cases=run.outputs.cases(record.cases),
+    )

@@ -1,0 +1,5 @@
+"""What a workflow receives besides the names that `kapso` itself exports."""
+
+from kapso.contracts.workflow import Evidence
+
+__all__ = ["Evidence"]
