@@ -4,7 +4,7 @@
 their functions, and use kapso's names as `kapso.NAME`.
 """
 
-from kapso_command_cli.amending import confirm, remeasure
+from kapso_command_cli.amending import confirm, reject, remeasure
 from kapso_command_cli.apply import apply
 from kapso_command_cli.by_hand import offer, submit
 from kapso_command_cli.completion import completion
@@ -32,6 +32,7 @@ commands = [
     confirm,
     remeasure,
     steer,
+    reject,
     offer,
     submit,
     init,

@@ -1,4 +1,4 @@
-"""`confirm` and `remeasure`: finalized nodes are measured again."""
+"""`confirm`, `remeasure` and `reject`: they change the standing of finalized nodes."""
 
 import click
 
@@ -51,3 +51,46 @@ def remeasure(words: tuple[str, ...], as_json: bool) -> None:
     nodes = kapso.CampaignView(view.path).log()
     solution.metadata["nodes"] = [node for node in nodes if node["node_id"] in node_ids]
     conclude(solution, progress, as_json, "Give the same command again.", says_why=False)
+
+
+@click.command(
+    epilog=options.examples(
+        'kapso reject 7 --reason "It skips the hard inputs"', "kapso reject 7 --undo"
+    )
+)
+@options.campaign_and("NODE")
+@click.option("--reason", default="", metavar="TEXT", help="Why. Later prompts have it.")
+@click.option("--undo", is_flag=True, help="Put NODE and what is built on it back.")
+@options.as_json
+def reject(words: tuple[str, ...], reason: str, undo: bool, as_json: bool) -> None:
+    """Take a node and all that is built on it out of the ranking.
+
+    This works while the campaign runs, and on a completed one. The next best node becomes the
+    winner, and is measured for a verdict of its own.
+    """
+    from kapso_command_cli.driving import INTERRUPTED, attended
+
+    folder, word = options.split(words)
+    view = kapso.CampaignView(folder)
+    if word is None or (node_id := options.node_in(view, word)) is None:
+        raise click.UsageError("Name the candidate to reject. `kapso log` lists them.")
+    if undo and reason:
+        raise click.UsageError("Give --reason or --undo, not both.")
+    with attended(live=False) as (runner, progress):
+        settled = runner.reject(view.path, node_id, reason, undo)
+    view = kapso.CampaignView(view.path)
+    out = [node.node_id for node in view.nodes if node.rejected_by_user]
+    found = view.status() | {"rejected_node_ids": out}
+    rows = [
+        ("Rejected", f"node {', '.join(map(str, out))}" if out else "no node"),
+        *summary.standing(found, view.settings),
+        (
+            "Running",
+            "" if settled else "The campaign follows this, and makes its verdict at the end.",
+        ),
+    ]
+    say("", *labelled(rows), err=as_json)
+    if as_json:
+        say_json(found)
+    if progress.stop.requested:
+        raise click.exceptions.Exit(INTERRUPTED)

@@ -3,6 +3,7 @@
 import os
 import shlex
 from pathlib import Path
+from typing import Literal
 
 import click
 
@@ -11,20 +12,29 @@ from kapso_command_cli import options
 from kapso_command_cli.terminal import labelled, say, say_json
 
 
-@click.command("next", epilog=options.examples("kapso next", "kapso next ./campaign --json"))
+@click.command(
+    "next", epilog=options.examples("kapso next", "kapso next ./campaign --parent 3 --json")
+)
 @options.campaign
+@click.option(
+    "--parent", "start", metavar="NODE", help="Start from this node, `best` or `baseline`."
+)
 @options.as_json
-def offer(folder: str | None, as_json: bool) -> None:
+def offer(folder: str | None, start: str | None, as_json: bool) -> None:
     """Open a candidate for you to edit.
 
-    The strategy picks the parent, and you get a worktree of it and the prompt. No agent is
-    called. The candidate stays open until `kapso submit`, and each call opens another.
+    Unless you name it, the strategy picks the parent. You get a worktree of it and the prompt.
+    No agent is called. The candidate stays open until `kapso submit`, and each call opens another.
     """
     from kapso_command_cli.driving import attended
 
     path = kapso.find_campaign(folder)
+    chosen: int | Literal["baseline"] | None = None
+    if start is not None:
+        node_id = options.node_in(kapso.CampaignView(path), start)
+        chosen = "baseline" if node_id is None else node_id
     with attended(live=False) as (runner, _):
-        candidate = runner.next(path)
+        candidate = runner.next(path, parent=chosen)
     parent = candidate.parent
     if as_json:
         say_json(

@@ -42,34 +42,42 @@ def lineage(nodes: Sequence["kapso.SearchNode"]) -> Iterator[tuple[str, int | No
             stack += [(f"{below}|-", f"{below}| ", n) for n in children[node_id] if n != heir]
 
 
+def _named_metrics(settings: "kapso.Settings") -> list[str]:
+    """The metrics besides the score that the user cares about."""
+    from kapso.judging import Constraint
+
+    limited = (Constraint.parse(rule).metric for rule in settings.constraint)
+    return [n for n in dict.fromkeys([*settings.trade_off, *limited]) if n != settings.metric]
+
+
+def _standing(view: "kapso.CampaignView", node: "kapso.SearchNode", digits: int) -> list[str]:
+    """The cells of its parents, its outcome and its score."""
+    parents = ["main" if node.parent_node_id is None else node.parent_node_id, *node.merged_from]
+    marks = ["best"] * (node is view.best and view.objective.leads(node))
+    marks += ["front"] * (node.node_id in view.front) + ["rejected"] * node.rejected_by_user
+    score = "" if node.score is None else number(node.score, digits)
+    return [
+        "+".join(map(str, parents)),
+        node.outcome if node.evaluation_valid or node.score is None else "invalid",
+        f"{score} ({', '.join(marks)})".lstrip() if marks else score,
+    ]
+
+
 def _cells(
-    view: "kapso.CampaignView", node_id: int | None, external: bool, digits: int
+    view: "kapso.CampaignView", node_id: int | None, names: list[str], external: bool, digits: int
 ) -> list[str]:
     from kapso_command_cli.progress import metrics, remark
 
-    held = [metrics(view.record(node_id).external_metrics)] * external
-    if node_id is None:
+    node = None if node_id is None else view.node(node_id)
+    values = node.metrics if node else view.baseline_metrics
+    others = [number(values[name]) if name in values else "" for name in names]
+    others += [metrics(view.record(node_id).external_metrics, most=3)] * external
+    if node is None:
         score = view.objective.baseline_score
-        return [
-            "main",
-            "",
-            "baseline",
-            "" if score is None else number(score, digits),
-            *held,
-            "",
-            "",
-        ]
-    node = view.node(node_id)
-    leads = node is view.best and view.objective.leads(node)
-    return [
-        str(node_id),
-        "main" if node.parent_node_id is None else str(node.parent_node_id),
-        node.outcome if node.evaluation_valid or node.score is None else "invalid",
-        ("" if node.score is None else number(node.score, digits)) + " (best)" * leads,
-        *held,
-        money(node.cost),
-        one_line(remark(node)[:1000]),
-    ]
+        shown = "" if score is None else number(score, digits)
+        return ["main", "", "baseline", shown, *others, "", ""]
+    note = one_line(remark(node)[:1000])
+    return [str(node_id), *_standing(view, node, digits), *others, money(node.cost), note]
 
 
 @click.command(epilog=options.examples("kapso log", "kapso log ./campaign --tree"))
@@ -77,7 +85,10 @@ def _cells(
 @click.option("--tree", is_flag=True, help="Draw the lineage.")
 @options.as_json
 def log(folder: str | None, tree: bool, as_json: bool) -> None:
-    """List a campaign's finalized nodes."""
+    """List a campaign's finalized nodes.
+
+    A parent such as `4+2` means that node 2 was merged into node 4.
+    """
     if tree and as_json:
         raise click.UsageError("Give --tree or --json. In JSON, `parent_node_id` is the lineage.")
     view = kapso.CampaignView(folder)
@@ -87,10 +98,11 @@ def log(folder: str | None, tree: bool, as_json: bool) -> None:
     ids = [None, *(node.node_id for node in view.nodes)]
     external = any(view.record(node_id).external_metrics for node_id in ids)
     digits = digits_for([view.objective.baseline_score, *(node.score for node in view.nodes)])
-    metric = one_line(view.objective.metric, 30).upper()
-    rows = [["NODE", "PARENT", "OUTCOME", metric, *["EXTERNAL"] * external, "COST", "NOTE"]]
+    names = _named_metrics(view.settings)
+    heads = (one_line(name, 30).upper() for name in (view.objective.metric, *names))
+    rows = [["NODE", "PARENT", "OUTCOME", *heads, *["EXTERNAL"] * external, "COST", "NOTE"]]
     for drawing, node_id in lineage(view.nodes) if tree else (("", each) for each in ids):
-        name, *cells = _cells(view, node_id, external, digits)
+        name, *cells = _cells(view, node_id, names, external, digits)
         rows.append([f"{drawing} {name}".lstrip(), *cells])
     lines = table(rows)
     if is_terminal(sys.stdout):  # only the note gives way to a narrow window

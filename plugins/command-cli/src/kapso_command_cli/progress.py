@@ -19,13 +19,15 @@ def result(node: "kapso.SearchNode", others: Iterable[float | None] = ()) -> str
     """With enough digits to tell the score from `others`."""
     if node.score is None:
         return node.outcome.replace("_", " ")
-    return number(node.score, digits_for([node.score, *others])) + (
-        "" if node.eligible else " (invalid)"
-    )
+    mark = " (built on a rejected node)" if node.rejected_by_user else " (invalid)"
+    return number(node.score, digits_for([node.score, *others])) + ("" if node.eligible else mark)
 
 
-def metrics(values: Mapping[str, float]) -> str:
-    return ", ".join(f"{one_line(name, 40)} {number(value)}" for name, value in values.items())
+def metrics(values: Mapping[str, float], most: int = 100) -> str:
+    """The shortest names are those of totals, so these are shown if there are too many."""
+    shown = {*sorted(values, key=len)[:most]}
+    named = [f"{one_line(name, 40)} {number(values[name])}" for name in values if name in shown]
+    return ", ".join(named + [f"and {len(values) - most} more"] * (len(values) > most))
 
 
 class Progress:
@@ -88,13 +90,16 @@ class Progress:
         node, settings = event.node, self.started.settings
         parent = "main" if node.parent_node_id is None else node.parent_node_id
         line = f"[{self.finalized}/{max(settings.iterations, self.finalized)}] "
-        line += f"node {node.node_id} from {parent}: "
+        merged = "".join(f"+{other}" for other in node.merged_from)
+        line += f"node {node.node_id} from {parent}{merged}: "
         line += (
             result(node) if node.score is None else f"{settings.metric} {result(node, self._best)}"
         )
         if event.is_best:
             self._best[1:] = [node.score]
         line += ", the best so far" if event.is_best else ""
-        line += f" [external: {metrics(event.external_metrics)}]" if event.external_metrics else ""
+        line += (
+            f" [external: {metrics(event.external_metrics, 3)}]" if event.external_metrics else ""
+        )
         line += f" ({money(self.cost, self.unpriced_calls)} in all)" if self.cost else ""
         self.tell(line + (f". {one_line(remark(node), 160)}" if remark(node) else ""))

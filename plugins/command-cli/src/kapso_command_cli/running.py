@@ -58,12 +58,18 @@ def resume(folder: str | None, as_json: bool, **values: Any) -> None:
     epilog=examples(
         "kapso fork ./campaign -o ./longer --cost-budget 50",
         "kapso fork ./campaign -o ./other --strategy tree --coding-agent codex",
+        "kapso fork ./campaign -o ./mended --onto HEAD",
     )
 )
 @options.campaign
 @options.settings(
     but=["resume", "allow_legacy_checkpoint", "initial_repo"],
     **{k: v for k, v in options.stored().items() if k not in ("output", "iterations")},
+)
+@click.option(
+    "--onto",
+    metavar="REV",
+    help="Make this commit of your repository the baseline, and carry the best nodes onto it.",
 )
 @options.as_json
 def fork(folder: str | None, as_json: bool, config: str | None, **values: Any) -> None:

@@ -9,18 +9,21 @@ import click
 
 import kapso
 from kapso_command_cli import options
+from kapso_command_cli.cases import changed_cases
 from kapso_command_cli.terminal import (
     clean,
     duration,
     labelled,
     money,
     number,
+    one_line,
     say,
     say_json,
     typed,
 )
 
 _SHORT = 2000
+_WORDS = ("idea", "summary", "lesson", "error", "feedback")
 
 
 def _step(step: "kapso.StepRecord") -> dict[str, Any]:
@@ -49,16 +52,19 @@ def _gather(view: "kapso.CampaignView", node_id: int | None) -> dict[str, Any]:
     if node_id is None:
         steps = [step for step in steps if step.step != "confirm"]
         found |= {"commit": view.baseline_commit, "score": view.objective.baseline_score}
+        kept = [name for name, path in view.artifacts(None).items() if path]
+        found |= {"metrics": dict(view.baseline_metrics), "artifacts": kept}
     elif any(each["node_id"] == node_id for each in view.status()["open_candidates"]):
         return found | {"steps": list(map(_step, steps))}
     else:
-        found |= view.node(node_id).to_dict()
+        found |= view.log()[[n.node_id for n in view.nodes].index(view.node(node_id).node_id)]
     record = view.record(node_id)
     return found | {
         "samples": list(record.samples),
         "seconds": record.seconds,
         "external_metrics": record.external_metrics,
         "external_error": record.external_error,
+        "cases": view.cases(node_id),
         "steps": list(map(_step, steps)),
     }
 
@@ -75,7 +81,10 @@ def _head(found: Mapping[str, Any]) -> list[tuple[str, str]]:
         rows = [
             ("Node", f"{found['node_id']}, branch {found['branch_name']}"),
             ("Parent", "main" if parent is None else f"node {parent}"),
+            ("Merged", ", ".join(f"node {other}" for other in found["merged_from"])),
             ("Outcome", found["outcome"] + ("" if found["evaluation_valid"] else " (invalid)")),
+            ("Ranking", "left out by `kapso reject`" * found["rejected_by_user"]),
+            ("Front", "no other node beats it on every metric" * found["on_front"]),
         ]
     samples = found["samples"] if len(found["samples"]) > 1 else ()
     return [
@@ -85,10 +94,25 @@ def _head(found: Mapping[str, Any]) -> list[tuple[str, str]]:
         ("Samples", ", ".join(map(number, samples))),
         ("Metrics", metrics(found.get("metrics", {}))),
         ("External", f"{metrics(found['external_metrics'])}\n{found['external_error']}"),
+        ("Artifacts", one_line(", ".join(found["artifacts"]), 500)),
         ("Cost", money(found["cost"]) if "cost" in found else ""),
         ("Time", duration(found["seconds"])),
-        *((key.title(), found.get(key, "")) for key in ("idea", "summary", "error", "feedback")),
+        *((key.title(), found.get(key, "")) for key in _WORDS),
     ]
+
+
+def _cases(view: "kapso.CampaignView", found: Mapping[str, Any]) -> list[tuple[str, str]]:
+    if not (cases := found.get("cases")):
+        return []
+    if found["node_id"] is None:
+        return [("Cases", f"{len(cases)}, which --json lists")]
+    parent = found["parent_node_id"]
+    if parent is not None and not view.cases(parent):
+        parent = None
+    better, worse = changed_cases(view.objective, view.cases(parent), cases)
+    against = "the baseline" if parent is None else f"node {parent}"
+    head = f"{len(cases)}, which --json lists. Against {against}:"
+    return [("Cases", head), ("Better", better or "none"), ("Worse", worse or "none")]
 
 
 def _lines(index: int, step: Mapping[str, Any], full: bool) -> Iterator[str]:
@@ -123,4 +147,5 @@ def show(words: tuple[str, ...], full: bool, as_json: bool) -> None:
         say_json(found)
         return
     steps = enumerate(found["steps"], 1)
-    say(*labelled(_head(found)), *(line for n, step in steps for line in _lines(n, step, full)))
+    rows = [*_head(found), *_cases(view, found)]
+    say(*labelled(rows), *(line for n, step in steps for line in _lines(n, step, full)))

@@ -1,12 +1,22 @@
 """Puts a campaign's standing into words, for the end of a call and for `kapso status`."""
 
 import itertools
+import re
 from collections.abc import Mapping
 from os.path import exists
 from typing import Any
 
 import kapso
-from kapso_command_cli.terminal import digits_for, duration, money, number, table, typed
+from kapso_command_cli.terminal import (
+    count,
+    digits_for,
+    duration,
+    money,
+    number,
+    one_line,
+    table,
+    typed,
+)
 
 _REASONS = {
     "max_iterations": "the iterations of the call are done",
@@ -68,6 +78,19 @@ def gain(
     ]
 
 
+def _stages(saved: float | None) -> str:
+    if saved is None:
+        return ""
+    if saved < 0:
+        return f"took about {duration(-saved)} more than they saved"
+    return f"saved about {duration(saved)} of evaluation, after their own time"
+
+
+def _member(member: Mapping[str, Any]) -> list[str]:
+    calls, gains = count(member["calls"], "call"), count(member["gains"], "gain")
+    return [one_line(member["name"], 50), calls, money(member["cost"]), gains]
+
+
 def standing(status: Mapping[str, Any], settings: "kapso.Settings") -> list[tuple[str, str]]:
     """The verdict, the scores and the spend. `status` is a status or a result's metadata."""
     objective = kapso.Objective(
@@ -82,6 +105,8 @@ def standing(status: Mapping[str, Any], settings: "kapso.Settings") -> list[tupl
         *gain(status, objective, status["best_score"], name),
         ("Cost", spend(settings, status["cumulative_cost"], status["unpriced_calls"])),
         ("Time", elapsed(settings, status["seconds"])),
+        ("Stages", _stages(status["stage_seconds_saved"])),
+        ("Members", "\n".join(table([_member(each) for each in status["members"]]))),
     ]
 
 
@@ -98,6 +123,12 @@ def _fork(status: Mapping[str, Any], settings: "kapso.Settings") -> str:
     if settings.time_budget and (seconds >= settings.time_budget or spent == "time_budget"):
         command += f" --time-budget {seconds + settings.time_budget + 1:.0f}s"
     return command
+
+
+def _has_several_parts(status: Mapping[str, Any]) -> bool:
+    diff = kapso.CampaignView(status["output_path"]).diff(status["best_node_id"], True)
+    starts = (r"^diff --git ", r"^[ @].*\n[+-]")
+    return any(len(re.findall(start, diff, re.MULTILINE)) > 1 for start in starts)
 
 
 def next_commands(status: Mapping[str, Any], settings: "kapso.Settings") -> str:
@@ -118,6 +149,8 @@ def next_commands(status: Mapping[str, Any], settings: "kapso.Settings") -> str:
         rows.append((f"kapso diff {folder}", "what the best candidate changed"))
         if settings.initial_repo:
             rows.append((f"kapso apply {folder}", "take it to a branch of your repository"))
+            if _has_several_parts(status):
+                rows.append((f"kapso apply {folder} --trim", "the same, with only what pays"))
     elif status["completed_iterations"]:
         rows.append((f"kapso log {folder}", "what was tried"))
     if status["completed_iterations"]:
