@@ -36,7 +36,12 @@ read value < value.txt
 echo "$KAPSO_ROLE of $value"
 echo '{{"cost": {PRICE}}}' > "$KAPSO_RESULT"
 """
-EVALUATOR = 'echo "$KAPSO_NODE_ID measure" >> "$SOAK_LEDGER"; sleep 0.02; cat value.txt'
+# A commit is measured several times, each with another seed. The journal gets the ledger's line.
+EVALUATOR = """
+echo "seed $KAPSO_SEED of node $KAPSO_NODE_ID measure" | tee -a "$SOAK_LEDGER" >&2
+sleep 0.02
+cat value.txt
+"""
 DAMAGE = (
     "candidates lost",
     "wrong nodes",
@@ -83,7 +88,10 @@ class Campaign:
     def run(self, kill_after: float | None = None) -> int:
         """Go on toward the campaign's size, and return the exit status."""
         command = ["resume", "campaign"] if self.saved else ["evolve"]
-        command += ["-i", str(self.size - len(self.nodes()))]
+        return self.call([*command, "-i", str(self.size - len(self.nodes()))], kill_after)
+
+    def call(self, command: list[str], kill_after: float | None = None) -> int:
+        """Run one `kapso` command, and return its exit status."""
         env = os.environ | {"SOAK_LEDGER": str(self.ledger), "TMPDIR": str(self.root / "tmp")}
         with (self.root / "output").open("w") as log:
             driver = subprocess.Popen(
@@ -101,12 +109,13 @@ class Campaign:
 
     def finished(self) -> set[str]:
         """The steps that the journals hold as finished, named as in the ledger."""
-        return {
-            f"{path.stem if path.stem.isdigit() else ''} {record['key'].partition('.')[0]}"
-            for path in self.folder.glob(".kapso/steps/*.jsonl")
-            for record in map(json.loads, path.read_bytes().split(b"\n")[:-1])
-            if record.get("event") == "finished"
-        }
+        names = set()
+        for path in self.folder.glob(".kapso/steps/*.jsonl"):
+            for record in map(json.loads, path.read_bytes().split(b"\n")[:-1]):
+                if record.get("event") == "finished":
+                    names.add(f"{path.stem} {record['key'].partition('.')[0]}")
+                    names.update(record["result"].get("output", "").splitlines())
+        return names
 
     def survivors(self) -> int:
         """End, and count, the campaign's processes that are still there after ten seconds."""
@@ -131,7 +140,8 @@ class Campaign:
             command = ["git", "-C", str(self.folder), "show", f"{branch}:value.txt"]
             return float(subprocess.check_output(command))
 
-        return sum(value(n.branch_name) != n.score for n in kapso.CampaignView(self.folder).nodes)
+        nodes = kapso.CampaignView(self.folder).nodes
+        return sum(n.score is not None and value(n.branch_name) != n.score for n in nodes)
 
 
 def batter(campaign: Campaign, kills: int, window: float, dice: random.Random) -> Counter[str]:
@@ -154,11 +164,11 @@ def batter(campaign: Campaign, kills: int, window: float, dice: random.Random) -
     nodes, report = campaign.nodes(), kapso.CampaignView(campaign.folder).status()
     paid = [call for call in campaign.calls() if not call.endswith("measure")]
     gap = PRICE * len(paid) - report["cumulative_cost"]
-    checkouts = [*campaign.folder.glob(".git/worktrees/*"), *campaign.root.glob("tmp/**/value.txt")]
+    checkouts = [*campaign.root.glob("tmp/**/*.git"), *campaign.root.glob("tmp/**/value.txt")]
     figures = {
         "candidates": len(nodes),
         "candidates lost": len(seen - nodes) + campaign.size - len(nodes),
-        "wrong nodes": campaign.misrecorded(),
+        "wrong nodes": campaign.misrecorded() + sum(score is None for *_, score in nodes),
         "worktrees left": len(checkouts),
         "agent calls": len(paid),
         "agent calls repeated": len(paid) - len(set(paid)),
