@@ -1,6 +1,6 @@
 """What the engine itself costs, beside OpenEvolve and the git program in the same run.
 
-    contrib/run python contrib/benchmarks/engine.py
+    contrib/run python contrib/benchmarks/engine.py [--only PART] [--kapso PROGRAM]
 
 Agent and evaluator are trivial. Each tool runs as its own command, and the time per candidate is
 that between the starts of its agent's or model's calls, so start-up is left out.
@@ -9,6 +9,7 @@ that between the starts of its agent's or model's calls, so start-up is left out
 import argparse
 import functools
 import json
+import math
 import os
 import platform
 import shlex
@@ -20,6 +21,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+import attrs
+import psutil
 from peers import CACHE, Peer, loopback_model
 
 KAPSO = Path(sys.executable).with_name("kapso")
@@ -35,6 +38,25 @@ def evaluate(path):
 # The score of candidate n. OpenEvolve's cost follows the size of its population, which stays small
 # when each program displaces an earlier one.
 SCATTERED, RISING = "n * 7919 % 1009", "n"
+TEXT_BYTES = 2000
+
+
+@attrs.frozen(slots=False)
+class Options:
+    """What every part is given."""
+
+    kapso: Path
+    rounds: int
+    scale: float
+    cache: Path
+
+    @functools.cached_property
+    def peer(self) -> Peer:
+        """Installed only if a part asks for it."""
+        return Peer(self.cache)
+
+    def sized(self, count: int) -> int:
+        return max(2, round(count * self.scale))
 
 
 def run(*command: object, env: Mapping[str, str] | None = None) -> float:
@@ -71,7 +93,13 @@ def repository(folder: Path, files: int) -> Path:
 
 
 def kapso_calls(
-    source: Path, output: Path, strategy: str, candidates: int, score: str, agent: str = AGENT
+    kapso: Path,
+    source: Path,
+    output: Path,
+    strategy: str,
+    candidates: int,
+    score: str,
+    agent: str = AGENT,
 ) -> list[float]:
     """When each call of the agent began."""
     options = ["--initial-repo", source, "-o", output, "-s", strategy, "-i", candidates + 1]
@@ -83,13 +111,13 @@ def kapso_calls(
         "--editable",
         "value.txt",
     ]
-    run(KAPSO, "evolve", "-g", "Raise the value", *options)
+    run(kapso, "evolve", "-g", "Raise the value", *options)
     # Read piecemeal, since a child's peak memory starts from the size of this process.
     calls = []
     for node_id in range(candidates + 1):
         lines = (output / f".kapso/steps/{node_id}.jsonl").read_text().splitlines()
         events = [json.loads(line) for line in lines]
-        assert "score" in events[-1]["result"]["metrics"]
+        assert any("score" in event.get("result", {}).get("metrics", ()) for event in events)
         calls.append(next(event["at"] for event in events if event.get("step") == "implement"))
     return calls
 
@@ -118,7 +146,7 @@ def pace(calls: Sequence[float]) -> float:
     return 1000 * (calls[-1] - calls[0]) / (len(calls) - 1)
 
 
-def growth(calls: Sequence[float], window: int = 100) -> float:
+def growth(calls: Sequence[float], window: int) -> float:
     return pace(calls[-window - 1 :]) / pace(calls[: window + 1])
 
 
@@ -141,51 +169,73 @@ def heading(*cells: str) -> None:
     row(*["---"] * len(cells))
 
 
-def candidates(folder: Path, peer: Peer, rounds: int, score: str = SCATTERED) -> None:
-    source = repository(folder / "source", 1)
+def candidates(folder: Path, options: Options, score: str = SCATTERED) -> None:
+    source, size, window = repository(folder / "source", 1), options.sized(1000), options.sized(100)
     runs: dict[str, list[list[float]]] = {name: [] for name in ("OpenEvolve", *STRATEGIES)}
-    for number in range(rounds):
-        runs["OpenEvolve"].append(peer_calls(peer, folder / f"peer-{number}", 1000, score))
+    for number in range(options.rounds):
+        runs["OpenEvolve"].append(peer_calls(options.peer, folder / f"peer-{number}", size, score))
         for name in STRATEGIES:
-            runs[name].append(kapso_calls(source, folder / f"{name}-{number}", name, 1000, score))
+            output = folder / f"{name}-{number}"
+            runs[name].append(kapso_calls(options.kapso, source, output, name, size, score))
     heading(
-        f"1,000 candidates scoring {score}",
+        f"{size:,} candidates scoring {score}",
         "ms each",
         "Times OpenEvolve's",
-        "Last 100 over first 100",
+        f"Last {window} over first {window}",
     )
     for name, own in runs.items():
         ours, theirs = [*map(pace, own)], [*map(pace, runs["OpenEvolve"])]
-        row(name, spread(ours, 1), ratio(ours, theirs), spread([*map(growth, own)], 2))
+        row(name, spread(ours, 1), ratio(ours, theirs), spread([growth(c, window) for c in own], 2))
 
 
-def long_campaign(folder: Path, _: Peer, rounds: int) -> None:
+def long_campaign(folder: Path, options: Options) -> None:
     source, called = repository(folder / "source", 1), folder / "called"
     agent = f"{AGENT}; : > {shlex.quote(str(called))}"
+    size, windows = options.sized(10_000), (options.sized(100), options.sized(1000))
     heading(
-        "10,000 candidates",
+        f"{size:,} candidates",
         "ms each",
-        "Last 100 over first 100",
-        "Last 1,000 over first 1,000",
+        *(f"Last {window:,} over first {window:,}" for window in windows),
         "Resume, s",
         "Resume, peak MB",
     )
     for name in STRATEGIES:
-        calls, waits, peaks = (
-            kapso_calls(source, folder / name, name, 10_000, SCATTERED, agent),
-            [],
-            [],
-        )
-        for _number in range(rounds):
+        calls = kapso_calls(options.kapso, source, folder / name, name, size, SCATTERED, agent)
+        waits, peaks = [], []
+        for _number in range(options.rounds):
             began = time.time()
-            peaks.append(run(KAPSO, "resume", folder / name, "-i", 1))
+            peaks.append(run(options.kapso, "resume", folder / name, "-i", 1))
             waits.append(called.stat().st_mtime - began)
-        growths = (f"{growth(calls, window):.2f}" for window in (100, 1000))
+        growths = (f"{growth(calls, window):.2f}" for window in windows)
         row(name, f"{pace(calls):.1f}", *growths, spread(waits, 2), spread(peaks, 0))
 
 
-def large_repository(folder: Path, _: Peer, rounds: int) -> None:
-    source, worktree = repository(folder / "source", 5000), folder / "worktree"
+def bytes_written() -> float:
+    """What this process and its ended children have handed to `write`. Only Linux counts it."""
+    return float(psutil.Process().io_counters().write_chars) if psutil.LINUX else math.nan
+
+
+def storage(folder: Path, options: Options) -> None:
+    """Each node has a summary and a feedback of its own, of 2 KB each."""
+    source, size = repository(folder / "source", 1), options.sized(3000)
+    text = f'yes "Words on node $KAPSO_NODE_ID." | head -c {TEXT_BYTES} | tr "\\n" " "'
+    result = f"""printf '{{"score": %d, "feedback": "%s"}}' $(({SCATTERED})) "$({text})" """
+    settings = ["--agent-command", f"{AGENT}; {text}", "--editable", "value.txt"]
+    settings += ["--eval", f'read n < value.txt; {result} > "$KAPSO_RESULT"']
+    heading(f"{size:,} nodes with 2 KB texts", "Checkpoint, MB", "All of .kapso, MB", "Written, GB")
+    for name in STRATEGIES:
+        state, before = folder / name / ".kapso", bytes_written()
+        own = ["--initial-repo", source, "-o", folder / name, "-s", name, "-i", size]
+        run(options.kapso, "evolve", "-g", "Raise the value", *settings, *own)
+        written = bytes_written() - before
+        checkpoint = (state / "run_state.json").stat().st_size
+        whole = sum(path.stat().st_size for path in state.rglob("*") if path.is_file())
+        row(name, f"{checkpoint / 1e6:.2f}", f"{whole / 1e6:.1f}", f"{written / 1e9:.3f}")
+
+
+def large_repository(folder: Path, options: Options) -> None:
+    files = options.sized(5000)
+    source, worktree = repository(folder / "source", files), folder / "worktree"
 
     def with_git() -> None:
         git(source, "worktree", "add", "--detach", worktree)
@@ -194,30 +244,33 @@ def large_repository(folder: Path, _: Peer, rounds: int) -> None:
         git(source, "worktree", "remove", worktree)
 
     theirs, ours = [], []
-    for number in range(rounds):
+    for number in range(options.rounds):
         theirs.append(1000 * statistics.median(seconds(with_git) for _ in range(10)))
-        ours.append(pace(kapso_calls(source, folder / str(number), "generic", 50, SCATTERED)[1:]))
-    heading("5,000 files", "ms each", "Times git's")
+        calls = kapso_calls(options.kapso, source, folder / str(number), "generic", 50, SCATTERED)
+        ours.append(pace(calls[1:]))
+    heading(f"{files:,} files", "ms each", "Times git's")
     row("git worktree add, commit and remove", spread(theirs, 0), "")
     row("a candidate", spread(ours, 0), ratio(ours, theirs))
 
 
-def start_up(_: Path, peer: Peer, rounds: int) -> None:
+def start_up(_: Path, options: Options) -> None:
+    peer = options.peer
     theirs, ours = [], []
-    for _number in range(5 * rounds):
+    for _number in range(5 * options.rounds):
         theirs.append(seconds(lambda: run(peer.programs / "openevolve-run", "--help")))
-        ours.append(seconds(lambda: run(KAPSO, "--help")))
+        ours.append(seconds(lambda: run(options.kapso, "--help")))
     heading("--help", "Seconds", "Times OpenEvolve's")
     row("OpenEvolve", spread(theirs, 3), "")
     row("Kapso", spread(ours, 3), ratio(ours, theirs))
 
 
-PARTS: dict[str, Callable[[Path, Peer, int], None]] = {
+PARTS: dict[str, Callable[[Path, Options], None]] = {
     "candidates": candidates,
     "rising": functools.partial(candidates, score=RISING),
     "files": large_repository,
     "help": start_up,
     "long": long_campaign,
+    "storage": storage,
 }
 
 
@@ -226,15 +279,17 @@ def main() -> None:
     parser.add_argument("--only", choices=PARTS, action="append", help="a part to run; repeats")
     parser.add_argument("--rounds", type=int, default=3, help="repetitions of each measure (3)")
     parser.add_argument("--cache", type=Path, default=CACHE, help=f"for the peer ({CACHE})")
-    options = parser.parse_args()
-    if options.rounds < 1:
+    parser.add_argument("--kapso", type=Path, default=KAPSO, help="the program to measure")
+    parser.add_argument("--scale", type=float, default=1, help="a factor for all sizes (1)")
+    given = parser.parse_args()
+    if given.rounds < 1:
         parser.error("--rounds must be at least 1")
-    peer = Peer(options.cache.absolute())
+    options = Options(given.kapso.absolute(), given.rounds, given.scale, given.cache.absolute())
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
     print(f"{machine}, Python {platform.python_version()}. Medians, with the least and the most.")
-    for name in options.only or PARTS:
+    for name in given.only or PARTS:
         with tempfile.TemporaryDirectory() as folder:
-            PARTS[name](Path(folder), peer, options.rounds)
+            PARTS[name](Path(folder), options)
 
 
 if __name__ == "__main__":
