@@ -193,9 +193,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--candidates", type=int, default=200)
     parser.add_argument("--workers", type=int, default=4)
-    for name in ("--provider", "--evaluator"):
+    # An agent that fails without a word cannot be told from one that failed at its task.
+    for name, kinds in (("--provider", [*KINDS][:-1]), ("--evaluator", [*KINDS])):
         parser.add_argument(
-            name, nargs="*", choices=KINDS, default=[*KINDS], help="the ways in which it fails"
+            name, nargs="*", choices=KINDS, default=kinds, help="the ways in which it fails"
         )
     parser.add_argument("--seed", type=int, default=0, help="for the outages and the kills")
     parser.add_argument("--keep", type=Path, help="a new folder in which to leave the campaign")

@@ -9,7 +9,7 @@ import pytest
 
 import kapso
 from support import EVALUATE, INCREMENT, crashing, kapso_json, make_repo, run_kapso
-from support.campaigns import Scripted, count_up, evolve, nodes
+from support.campaigns import Notices, Scripted, count_up, evolve, nodes
 from support.crashing import Reader
 
 REFUSED = "echo 'ConnectionError: [Errno 111] Connection refused'; exit 1"
@@ -58,11 +58,44 @@ def test_setup_and_checks_can_be_down_too(place, trouble):
 
 
 def test_a_silent_outage_is_found_and_the_edits_that_it_hit_get_their_scores():
-    agent = going_down(1)
+    (agent := going_down(1)).cost = 0
     options = {"coding_agent": agent, "eval_command": unless_down("echo Xyzzy; exit 1")}
     evolve(**options, max_iterations=5, on_event=back_up)
     assert [node.score for node in nodes()] == [1, 3, 4, 5, 10]
     assert "Xyzzy" not in agent.prompts("implement")[-1]
+
+
+def test_no_repair_is_paid_for_a_silent_outage():
+    agent = going_down(1)
+    options = {"coding_agent": agent, "eval_command": unless_down("echo Xyzzy; exit 1")}
+    evolve(**options, max_iterations=3, on_event=back_up)
+    assert [node.score for node in nodes()] == [1, 3, 6]
+    assert not any("Xyzzy" in request.prompt for request in agent.requests)
+
+
+def test_failures_that_an_outage_caused_at_the_end_of_a_call_are_measured_by_the_next():
+    (agent := going_down()).cost = 0
+    options = {"coding_agent": agent, "eval_command": unless_down("exit 1")}
+    evolve(**options, max_iterations=2, on_event=(notices := Notices()))
+    assert notices.mention("The evaluator is down", "node 0, 1")
+    Path("down").unlink()
+    assert evolve(**options, max_iterations=0, resume=True).metadata["best_score"] == 2
+
+
+def test_one_failure_of_the_evaluator_does_not_cost_the_verdict():
+    def fail_once(event):
+        if isinstance(event, kapso.NodeFinalized):
+            Path("down").touch()
+
+    command = unless_down(f"rm {Path.cwd()}/down; exit 1")
+    assert evolve(eval_command=command, on_event=fail_once).metadata["verdict"] == "improved"
+
+
+def test_a_command_agent_whose_last_words_name_an_outage_is_waited_for():
+    agent = f"if test -e {Path.cwd()}/down; then echo Connection refused >&2; exit 7; fi; "
+    Path("down").touch()
+    evolve(agent_command=agent + INCREMENT, on_event=back_up)
+    assert [node.score for node in nodes()] == [1]
 
 
 @pytest.mark.parametrize("trouble", ["exit 75", "exit 1"])

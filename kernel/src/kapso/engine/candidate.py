@@ -145,7 +145,8 @@ class CandidateMaker:
     """Takes candidates through their steps. Any thread may use it."""
 
     def __init__(self, run: Run) -> None:
-        self._run, jobs = run, JobSteps(run)
+        self._run = run
+        self.jobs = jobs = JobSteps(run)
         self.agents, self.measures = AgentSteps(run), MeasureSteps(run, jobs)
         self.holdout = HoldoutSteps(run, jobs)
 

@@ -49,6 +49,8 @@ class JobSteps:
         self._down_at = -math.inf
         """When code that had passed before was last seen to fail, or to work again."""
         self._down = False
+        self._unexamined: EvaluationJob | None = None
+        """The control for the latest failure, if it was not run."""
 
     @contextlib.contextmanager
     def slot(self, steps: Steps, exclusive: bool = False) -> Iterator[None]:
@@ -84,13 +86,18 @@ class JobSteps:
             hit = (steps.journal.note("outage") or {}).get("key") == key
         else:
             result = self._until_answered(steps, key, step, job, keep, outage)
+        if result.error and step == "confirm":  # both sides have passed before
+            result = self._until_answered(steps, key, step, job, keep, outage)
         doubted = False
         while result.error and step != "holdout" and (control := self._control_for(job)):
             self._streak.append(steps.node_id)
             with blaming(self._run.plugins.label("judge")):
                 chance = self._run.plugins.judge.suspects_outage(result, len(self._streak))
             hit = hit or self._down or self._down_at > began  # as another worker found
-            if not (chance or doubted or hit):
+            if not chance and self._run.budget.control_pays(steps.journal):
+                chance = "possible" if result.output.strip() or result.timed_out else "likely"
+            self._unexamined = None if chance or doubted or hit else control
+            if self._unexamined:
                 break
             if self._was_down(steps, key, control, outage) or hit:
                 doubted = False
@@ -102,8 +109,24 @@ class JobSteps:
             began, hit = time.monotonic(), False
             result = self._until_answered(steps, key, step, job, keep, outage)
         if not result.error and job.evaluator:
-            self._streak = []
+            self._streak, self._unexamined = [], None
         return result
+
+    def examine_last_failures(self) -> None:
+        """Before a call ends on failures, find out whether the next should measure them again."""
+        control, self._unexamined = self._unexamined, None
+        if not (control and self._run.budget.affords(1)):
+            return
+        steps, kernel = self._run.steps(f"outage-{len(self._state.nodes)}"), self._state.kernel
+        result = self._attempt(
+            steps, f"control.{len(steps.journal.steps)}", "control", control, _Keep()
+        )
+        if result.error and (hit := sorted({n for n in self._streak if n is not None})):
+            kernel.suspects = sorted({*kernel.suspects, *hit})
+            self._run.call.warn(
+                f"The evaluator is down: code that passed before fails now. {_cause(result)}\n"
+                f"The next call measures node {', '.join(map(str, hit))} again, also with -i 0."
+            )
 
     def _is_unexamined(self, steps: Steps, failed: StepRecord) -> bool:
         """Whether the call ended before it was settled whose failure that was."""

@@ -245,6 +245,8 @@ class Loop:
             self.run.save()
         self.call.renew_scope()
         try:
+            if self.call.searches and not (self.kernel.ending or self.call.stopping):
+                self.maker.jobs.examine_last_failures()
             if not verdict or (
                 verdict.verdict == "unconfirmed" and self.state.status != "completed"
             ):

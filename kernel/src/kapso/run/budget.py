@@ -15,6 +15,7 @@ from kapso.contracts.settings import Settings
 _EPSILON = 1e-9
 _LEAST_CAP = 0.01
 _VERDICT_SHARE = 1 / 3
+_SHORT_EVALUATION = 60
 
 
 class _Account(NamedTuple):
@@ -129,6 +130,13 @@ class Budget:
             for a in self._accounts()
             if a.measurement
         )
+
+    def control_pays(self, journal: Journal) -> bool:
+        """Whether one more evaluation costs less than the repair that it may spare."""
+        edits = [step for step in journal.steps if step.step == "implement"]
+        dollars, seconds = self._usual(*MEASUREMENTS)
+        quick = seconds <= max(_SHORT_EVALUATION, sum(step.seconds for step in edits))
+        return quick and dollars < sum(step.cost or 0.0 for step in edits) and self.affords(1)
 
     def left_for_verdict(self) -> float:
         """In measurements. What was kept back holds even if the last agent call overran."""

@@ -37,6 +37,12 @@ def _spelled(entry: Entry | None) -> str:
     return f"{entry.mode:o} {entry.id}" if entry else ""
 
 
+def _accessible(folder: Path) -> Path:
+    if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+        folder.chmod(stat.S_IRWXU)
+    return folder
+
+
 class Edits:
     """One reading of `folder` against `base`. Commits, stashes and switches play no part."""
 
@@ -56,10 +62,8 @@ class Edits:
         self._compare("", self._tree)
 
     def _scan(self, at: str) -> dict[str, os.DirEntry[str]]:
-        if not os.access(folder := self._folder / at, os.R_OK | os.W_OK | os.X_OK):
-            folder.chmod(stat.S_IRWXU)
         entries = {}
-        for found in list(os.scandir(folder)):
+        for found in list(os.scandir(_accessible(self._folder / at))):
             if not (found.is_symlink() or found.is_file() or found.is_dir()):
                 os.unlink(found.path)  # a pipe named .gitignore would block its reader
             elif found.name != ".git" and at + found.name not in self._left_out:
@@ -104,8 +108,11 @@ class Edits:
         return rules
 
     def _added(self, path: str, found: os.DirEntry[str]) -> Iterator[tuple[str, Entry]]:
-        is_folder = found.is_dir(follow_symlinks=False)
-        if path in self._left_out or self._ignore_rules.path_is_ignored(path + "/" * is_folder):
+        if path in self._left_out:
+            return
+        if is_folder := found.is_dir(follow_symlinks=False):
+            _accessible(Path(found.path))  # or else it passes for ignored
+        if self._ignore_rules.path_is_ignored(path + "/" * is_folder):
             return
         if not is_folder:
             if entry := self._store(path, found, None):

@@ -12,6 +12,7 @@ from attrs.validators import ge, le, optional
 
 import kapso
 from kapso import AgentRequest, AgentResult, Role, Usage
+from kapso_plugin_support.faults import cause_of, is_passing
 from kapso_plugin_support.results import MAX_COST, masked
 
 __all__ = ["CommandAgent"]
@@ -96,7 +97,8 @@ def _outcome(done: kapso.ProcessResult, report: _Report, problems: list[str]) ->
         error="\n".join(problems) or None,
         failure="timeout" if done.timed_out else "failed",
     )
-    if not later:
+    last_words = "\n".join(done.stderr.strip().splitlines()[-2:])
+    if not (later or (done.returncode > 0 and is_passing(cause_of(last_words)))):
         return result
     return attrs.evolve(
         result,
