@@ -29,6 +29,8 @@ class EvaluationRequest:
     `KAPSO_RESULT`."""
     log_path: Path | None = None
     metric: str = "score"
+    other_metrics: tuple[str, ...] = ()
+    """Those that a constraint or a trade-off names."""
     seed: int = 0
     node_id: int | None = None
     """None for the baseline."""
@@ -121,6 +123,7 @@ class EvaluationJob:
     """Symbolic links to make, from a path in the checkout to an absolute path."""
     environment: Environment = attrs.field(factory=Environment)
     metric: str = "score"
+    other_metrics: tuple[str, ...] = ()
     metric_required: bool = True
     seed: int = 0
     node_id: int | None = None

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from kapso.config.plugin_set import PluginSet
+from kapso.contracts.constraints import Constraint
 from kapso.contracts.evaluation import EvaluationJob, EvaluationResult, Evaluator
 from kapso.contracts.judge import Survey
 from kapso.contracts.plugin import blaming
@@ -57,6 +58,7 @@ class Jobs:
     def job(self, commit: str, node_id: int | None, seed: int, **fields: Any) -> EvaluationJob:
         """A job for the campaign's evaluator, unless `fields` say otherwise."""
         settings = self.plugins.settings
+        limited = (Constraint.parse(rule).metric for rule in settings.constraint)
         usual: dict[str, Any] = {
             "evaluator": settings.evaluator,
             "exclusive": bool(self.plugins.evaluator and self.plugins.evaluator.exclusive),
@@ -72,6 +74,7 @@ class Jobs:
             links=self.links,
             environment=self.rules.environment,
             metric=settings.metric,
+            other_metrics=(*limited, *settings.trade_off),
             timeout=settings.eval_timeout,
             **(usual | fields),
         )

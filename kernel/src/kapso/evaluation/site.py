@@ -192,6 +192,7 @@ class EvaluationSite:
                 env=self._variables(job, workdir) | {"KAPSO_RESULT": f"{scratch}/result.json"},
                 log_path=log_path,
                 metric=job.metric,
+                other_metrics=job.other_metrics,
                 seed=job.seed,
                 node_id=job.node_id,
                 timeout=job.timeout,
