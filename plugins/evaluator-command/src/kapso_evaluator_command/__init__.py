@@ -39,6 +39,8 @@ class CommandEvaluator(kapso.Evaluator):
         command: str = attrs.field()
         pattern: str | None = attrs.field(default=None, validator=_has_a_group)
         """A regular expression for standard output, whose first group is the score."""
+        cases: bool = attrs.field(default=True, metadata={"before": False})
+        """False makes nested metrics of the result file's `cases`."""
 
         @command.validator
         def _not_blank(self, _: Any, value: str) -> None:
@@ -73,7 +75,7 @@ class CommandEvaluator(kapso.Evaluator):
             raw=True,
             defer=True,
         )
-        written = read_result(result_path, request.metric)
+        written = read_result(result_path, request, self.params.cases)
         if done.failure:
             result = _failed(written or kapso.EvaluationResult(), done)
         else:
@@ -86,6 +88,7 @@ def _failed(written: kapso.EvaluationResult, done: kapso.ProcessResult) -> kapso
     return attrs.evolve(
         written,
         metrics={},
+        cases={},
         error=f"The evaluation {done.failure}. {written.error or ''}".strip(),
         retry=written.retry or asks_to_wait,
     )

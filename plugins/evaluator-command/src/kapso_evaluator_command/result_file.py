@@ -1,5 +1,6 @@
 """Reads the file that a command wrote to `KAPSO_RESULT`."""
 
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -8,30 +9,47 @@ import attrs
 
 import kapso
 from kapso.folders import temporary_folder
+from kapso_evaluator_command.cases import named_among, take_cases
 from kapso_evaluator_command.readings import Readings
 from kapso_evaluator_command.scores import reported, result_of
 
 MAX_COST = 1e9
 MAX_BYTES = 1 << 20
-MAX_BYTES_WITH_SAMPLES = 64 << 20
+MAX_BYTES_WITH_DETAILS = 64 << 20
 
 _ITEM = rb"[-+.0-9eE\s]++"
 _LONG_LIST = re.compile(rb"(\[(?:%b,){99}%b),[-+.0-9eE\s,]*+\]" % (_ITEM, _ITEM))
 
 
+def _without_cases(content: bytes) -> tuple[bytes, dict[str, Any]]:
+    try:
+        written = json.loads(content) if b'"cases"' in content else None
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"The result file cannot be read: {error}") from None
+    if not (isinstance(written, dict) and isinstance(written.get("cases"), dict)):
+        return content, {}
+    cases = {"cases": written.pop("cases")}
+    return json.dumps(written).encode(), cases
+
+
 def _load(path: Path) -> dict[str, Any] | None:
-    if not (path.is_file() and MAX_BYTES < path.stat().st_size <= MAX_BYTES_WITH_SAMPLES):
+    if not path.is_file() or (size := path.stat().st_size) <= MAX_BYTES:
         return kapso.read_result_file(path)
+    if size > MAX_BYTES_WITH_DETAILS:
+        raise ValueError(
+            "The result file is too large: it may hold 1 MiB, or 64 MiB with its cases and samples."
+        )
     # pytest-benchmark lists every one of its rounds, which makes megabytes of a small result.
     with temporary_folder() as folder:
         try:
             content = path.read_bytes()
         except OSError:
             return kapso.read_result_file(path)  # for its message
-        if len(content := _LONG_LIST.sub(rb"\1]", content)) > MAX_BYTES:
+        content, cases = _without_cases(_LONG_LIST.sub(rb"\1]", content))
+        if len(content) > MAX_BYTES:
             return kapso.read_result_file(path)
         (shortened := folder / path.name).write_bytes(content)
-        return kapso.read_result_file(shortened)
+        return (kapso.read_result_file(shortened) or {}) | cases
 
 
 def _take(written: dict[str, Any], key: str, metric: str) -> Any:
@@ -39,13 +57,18 @@ def _take(written: dict[str, Any], key: str, metric: str) -> Any:
     return 0 if metric.casefold() == key else written.pop(key, None) or 0
 
 
-def read_result(path: Path, metric: str) -> kapso.EvaluationResult | None:
+def read_result(
+    path: Path, request: kapso.EvaluationRequest, has_cases: bool
+) -> kapso.EvaluationResult | None:
     """None if the command wrote nothing."""
     try:
         if (written := _load(path)) is None:
             return None
     except ValueError as error:
         return kapso.EvaluationResult(error=str(error))
+    metric, named = request.metric, (request.metric, *request.other_metrics)
+    if cases := take_cases(written, named) if has_cases else {}:
+        written |= named_among(cases, named)
     feedback = written.pop("feedback", None) or ""
     if isinstance(feedback, list):
         feedback = "\n".join(map(str, feedback))
@@ -68,5 +91,5 @@ def read_result(path: Path, metric: str) -> kapso.EvaluationResult | None:
         )
     else:
         readings.add_object(written)
-        result = result_of(readings, readings.named)
+        result = attrs.evolve(result_of(readings, readings.named), cases=cases)
     return attrs.evolve(result, feedback=str(feedback), cost=float(cost))

@@ -17,6 +17,7 @@ from kapso_evaluator_pytest.junit import Case, read_cases
 __all__ = ["PytestEvaluator"]
 
 MAX_FAILURES_SHOWN = 20
+MAX_CASES = 10_000
 TEST_FILES = ("tests/", "test/", "test_*.py", "*_test.py", "conftest.py")
 CONFIGURATION_FILES = ("*pytest.ini", "*pytest.toml", "/tox.ini", "/setup.cfg")
 _MISSING = Case("failed", "did not run")
@@ -41,7 +42,7 @@ def _configuration(workdir: Path) -> str:
         return ""  # pytest itself reports a file that is broken
 
 
-def _score(suite: Suite, cases: Mapping[str, Case]) -> kapso.EvaluationResult:
+def _score(suite: Suite, cases: Mapping[str, Case], counts_failures: bool) -> kapso.EvaluationResult:
     groups = [{name: cases.get(name, _MISSING)} for name in suite.tests]
     for module in suite.modules:
         found = {name: case for name, case in cases.items() if f"{name}.".startswith(f"{module}.")}
@@ -62,7 +63,16 @@ def _score(suite: Suite, cases: Mapping[str, Case]) -> kapso.EvaluationResult:
         "passed": float(len(counted) - len(failed)),
         "failed": float(len(failed)),
     }
-    return kapso.EvaluationResult(metrics=metrics, feedback="\n".join(lines))
+    # Failures first, which matter most where a suite has more tests than a node has cases.
+    listed = list((failed | counted).items())[:MAX_CASES]
+    return kapso.EvaluationResult(
+        metrics=metrics,
+        feedback="\n".join(lines),
+        cases={
+            name: {"score": float((name in failed) == counts_failures), "feedback": case.message}
+            for name, case in listed
+        },
+    )
 
 
 class PytestEvaluator(kapso.Evaluator):
@@ -115,7 +125,7 @@ class PytestEvaluator(kapso.Evaluator):
             )
         if not suite.tests and not suite.modules:
             return attrs.evolve(failure, error="pytest found no test to run.")
-        result = _score(suite, cases)
+        result = _score(suite, cases, request.metric.casefold() == "failed")
         return attrs.evolve(result, output=done.output, state=suite if is_baseline else None)
 
     def _run(self, request: kapso.EvaluationRequest, report: Path) -> kapso.ProcessResult:

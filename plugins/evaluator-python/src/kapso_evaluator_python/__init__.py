@@ -1,5 +1,6 @@
 """Calls evaluate(program_path) in a Python module."""
 
+import json
 import os
 import shlex
 import sys
@@ -41,6 +42,8 @@ class PythonEvaluator(kapso.Evaluator):
         """The interpreter; by default that of the active environment, else Kapso's own."""
         cost_is_dollars: bool = attrs.field(default=True, metadata={"before": False})
         """Whether a returned `cost` is money that the evaluation spent, or only a metric."""
+        cases: bool = attrs.field(default=True, metadata={"before": False})
+        """False makes feedback of the returned `cases`."""
 
     default_metric = "combined_score"
 
@@ -56,7 +59,7 @@ class PythonEvaluator(kapso.Evaluator):
                     f"evaluator's parameter {key!r}."
                 )
         python = self.params.python or _active_python(request.env)
-        flags = ["dollars"] * self.params.cost_is_dollars
+        flags = ["dollars"] * self.params.cost_is_dollars + ["cases"] * self.params.cases
         report = request.scratch_dir / "returned.json"
         try:
             done = kapso.run_process(
@@ -79,7 +82,9 @@ class PythonEvaluator(kapso.Evaluator):
             )
         try:
             fields = None if done.failure else kapso.read_result_file(report)
-        except ValueError as error:
+            if fields:
+                fields["cases"] = json.loads(Path(f"{report}.cases").read_bytes())
+        except (OSError, ValueError) as error:
             fields = {"error": str(error)}
         if fields is None:
             ending = done.failure or "exited before evaluate() returned"

@@ -14,7 +14,7 @@ import re
 import reprlib
 import sys
 import traceback
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ MAX_METRICS = 200
 MAX_TEXT = 4000
 MAX_FEEDBACK = 20_000
 MAX_COST = 1e9
+MAX_CASES = 10_000
 NO_ERROR = re.compile(r"|none|null|false|ok|n/a|nan|[-+]?[0-9.]+(e[-+]?[0-9]+)? ?%?", re.I)
 COST_IS_MONEY = (
     "The 'cost' that evaluate() returns counts as dollars spent. If it is something else, such "
@@ -88,14 +89,40 @@ def _metrics(values: Mapping[str, Any], metric: str) -> tuple[dict[str, Any], di
     return report, remarks
 
 
-def _report(returned: Any, metric: str, dollars: bool) -> dict[str, Any]:
+def _case(given: Any) -> dict[str, Any]:
+    """A score that is no number stays as text, for the message that refuses it."""
+    fields = given if isinstance(given, Mapping) else {"score": given}
+    score, feedback = fields.get("score"), fields.get("feedback")
+    with contextlib.suppress(AttributeError, ValueError, RuntimeError):
+        score = score.item()  # type: ignore[union-attr]
+    number = float(score) if isinstance(score, bool) else _as_number(score)
+    return {
+        "score": _as_text(score) if number is None else number,
+        "feedback": "" if feedback is None else _as_text(feedback),
+    }
+
+
+def _take_cases(values: dict[str, Any]) -> dict[str, Any]:
+    """Removes `cases`, unless it is something else by that name, such as a count."""
+    if not isinstance(given := values.get("cases"), Mapping):
+        return {}
+    cases = {str(name): _case(case) for name, case in given.items()}
+    if all(isinstance(case["score"], str) for case in cases.values()):
+        return {}
+    del values["cases"]
+    return cases
+
+
+def _report(returned: Any, metric: str, flags: Sequence[str]) -> dict[str, Any]:
     given = getattr(returned, "metrics", returned)
     if not isinstance(given, Mapping):
         wanted = "a dict, or an object with metrics and artifacts"
         return {"error": f"evaluate() returned {reprlib.repr(returned)}. It must return {wanted}."}
     values = {str(key): value for key, value in given.items()}
     # Where the cost of a route or a plan is what is optimized, it is not money spent.
-    cost = _as_number(values.get("cost")) if dollars and metric.casefold() != "cost" else None
+    is_money = "dollars" in flags and metric.casefold() != "cost"
+    cost = _as_number(values.get("cost")) if is_money else None
+    cases = _take_cases(values) if "cases" in flags else {}
     retry = None if metric.casefold() == "retry" else values.pop("retry", None)
     report, remarks = _metrics(values, metric)
     artifacts = getattr(returned, "artifacts", None) or {}
@@ -107,13 +134,15 @@ def _report(returned: Any, metric: str, dollars: bool) -> dict[str, Any]:
     elif cost:
         report["cost"] = cost
         report["warnings"].append(COST_IS_MONEY)
+    if len(cases) > MAX_CASES:
+        failure = f"The evaluation gave {len(cases):,} cases, and the limit is {MAX_CASES:,}."
     seconds = 0.0 if retry is None or retry is False else _as_number(retry)
     if retry is True or (seconds and 0 < seconds < 1e9):
         report["retry"] = seconds or True
         failure = f"The evaluation asked to be tried again later. {failure or ''}".strip()
     elif seconds != 0:
         failure = f"The returned 'retry' must be True or seconds, not {reprlib.repr(retry)}."
-    return {**report, "metrics": {}, "error": failure} if failure else report
+    return {**report, "metrics": {}, "error": failure} if failure else {**report, "cases": cases}
 
 
 def _awaited(returned: Any) -> Any:
@@ -127,7 +156,7 @@ def _awaited(returned: Any) -> Any:
     return loop.run_until_complete(returned)
 
 
-def _evaluate(path: Path, program: str, metric: str, dollars: bool) -> dict[str, Any]:
+def _evaluate(path: Path, program: str, metric: str, flags: Sequence[str]) -> dict[str, Any]:
     here = Path(__file__).resolve().parent
     sys.path[:] = [str(path.parent), *(entry for entry in sys.path if Path(entry) != here)]
     sys.argv[:] = [str(path)]
@@ -145,15 +174,17 @@ def _evaluate(path: Path, program: str, metric: str, dollars: bool) -> dict[str,
     spec.loader.exec_module(module)
     if not callable(getattr(module, "evaluate", None)):
         return {"error": f"{path.name} has no function evaluate(program_path)."}
-    return _report(_awaited(module.evaluate(program)), metric, dollars)
+    return _report(_awaited(module.evaluate(program)), metric, flags)
 
 
-def main(module: str, program: str, metric: str, destination: str, dollars: str = "") -> None:
+def main(module: str, program: str, metric: str, destination: str, *flags: str) -> None:
     try:
-        report = _evaluate(Path(module), program, metric, bool(dollars))
+        report = _evaluate(Path(module), program, metric, flags)
     except Exception as error:
         traceback.print_exc()
         report = {"error": f"The evaluation raised {type(error).__name__}: {_as_text(error)}"}
+    # In a file of their own, since they may be many times larger than a result file.
+    Path(f"{destination}.cases").write_text(json.dumps(report.pop("cases", {})))
     Path(destination).write_text(json.dumps(report))
     sys.stdout.flush()
     sys.stderr.flush()
