@@ -9,11 +9,11 @@ from kapso_command_cli.apply import apply
 from kapso_command_cli.by_hand import offer, submit
 from kapso_command_cli.completion import completion
 from kapso_command_cli.diff import diff
-from kapso_command_cli.doctor import doctor
-from kapso_command_cli.init import init
 from kapso_command_cli.log import log
 from kapso_command_cli.plugins import plugins
 from kapso_command_cli.running import evolve, fork, resume
+from kapso_command_cli.setting_up.doctor import doctor
+from kapso_command_cli.setting_up.init import init
 from kapso_command_cli.show import show
 from kapso_command_cli.status import status
 from kapso_command_cli.steer import steer

@@ -42,7 +42,9 @@ def _configuration(workdir: Path) -> str:
         return ""  # pytest itself reports a file that is broken
 
 
-def _score(suite: Suite, cases: Mapping[str, Case], counts_failures: bool) -> kapso.EvaluationResult:
+def _score(
+    suite: Suite, cases: Mapping[str, Case], counts_failures: bool
+) -> kapso.EvaluationResult:
     groups = [{name: cases.get(name, _MISSING)} for name in suite.tests]
     for module in suite.modules:
         found = {name: case for name, case in cases.items() if f"{name}.".startswith(f"{module}.")}

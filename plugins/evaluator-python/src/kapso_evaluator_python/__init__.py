@@ -3,31 +3,17 @@
 import json
 import os
 import shlex
-import sys
-from collections.abc import Mapping, Sequence
-from pathlib import Path, PurePosixPath
-from typing import Any
+from collections.abc import Sequence
+from pathlib import Path
 
 import attrs
 
 import kapso
+from kapso_plugin_support.task_files import active_python, missing, not_started, relative
 
 __all__ = ["PythonEvaluator"]
 
 _RUNNER = Path(__file__).with_name("runner.py")
-
-
-def _relative(_: Any, field: "attrs.Attribute[str]", value: str) -> None:
-    path = PurePosixPath(value)
-    if path.is_absolute() or not path.parts or ".." in path.parts:
-        raise ValueError(f"{field.name!r} takes a path inside the repository, not {value!r}")
-
-
-def _active_python(env: Mapping[str, str]) -> str:
-    prefix = env.get("VIRTUAL_ENV") or env.get("CONDA_PREFIX")
-    if prefix and (python := Path(prefix, "bin", "python")).exists():
-        return str(python)
-    return sys.executable
 
 
 class PythonEvaluator(kapso.Evaluator):
@@ -35,8 +21,8 @@ class PythonEvaluator(kapso.Evaluator):
 
     @attrs.frozen
     class Params:
-        module: str = attrs.field(default="evaluator.py", validator=_relative)
-        program: str = attrs.field(default="initial_program.py", validator=_relative)
+        module: str = attrs.field(default="evaluator.py", validator=relative)
+        program: str = attrs.field(default="initial_program.py", validator=relative)
         """The file whose path `evaluate` gets."""
         python: str | None = None
         """The interpreter; by default that of the active environment, else Kapso's own."""
@@ -44,6 +30,9 @@ class PythonEvaluator(kapso.Evaluator):
         """Whether a returned `cost` is money that the evaluation spent, or only a metric."""
         cases: bool = attrs.field(default=True, metadata={"before": False})
         """False makes feedback of the returned `cases`."""
+        function: str = attrs.field(default="evaluate", validator=attrs.validators.min_len(1))
+        cascade: bool = False
+        """Score as a stage of OpenEvolve does: `combined_score`, else the mean of the numbers."""
 
     default_metric = "combined_score"
 
@@ -51,22 +40,25 @@ class PythonEvaluator(kapso.Evaluator):
         return (shlex.quote(self.params.module),)
 
     def evaluate(self, request: kapso.EvaluationRequest) -> kapso.EvaluationResult:
-        paths = {key: request.workdir / getattr(self.params, key) for key in ("module", "program")}
-        for key, path in paths.items():
-            if not path.exists():
-                return kapso.EvaluationResult(
-                    error=f"The checkout has no {getattr(self.params, key)}, which is the "
-                    f"evaluator's parameter {key!r}."
-                )
-        python = self.params.python or _active_python(request.env)
-        flags = ["dollars"] * self.params.cost_is_dollars + ["cases"] * self.params.cases
+        params, workdir = self.params, request.workdir
+        if failure := missing(workdir, module=params.module, program=params.program):
+            return failure
+        python = params.python or active_python(request.env)
+        switches = {
+            "dollars": params.cost_is_dollars,
+            "cases": params.cases,
+            "cascade": params.cascade,
+        }
+        flags = [flag for flag, is_set in switches.items() if is_set]
         report = request.scratch_dir / "returned.json"
         try:
             done = kapso.run_process(
                 [
                     python,
                     str(_RUNNER),
-                    *map(str, paths.values()),
+                    str(workdir / params.module),
+                    params.function,
+                    str(workdir / params.program),
                     request.metric,
                     str(report),
                     *flags,
@@ -77,9 +69,7 @@ class PythonEvaluator(kapso.Evaluator):
                 log_path=request.log_path,
             )
         except OSError as error:
-            return kapso.EvaluationResult(
-                error=f"Cannot start {python}: {error.strerror}. Set the parameter 'python'."
-            )
+            return not_started(python, error)
         try:
             fields = None if done.failure else kapso.read_result_file(report)
             if fields:
@@ -87,7 +77,7 @@ class PythonEvaluator(kapso.Evaluator):
         except (OSError, ValueError) as error:
             fields = {"error": str(error)}
         if fields is None:
-            ending = done.failure or "exited before evaluate() returned"
+            ending = done.failure or f"exited before {params.function}() returned"
             retry = done.returncode == os.EX_TEMPFAIL and not done.timed_out
             fields = {"error": f"The evaluation {ending}.", "retry": retry}
         fields["warnings"] = tuple(fields.get("warnings", ()))

@@ -89,6 +89,14 @@ def _metrics(values: Mapping[str, Any], metric: str) -> tuple[dict[str, Any], di
     return report, remarks
 
 
+def _stage_score(values: Mapping[str, Any]) -> Any:
+    if "combined_score" in values:
+        return values["combined_score"]
+    found = (_as_number(value) for name, value in values.items() if name != "error")
+    numbers = [number for number in found if number is not None]
+    return sum(numbers) / len(numbers) if numbers else None
+
+
 def _case(given: Any) -> dict[str, Any]:
     """A score that is no number stays as text, for the message that refuses it."""
     fields = given if isinstance(given, Mapping) else {"score": given}
@@ -124,6 +132,8 @@ def _report(returned: Any, metric: str, flags: Sequence[str]) -> dict[str, Any]:
     cost = _as_number(values.get("cost")) if is_money else None
     cases = _take_cases(values) if "cases" in flags else {}
     retry = None if metric.casefold() == "retry" else values.pop("retry", None)
+    if "cascade" in flags:
+        values[metric] = _stage_score(values)
     report, remarks = _metrics(values, metric)
     artifacts = getattr(returned, "artifacts", None) or {}
     failure = _reported_error(remarks) or _reported_error(artifacts)
@@ -156,7 +166,9 @@ def _awaited(returned: Any) -> Any:
     return loop.run_until_complete(returned)
 
 
-def _evaluate(path: Path, program: str, metric: str, flags: Sequence[str]) -> dict[str, Any]:
+def _evaluate(
+    path: Path, function: str, program: str, metric: str, flags: Sequence[str]
+) -> dict[str, Any]:
     here = Path(__file__).resolve().parent
     sys.path[:] = [str(path.parent), *(entry for entry in sys.path if Path(entry) != here)]
     sys.argv[:] = [str(path)]
@@ -172,14 +184,16 @@ def _evaluate(path: Path, program: str, metric: str, flags: Sequence[str]) -> di
         return {"error": f"{path.name} is not a Python module: its name must end in .py."}
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    if not callable(getattr(module, "evaluate", None)):
-        return {"error": f"{path.name} has no function evaluate(program_path)."}
-    return _report(_awaited(module.evaluate(program)), metric, flags)
+    if not callable(getattr(module, function, None)):
+        return {"error": f"{path.name} has no function {function}(program_path)."}
+    return _report(_awaited(getattr(module, function)(program)), metric, flags)
 
 
-def main(module: str, program: str, metric: str, destination: str, *flags: str) -> None:
+def main(
+    module: str, function: str, program: str, metric: str, destination: str, *flags: str
+) -> None:
     try:
-        report = _evaluate(Path(module), program, metric, flags)
+        report = _evaluate(Path(module), function, program, metric, flags)
     except Exception as error:
         traceback.print_exc()
         report = {"error": f"The evaluation raised {type(error).__name__}: {_as_text(error)}"}

@@ -30,8 +30,8 @@ def doctor(
     All this happens in a temporary copy. The exit status is 1 if a check fails.
     """
     from kapso_command_cli.driving import INTERRUPTED, stopping_on_signals
-    from kapso_command_cli.examination import examine
     from kapso_command_cli.progress import Progress
+    from kapso_command_cli.setting_up.examination import examine
 
     say("Trying the settings in a temporary copy. This takes a few evaluations.", err=True)
     findings, scope = [], kapso.StepScope()

@@ -25,20 +25,22 @@ from kapso_command_cli.terminal import say, say_json
 def init(as_json: bool, **values: Any) -> None:
     """Write a commented kapso.yaml for this folder.
 
-    It guesses the evaluation, the checks and the editable files from the names of the files, and
-    runs none of them. An existing kapso.yaml is never overwritten.
+    It guesses the evaluation, the checks and the editable files from the folder's files, and
+    runs none of them. A task of OpenEvolve or ShinkaEvolve is carried over, with a list of what
+    was left out. An existing kapso.yaml is never overwritten.
     """
-    from kapso_command_cli.starter import guess, render
+    from kapso_command_cli.setting_up.rendering import render
+    from kapso_command_cli.setting_up.starter import guess
 
     path, given = Path("kapso.yaml").absolute(), options.keywords(values)
     if empty := next((key for key, value in given.items() if not value.strip()), None):
         raise click.UsageError(f"--{empty} is empty.")
-    settings = guess(path.parent, given)
-    text = render(settings)
+    settings, left_out = guess(path.parent, given)
+    text = render(settings, left_out)
     if kapso.redact(text) != text:
         raise kapso.ConfigurationError(
-            "An option holds the value of a key, which would be stored. Write $NAME in single "
-            "quotes, so that it is read when the command runs."
+            "An option or the task's statement holds the value of a key, which would be stored. "
+            "Write $NAME in single quotes, so that it is read when the command runs."
         )
     try:
         with path.open("x", encoding="utf-8", errors="replace") as file:
@@ -50,7 +52,7 @@ def init(as_json: bool, **values: Any) -> None:
     except OSError as error:
         raise kapso.StorageError(f"Cannot write {path}: {error.strerror}.") from None
     if as_json:
-        say_json({"path": str(path), "settings": settings})
+        say_json({"path": str(path), "settings": settings, "left_out": left_out})
     else:
         say(
             text,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import kapso
 from kapso.folders import temporary_folder
-from kapso_command_cli.findings import Finding
+from kapso_command_cli.setting_up.findings import Finding
 from kapso_command_cli.terminal import money, one_line
 
 _CALL_SECONDS, _CALL_DOLLARS = 120, 0.5

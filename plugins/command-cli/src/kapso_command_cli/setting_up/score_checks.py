@@ -6,8 +6,10 @@ from collections.abc import Callable, Generator, Iterator
 
 import kapso
 from kapso.folders import temporary_folder
-from kapso_command_cli import breakage, summary
-from kapso_command_cli.findings import Finding
+from kapso_command_cli import summary
+from kapso_command_cli.setting_up import breakage
+from kapso_command_cli.setting_up.findings import Finding
+from kapso_command_cli.setting_up.rule_checks import check_rules
 from kapso_command_cli.terminal import count, digits_for, duration, money, number
 
 _SPREADS = 3
@@ -49,6 +51,7 @@ def measurements(view: kapso.CampaignView, settings: kapso.Settings) -> Iterator
     elif settings.holdout:
         held = ", ".join(f"{name} {number(value)}" for name, value in record.holdout.items())
         yield Finding("holdout", "ok", kapso.clip(held, 300))
+    yield from check_rules(view, each)
     counts_tests = settings.evaluator and settings.evaluator.type == "pytest"
     if settings.target is not None and not objective.beats(settings.target, first):
         yield Finding("target", "warning", "The baseline reaches it, so no iteration would run.")

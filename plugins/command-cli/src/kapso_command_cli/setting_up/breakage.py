@@ -40,10 +40,12 @@ def _editable(view: kapso.CampaignView, files: Mapping[str, bytes]) -> list[str]
     assert settings.evaluator
     evaluator = kapso.build_plugin("evaluator", settings.evaluator)
     judge = kapso.build_plugin("judge", settings.judge)
+    staged = (kapso.build_plugin("evaluator", stage.spec) for stage in settings.stages)
+    commands = [command for each in (evaluator, *staged) for command in each.commands()]
     survey = kapso.Survey(
         settings=settings,
         files=files,
-        commands=(*evaluator.commands(), *settings.check, *filter(None, [settings.holdout])),
+        commands=(*commands, *settings.check, *filter(None, [settings.holdout])),
         protected=(*evaluator.protected(), *(f"/{path}/" for path in view.origin.submodules)),
         source=Path(view.origin.folder) if view.origin.folder else None,
     )

@@ -1,15 +1,17 @@
 """The checks of `kapso doctor`. They use campaigns of no iterations in a temporary folder."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import kapso
 from kapso.folders import temporary_folder
-from kapso_command_cli.agent_checks import check_agents
-from kapso_command_cli.findings import Finding
-from kapso_command_cli.score_checks import measurements
+from kapso_command_cli.setting_up.agent_checks import check_agents
+from kapso_command_cli.setting_up.findings import Finding
+from kapso_command_cli.setting_up.metric_names import likely_direction, likely_objective
+from kapso_command_cli.setting_up.score_checks import measurements
 
 _NO_AGENT = ("coding_agent=none", "role_agents=null")
 _FAILING = {"empty_start": "set-up", "doubt": "direction"}
@@ -96,7 +98,21 @@ def _agents(dry: _SetUp) -> str:
     return told or "There is none. Start with `-i 0`, and edit through `kapso next`."
 
 
+def _line_to_add(names: Sequence[str]) -> str:
+    name = likely_objective(names)
+    lines = [
+        f"metric: {name if re.fullmatch(r'[A-Za-z][A-Za-z0-9_./-]*', name) else json.dumps(name)}"
+    ]
+    lines.append(f"direction: {likely_direction(name)}")
+    return "\n  ".join(["\nName the one to optimize in kapso.yaml, for example:", *lines])
+
+
 def _advice(error: str) -> str:
+    unnamed = re.search(
+        r"(?m)score\. The evaluation gave no metric .* Metrics seen: (.*)\.$", error
+    )
+    if unnamed and unnamed[1] != "none":
+        return _line_to_add(unnamed[1].split(", "))
     signs = ("No module named", "not found", "No such file", "No package metadata")
     return any(sign in error for sign in signs) * (
         "\nEvaluations run in a clean checkout of the last commit, with this shell's PATH. "

@@ -1,0 +1,1 @@
+"""`kapso init` and `kapso doctor`."""

@@ -1,0 +1,80 @@
+"""The files of the folder that `kapso init` looks at. They are read, and never run."""
+
+import ast
+import contextlib
+import os
+import warnings
+from collections.abc import Container
+from pathlib import Path
+
+import pygit2
+
+import kapso
+
+_MAX_BYTES = 1 << 20
+_ENVIRONMENTS = (".venv", "venv")
+
+
+def _tracked(repository: pygit2.Repository | None) -> Container[str]:
+    """From `HEAD`, since libgit2 cannot read a sparse or split index."""
+    if repository is None or repository.head_is_unborn:
+        return ()
+    index = pygit2.Index()
+    index.read_tree(repository.head.peel(pygit2.Tree))
+    return {str(entry.path) for entry in index}
+
+
+class Project:
+    """`files` and `ignored`, the files and folders that Git ignores, are sorted relative paths."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.ignored = folder.resolve(), list[str]()
+        self._repository = None
+        with contextlib.suppress(pygit2.GitError):  # `doctor` explains one that does not open
+            self._repository = pygit2.Repository(str(self.folder))
+        self._tracked = _tracked(self._repository)
+        self._rules = self.text(".gitignore").splitlines()
+        self.files: list[str] = []
+        for parent, folders, names in os.walk(self.folder):
+            folders[:] = [name for name in folders if self._keep(Path(parent, name), "/")]
+            paths = (Path(parent, name) for name in names)
+            self.files += [p.relative_to(self.folder).as_posix() for p in paths if self._keep(p)]
+        self.files.sort()
+        self.ignored.sort()
+        usable = (name for name in _ENVIRONMENTS if (self.folder / name / "bin/python").exists())
+        self.environment = next(usable, None)
+        self.python = f"{self.environment}/bin/python" if self.environment else "python3"
+
+    def _keep(self, path: Path, slash: str = "") -> bool:
+        name = path.relative_to(self.folder).as_posix()
+        if not name.isprintable():  # such as bytes that are no UTF-8, which YAML cannot name
+            return False
+        if self._repository and (top := self._repository.workdir):
+            inside = path.relative_to(Path(top).resolve()).as_posix()
+            ignored = self._repository.path_is_ignored(inside + slash)
+            ignored = ignored and inside not in self._tracked
+        else:
+            ignored = kapso.matches(name + slash, self._rules)
+        if ignored:
+            self.ignored.append(name)
+        return not (ignored or path.name.startswith(".") or os.path.exists(path / "pyvenv.cfg"))
+
+    def text(self, name: str) -> str:
+        """The start of a file. Nothing for one that cannot be read, or that lies elsewhere."""
+        with contextlib.suppress(OSError, RuntimeError):
+            path = (self.folder / name).resolve()
+            if path.is_relative_to(self.folder) and path.is_file():
+                with path.open(encoding="utf-8-sig", errors="replace") as file:
+                    return file.read(_MAX_BYTES)
+        return ""
+
+    def syntax(self, name: str) -> ast.Module:
+        """Empty for a file that this Python cannot parse."""
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return ast.parse(self.text(name))
+        except (SyntaxError, ValueError, RecursionError):
+            return ast.Module([], [])
+
+    def matching(self, *patterns: str) -> list[str]:
+        return [name for name in self.files if kapso.matches(name, patterns)]

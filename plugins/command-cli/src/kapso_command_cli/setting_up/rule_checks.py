@@ -1,0 +1,79 @@
+"""The checks of `kapso doctor` on constraints, stages and artifacts, against the baseline."""
+
+from collections.abc import Iterator
+
+import kapso
+from kapso_command_cli.setting_up.findings import Finding
+from kapso_command_cli.terminal import count, duration, number
+
+_WORTH_TELLING = 1.0
+"""Seconds below which the time of a stage is mostly that of starting a program."""
+
+
+def _constraints(view: kapso.CampaignView) -> Iterator[Finding]:
+    seen = view.baseline_metrics
+    for text in view.settings.constraint:
+        rule = kapso.Constraint.parse(text)
+        if breach := rule.breach(seen, seen):
+            told = f"The baseline breaks `{text}`. {breach} Only a candidate that keeps it can win."
+            yield Finding("constraint", "warning", told)
+        else:
+            value, limit = number(seen[rule.metric]), number(rule.limit(seen))
+            told = f"`{text}` holds: the baseline has {value}, and the limit is {limit}."
+            yield Finding("constraint", "ok", told)
+
+
+def _stages(view: kapso.CampaignView, full_seconds: float) -> Iterator[Finding]:
+    times = [step.seconds for step in view.steps(None) if step.step == "stage"]
+    measured = zip(view.settings.stages, view.record(None).stage_scores, times, strict=False)
+    for position, (stage, score, seconds) in enumerate(measured, 1):
+        told = f"At stage {position} the baseline has {number(score)}, in {duration(seconds)}."
+        told += f" A child needs {number(bar := stage.bar(view.objective, score))} to go on."
+        if view.objective.beats(bar, score):
+            advice = (
+                "Smaller gains would be pruned, and never built on. To keep them, put "
+                "`within: 20%` in the place of `reach`."
+            )
+            yield Finding("stages", "warning", f"{told}\n{advice}")
+        elif seconds > max(full_seconds, _WORTH_TELLING):
+            advice = f"The full evaluation takes {duration(full_seconds)}, so this saves no time."
+            yield Finding("stages", "warning", f"{told}\n{advice}")
+        else:
+            yield Finding("stages", "ok", told)
+
+
+def _artifacts(view: kapso.CampaignView) -> Iterator[Finding]:
+    files = view.artifacts(None)
+    for pattern in (pattern for pattern in view.settings.artifact if pattern[0] != "!"):
+        if not (names := [name for name in files if kapso.matches(name, [pattern])]):
+            told = (
+                f"Of the baseline, no file is kept for `{pattern}`. The evaluation has to write "
+                "it inside its checkout, as a file and not a link."
+            )
+            yield Finding("artifact", "warning", told)
+            continue
+        size = sum(path.stat().st_size for name in names if (path := files[name]))
+        which = names[0] if len(names) == 1 else f"{count(len(names), 'file')} such as {names[0]}"
+        yield Finding("artifact", "ok", f"`{pattern}` keeps {which}, of {size:,} bytes.")
+
+
+def _kept_files(view: kapso.CampaignView) -> Iterator[Finding]:
+    settings, own = view.settings, view.artifacts(None)
+    for path in (path.removeprefix("./").rstrip("/") for path in settings.keep):
+        is_covered = any(f"{name}/".startswith(f"{path}/") for name in own)
+        # Beside artifacts, a kept path that the holdout does not name is taken for a cache.
+        if settings.holdout and not is_covered and (not own or path in settings.holdout):
+            told = (
+                f"`keep` leaves in {path} what any candidate wrote last. If the holdout reads a "
+                "result there, such as weights, it may score another node's. To give it the "
+                f"node's own, put `artifact: {path}` in the place of `keep`."
+            )
+            yield Finding("keep", "warning", told)
+
+
+def check_rules(view: kapso.CampaignView, full_seconds: float) -> Iterator[Finding]:
+    """For a baseline that has a score, which took `full_seconds`."""
+    yield from _constraints(view)
+    yield from _stages(view, full_seconds)
+    yield from _artifacts(view)
+    yield from _kept_files(view)
