@@ -23,8 +23,8 @@ COMMENTS = {
     "editable": "Patterns as in .gitignore. A change to any other file rejects a candidate.",
     "link": "Paths that Git ignores, and that a checkout needs.",
     "strategy": "How the code to improve next is chosen.",
-    "coding_agent": "Who edits; a pool lists the cheapest first. The key is read from the variable\n"
-    "# that `api_key_env` names, and sent to `base_url`. For OpenAI it is OPENAI_API_KEY.",
+    "coding_agent": "Who edits; a pool lists the cheapest first. The key is read from the\n"
+    "# variable that `api_key_env` names, and sent to `base_url`. For OpenAI it is OPENAI_API_KEY.",
 }
 _NO_EVALUATION = """\
 # No evaluation was found. Name a command that prints a line such as `score: 0.93`,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import kapso
+from kapso.judging import Constraint
 from kapso_command_cli.setting_up.findings import Finding
 from kapso_command_cli.terminal import count, duration, number
 
@@ -13,7 +14,7 @@ _WORTH_TELLING = 1.0
 def _constraints(view: kapso.CampaignView) -> Iterator[Finding]:
     seen = view.baseline_metrics
     for text in view.settings.constraint:
-        rule = kapso.Constraint.parse(text)
+        rule = Constraint.parse(text)
         if breach := rule.breach(seen, seen):
             told = f"The baseline breaks `{text}`. {breach} Only a candidate that keeps it can win."
             yield Finding("constraint", "warning", told)

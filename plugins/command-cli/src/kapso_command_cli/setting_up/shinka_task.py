@@ -59,6 +59,9 @@ def guess(project: Project, given: Mapping[str, str]) -> Guess | None:
         settings["evaluator"] = foreign.evaluator(
             project, "shinka", script=(script, "evaluate.py"), program=(program.path, "initial.py")
         )
+    clock = re.fullmatch(r"(\d+):(\d\d):(\d\d)", setting("time") or "")
+    if clock:
+        settings["eval_timeout"] = int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3])
     for name in launchers:
-        config.note(f"{name}: its models, time limit, further arguments and search settings")
+        config.note(f"{name}: its models, further arguments and search settings")
     return Guess(settings, config.left_out())
