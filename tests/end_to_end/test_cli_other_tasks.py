@@ -135,7 +135,7 @@ def test_in_a_shinka_task_the_incorrect_fails_and_the_private_stays_unseen(tmp_p
     assert (settings["goal"], settings["eval_timeout"]) == ("Raise it.", 125)
     assert settings["editable"] == ["/initial.go"]
     prompts = tmp_path_factory.mktemp("prompts") / "all"
-    nodes = evolve("initial.go", [5, 99, 6], f'cat "$KAPSO_PROMPT_FILE" >> {prompts}; ')
+    nodes = evolve("initial.go", [5, 99, 6], f"cat >> {prompts}; ")
     assert [node.score for node in nodes] == [5, None, 6]
     assert "Raise it." in prompts.read_text() and "98765" not in prompts.read_text()
 

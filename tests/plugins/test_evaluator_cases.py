@@ -51,6 +51,11 @@ def test_a_count_called_cases_stays_a_metric(kind):
     assert (result.metrics, result.cases) == ({"score": 1, "cases": 60}, {})
 
 
+def test_a_returned_case_that_the_campaign_names_is_also_a_metric():
+    result = give("python", {"a": 2, "b": 3}, other_metrics=("cases.a",))
+    assert result.metrics == {"cases.a": 2, "score": 1}
+
+
 def test_a_case_that_the_campaign_names_is_also_a_metric():
     cases = {"a": 1, "a.b": 2, "big": {"score": 3}, "c": 4}
     result = give("command", cases, metric="cases.A", other_metrics=("cases.big.score",))

@@ -3,8 +3,9 @@
 import json
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -14,6 +15,17 @@ from kapso_plugin_support.task_files import active_python, missing, not_started,
 __all__ = ["PythonEvaluator"]
 
 _RUNNER = Path(__file__).with_name("runner.py")
+
+
+def _named(cases: Mapping[str, Any], request: kapso.EvaluationRequest) -> dict[str, float]:
+    """The scores of the cases that the campaign names as metrics."""
+    wanted = (request.metric, *request.other_metrics)
+    return {
+        path: case["score"]
+        for name, case in cases.items()
+        for path in (f"cases.{name}", f"cases.{name}.score")
+        if path in wanted
+    }
 
 
 class PythonEvaluator(kapso.Evaluator):
@@ -74,6 +86,7 @@ class PythonEvaluator(kapso.Evaluator):
             fields = None if done.failure else kapso.read_result_file(report)
             if fields:
                 fields["cases"] = json.loads(Path(f"{report}.cases").read_bytes())
+                fields["metrics"] = _named(fields["cases"], request) | fields.get("metrics", {})
         except (OSError, ValueError) as error:
             fields = {"error": str(error)}
         if fields is None:

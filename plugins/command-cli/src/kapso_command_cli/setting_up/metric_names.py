@@ -8,6 +8,7 @@ _LOWER_IS_BETTER = re.compile(
     r"elapsed|size|length|bytes|kb|mb|mem|memory|tokens|complexity|distance"
 )
 _MERIT = re.compile(r"score|fitness|reward|acc|accuracy|f1|auc|speedup|throughput")
+_WHOLE = re.compile(r"overall|combined|composite|total|final")
 
 
 def _has(name: str, word: re.Pattern[str]) -> bool:
@@ -19,5 +20,8 @@ def likely_direction(name: str) -> str:
 
 
 def likely_objective(names: Sequence[str]) -> str:
-    signs = (re.compile("overall|combined|composite|total|final"), _MERIT, _LOWER_IS_BETTER)
-    return max(names, key=lambda n: (_has(n, _MERIT), *(_has(n, sign) for sign in signs)))
+    def signs(name: str) -> tuple[bool, ...]:
+        is_plain = bool(_MERIT.fullmatch(name))
+        return _has(name, _MERIT), _has(name, _WHOLE), is_plain, _has(name, _LOWER_IS_BETTER)
+
+    return max(names, key=signs)
