@@ -84,11 +84,14 @@ class HoldoutSteps:
         files = {name: run.outputs.path(digest) for name, digest in record.artifacts.items()}
         if gone := [name for name, path in files.items() if not path.is_file()]:
             return self._failed(record, "holdout", f"Its artifact {gone[0]} is no longer kept.")
+        params: dict[str, Any] = {"command": run.settings.holdout}
+        if run.settings.evaluator and not run.settings.evaluator.params.get("cases", True):
+            params["cases"] = False  # as in a campaign that is older than cases
         job = run.jobs.job(
             commit,
             record.node_id,
             derive_seed(run.settings.seed, record.node_id),
-            evaluator=PluginSpec("command", {"command": run.settings.holdout}),  # type: ignore[dict-item]
+            evaluator=PluginSpec("command", params),
             metric_required=False,
             baseline_state=run.state.kernel.baseline.holdout_state,
             private_temp=False,
