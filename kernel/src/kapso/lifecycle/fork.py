@@ -1,5 +1,6 @@
 """Starts a new campaign with the history of another, which is only read."""
 
+import os
 import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -63,6 +64,8 @@ def _copy(old: Path, workspace: Workspace, node_ids: set[str]) -> None:
 
     def durable_copy(source: str, target: str) -> None:
         shutil.copyfile(source, target)
+        if os.stat(source).st_mode & 0o100:
+            shutil.copymode(source, target)
         sync(Path(target))
 
     def unwanted(folder: str, names: list[str]) -> set[str]:

@@ -133,7 +133,9 @@ class Run:
         kernel.unpriced_calls, kernel.seconds = budget.settled_unpriced, budget.seconds
         self.state.save(cost)
         if self.outputs.folder.is_dir():
-            unfinished = [j for owner, j in list(budget.journals.items()) if owner.isdigit()]
+            again = {f"remeasure-{r.node_id}-{r.remeasured}" for r in kernel.records}
+            again |= {f"holdout-{r.node_id}" for r in kernel.records if not r.holdout}
+            unfinished = [j for o, j in list(budget.journals.items()) if o.isdigit() or o in again]
             results = [s.result for j in unfinished for s in list(j.finished.values())]
             held = (
                 d for r in results for d in (r.get("cases_id"), *r.get("artifacts", {}).values())

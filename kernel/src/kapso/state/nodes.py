@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -114,10 +114,18 @@ class CampaignState:
         yield from (digest for record in records for digest in (record.cases, record.holdout_cases))
         yield from self.kernel.baseline.artifacts.values()
         if self.settings.artifact:
-            own = [node for node in self.nodes if node.duplicate_of is None]
-            front = self.objective.front(own) if self.settings.trade_off else []
-            for node in (*self.objective.ranked(own)[:BEST_KEPT], *front[:FRONT_KEPT]):
-                yield from self.record(node.node_id).artifacts.values()
+            yield from self._leading_artifacts(self.nodes)
+            if any(node.rejected_by_user for node in self.nodes):  # which the user may undo
+                yield from self._leading_artifacts(marked(self.nodes, ()))
+
+    def _leading_artifacts(self, nodes: Iterable[SearchNode]) -> Iterator[str]:
+        """A duplicate has the files of its twin, and takes no place beside it."""
+        ranked = self.objective.ranked(nodes)
+        twins = {"baseline", *(node.node_id for node in ranked)}
+        own = [node for node in ranked if node.duplicate_of not in twins]
+        front = self.objective.front(own) if self.settings.trade_off else []
+        for node in (*own[:BEST_KEPT], *front[:FRONT_KEPT]):
+            yield from self.record(node.node_id).artifacts.values()
 
     def node(self, node_id: int) -> SearchNode:
         return node_among(self.by_id, node_id)
