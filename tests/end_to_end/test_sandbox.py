@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import kapso
-from support import make_repo, snapshot, write_files
+from support import MEASURE_ONCE, make_repo, snapshot, write_files
 
 PROBE = "bwrap --unshare-all --ro-bind / / --proc /proc true"
 needs_sandbox = pytest.mark.skipif(
@@ -143,3 +143,15 @@ def test_without_a_working_sandbox_nothing_runs(program, reason, monkeypatch):
 def test_a_wrong_parameter_is_refused(params, reason):
     with pytest.raises(kapso.ConfigurationError, match=reason):
         kapso.build_plugin("executor", kapso.PluginSpec("bubblewrap", params)).open()
+
+
+@needs_sandbox
+def test_artifacts_leave_the_sandbox_but_not_through_a_link(tmp_path):
+    write_files(tmp_path, {"outside/file": "5"})
+    own, link = "echo 2 > weights", f"ln -s {tmp_path}/outside/file weights"
+    scripts = (f"{script}; echo score: 2" for script in (own, link))
+    options = {"artifact": ["weights"], "holdout": "echo score: $(cat weights)", **MEASURE_ONCE}
+    evolve(*scripts, executor=sandbox(), **options)
+    view = kapso.CampaignView("campaign")
+    assert (view.artifacts(0)["weights"].read_text(), view.artifacts(1)) == ("2\n", {})
+    assert [view.record(n).holdout for n in (0, 1)] == [{"score": 2}, {}]

@@ -134,7 +134,8 @@ class EvaluationJob:
     artifacts: tuple[str, ...] = ()
     artifact_folder: str | None = None
     """When its checkout ends, a site copies the files that match `artifacts` into this folder,
-    and writes what it left out into the file of that name with `.problems` added."""
+    and writes what it left out into the file of that name with `.problems` added. Without a
+    folder, it first deletes such files from the paths of `keep`, since they are another job's."""
     given: Mapping[str, str] = attrs.field(factory=dict)
     """Files that a site copies into the checkout, from a path there to an absolute path."""
     parent_state: SavedState | None = None

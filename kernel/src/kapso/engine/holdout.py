@@ -68,22 +68,29 @@ class HoldoutSteps:
         self._failed_now: set[int | None] = set()
         self._one_at_a_time = threading.Lock()
 
-    def _failed(self, record: Record, what: str, reason: str) -> Record:
+    def _failed(self, record: Record, what: str, reason: str, for_good: bool = False) -> Record:
+        """A failure that is `for_good` never stops the run, since no resume could get past it."""
         subject = "the baseline" if record.node_id is None else f"node {record.node_id}"
-        if self._strict:
+        if self._strict and not for_good:
             raise IterationEvaluationError(f"The {what} failed on {subject}: {reason}")
         self._run.call.say(f"The {what} failed on {subject}: {clip(reason, 300)}", True, "holdout")
         text = f"{record.external_error}\n{what}: {reason}".strip()
         return attrs.evolve(record, external_error=clip(text, 4000))
+
+    def _artifacts(self, record: Record) -> dict[str, str]:
+        """The stored files that are still there, by their paths in the checkout."""
+        paths = {name: self._run.outputs.path(digest) for name, digest in record.artifacts.items()}
+        return {name: str(path) for name, path in paths.items() if path.is_file()}
 
     def holdout(self, steps: Steps, record: Record, commit: str, again: bool = False) -> Record:
         run = self._run
         later = run.settings.holdout_on == "winner" and record.node_id is not None and not again
         if not run.settings.holdout or later:
             return record
-        files = {name: run.outputs.path(digest) for name, digest in record.artifacts.items()}
-        if gone := [name for name, path in files.items() if not path.is_file()]:
-            return self._failed(record, "holdout", f"Its artifact {gone[0]} is no longer kept.")
+        files = self._artifacts(record)
+        if gone := record.artifacts.keys() - files.keys():
+            reason = f"Its artifact {min(gone)} is no longer kept."
+            return self._failed(record, "holdout", reason, for_good=True)
         params: dict[str, Any] = {"command": run.settings.holdout}
         if run.settings.evaluator and not run.settings.evaluator.params.get("cases", True):
             params["cases"] = False  # as in a campaign that is older than cases
@@ -95,7 +102,8 @@ class HoldoutSteps:
             metric_required=False,
             baseline_state=run.state.kernel.baseline.holdout_state,
             private_temp=False,
-            given={name: str(path) for name, path in files.items()},
+            artifacts=run.settings.artifact,
+            given=files,
         )
         result = self._jobs.perform(
             steps, "holdout", job, keep_failure=not (self._strict or again), keep_cases=True
@@ -143,7 +151,8 @@ class HoldoutSteps:
             return record
 
         def work(_: Path) -> Done:
-            job = run.jobs.job(node.commit, node.node_id, 0)
+            own = {"artifacts": run.settings.artifact, "given": self._artifacts(record)}
+            job = run.jobs.job(node.commit, node.node_id, 0, **own)
             with run.jobs.site.checkout(job) as path:
                 refs = node.branch_name, node.parent_branch_name
                 context = IterationEvaluationContext(

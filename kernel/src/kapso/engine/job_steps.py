@@ -31,6 +31,7 @@ class _Keep(NamedTuple):
     failure: bool = False
     """Whether a failure finishes the step, or leaves it to be tried again by a later call."""
     cases: bool = False
+    artifacts: bool = False
 
 
 def _cause(result: EvaluationResult) -> str:
@@ -78,7 +79,8 @@ class JobSteps:
     ) -> EvaluationResult:
         """The job's own result, from the journal if it is there. Outages are waited out."""
         key, outage = steps.next_key(step, subject or job.commit[:12]), Outage(self._run, steps)
-        began, hit, keep = time.monotonic(), False, _Keep(keep_failure, keep_cases)
+        began, hit = time.monotonic(), False
+        keep = _Keep(keep_failure, keep_cases, artifacts=step != "holdout")
         if earlier := steps.journal.finished.get(key):
             result = structure(earlier.result, EvaluationResult)
             if not (result.error and self._is_unexamined(steps, earlier)):
@@ -220,11 +222,11 @@ class JobSteps:
             )
 
     def _execute(
-        self, steps: Steps, job: EvaluationJob, log_path: Path, cases: bool
+        self, steps: Steps, job: EvaluationJob, log_path: Path, keep: _Keep
     ) -> EvaluationResult:
         """Run the job, and store its artifacts and cases before its step can finish."""
         outputs, owner, artifacts = self._run.outputs, steps.journal.owner, {}
-        if not job.artifacts:
+        if not (job.artifacts and keep.artifacts):
             result = self._run.jobs.execute(job, log_path)
         else:
             problems = Path(f"{(folder := outputs.incoming())}{PROBLEMS}")
@@ -236,7 +238,7 @@ class JobSteps:
             finally:
                 remove(folder)
                 remove(problems)
-        stored = outputs.put_cases(owner, result.cases) if cases and result.cases else ""
+        stored = outputs.put_cases(owner, result.cases) if keep.cases and result.cases else ""
         return attrs.evolve(result, cases={}, cases_id=stored, artifacts=artifacts)
 
     def _warn_of_missing(
@@ -244,12 +246,16 @@ class JobSteps:
     ) -> None:
         who = "the baseline" if job.node_id is None else f"node {job.node_id}"
         if problems.exists():
-            self._run.call.warn(f"Artifacts of {who} are not kept: {problems.read_text()}.")
-            return
+            self._run.call.warn(f"Left out of the artifacts of {who}: {problems.read_text()}.")
         for pattern in (pattern for pattern in job.artifacts if pattern[0] != "!"):
             if not any(matches(name, [pattern]) for name in found):
                 self._run.call.warn(
-                    f"The evaluation of {who} wrote no file for the artifact {pattern}."
+                    f"The artifact {pattern} of {who} is missing: "
+                    + (
+                        "no such file is kept."
+                        if problems.exists()
+                        else "its evaluation wrote no such file."
+                    )
                 )
 
     def _attempt(
@@ -260,7 +266,7 @@ class JobSteps:
         def work(log_path: Path) -> Done:
             nonlocal result
             self._check_links()
-            result = self._execute(steps, job, log_path, keep.cases)
+            result = self._execute(steps, job, log_path, keep)
             self._check_links()
             refused = result.retry is not False or (bool(result.error) and not keep.failure)
             return Done(unstructure(result), result.cost, refused)

@@ -1,11 +1,12 @@
-"""Copies artifacts out of a checkout, and into one. No link is followed."""
+"""Copies artifacts out of a checkout, and into one. No link is followed out of it."""
 
 import os
 import shutil
-import stat
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from kapso.checkpoint.files import writing
 from kapso.contracts.patterns import matches
 from kapso.folders import remove
 from kapso.workspace.entries import MAX_DEPTH, inside
@@ -13,43 +14,77 @@ from kapso.workspace.entries import MAX_DEPTH, inside
 MAX_ARTIFACT_BYTES, MAX_ARTIFACT_FILES = 10 << 30, 1000
 PROBLEMS = ".problems"
 """The ending of the file, beside a job's folder of artifacts, that says what was left out."""
+_PROBLEMS_NAMED = 5
 
 
-def _written(root: Path, at: str, since: int) -> Iterator[tuple[str, int]]:
-    """The regular files that have changed since that time, with their sizes."""
-    if at.count("/") <= MAX_DEPTH and os.access(root / at, os.R_OK | os.X_OK):
-        for entry in sorted(os.scandir(root / at), key=lambda entry: entry.name):
-            found = entry.stat(follow_symlinks=False)
-            if stat.S_ISDIR(found.st_mode):
-                yield from _written(root, f"{at}{entry.name}/", since)
-            elif stat.S_ISREG(found.st_mode) and found.st_ctime_ns >= since:
-                yield at + entry.name, found.st_size
+def _entries(root: Path, name: str = "") -> Iterator[str]:
+    """All but folders, at or under `name`. Git's files and virtual environments are passed over."""
+    if (path := root / name).is_symlink() or not path.is_dir():
+        yield from [name] if name and os.path.lexists(path) else ()
+    elif name.count("/") < MAX_DEPTH and os.access(path, os.R_OK | os.X_OK):
+        children = sorted({*os.listdir(path)} - {".git"})
+        for child in () if name and "pyvenv.cfg" in children else children:
+            yield from _entries(root, f"{name}/{child}" if name else child)
+
+
+def next_tick(workdir: Path) -> int:
+    """A time on the file system's clock that is later than every change so far."""
+    os.utime(workdir)
+    before = workdir.stat().st_ctime_ns
+    while (now := workdir.stat().st_ctime_ns) == before:
+        time.sleep(0.001)
+        os.utime(workdir)
+    return now
+
+
+def _copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, target)
+    if source.stat().st_mode & 0o100:
+        target.chmod(target.stat().st_mode | 0o111)
 
 
 def collect(workdir: Path, patterns: Sequence[str], since: int, folder: Path) -> None:
     """Only what was written `since` the job began, so that no kept file of another passes."""
-    files = _written(workdir, "", since) if workdir.is_dir() and not workdir.is_symlink() else ()
-    room, count, problems = MAX_ARTIFACT_BYTES, 0, []
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, size in files:
-        if name == ".git" or not matches(name, patterns):
-            continue
-        if size > room or count == MAX_ARTIFACT_FILES:
-            problems.append(f"{name} passes the limit of 10 GiB in {MAX_ARTIFACT_FILES:,} files")
-        elif not os.access(workdir / name, os.R_OK):
-            problems.append(f"{name} cannot be read")
-        else:
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(workdir / name, folder / name)
-            room, count = room - size, count + 1
-    if problems:
-        Path(f"{folder}{PROBLEMS}").write_text("; ".join(problems[:5]), errors="replace")
+    root, room, count, problems = workdir.resolve(), MAX_ARTIFACT_BYTES, 0, []
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in (name for name in _entries(workdir) if matches(name, patterns)):
+            file = Path(os.path.realpath(workdir / name))
+            if not (file.is_relative_to(root) and file.is_file()):
+                if (workdir / name).lstat().st_ctime_ns >= since:
+                    problems.append(f"{name} is no file in the checkout, nor a link to one")
+            elif (found := file.stat()).st_ctime_ns < since:
+                continue
+            elif found.st_size > room:
+                limit = f"{MAX_ARTIFACT_BYTES / 2**30:g} GiB"
+                problems.append(f"{name} has {found.st_size:,} bytes and passes {limit} in all")
+            elif count == MAX_ARTIFACT_FILES:
+                problems.append(f"{name} passes the limit of {MAX_ARTIFACT_FILES:,} files")
+            elif not os.access(file, os.R_OK):
+                problems.append(f"{name} cannot be read")
+            else:
+                _copy(file, folder / name)
+                room, count = room - found.st_size, count + 1
+        if len(problems) > _PROBLEMS_NAMED:
+            problems[_PROBLEMS_NAMED:] = [f"and {len(problems) - _PROBLEMS_NAMED:,} more"]
+        if problems:
+            Path(f"{folder}{PROBLEMS}").write_text("; ".join(problems), errors="replace")
+
+
+def remove_kept(workdir: Path, patterns: Sequence[str], keep: Sequence[str]) -> None:
+    """Delete the artifacts that earlier jobs left in the paths of `keep`."""
+    for kept in (Path(path).as_posix() for path in keep if inside(workdir, path)):
+        for name in [name for name in _entries(workdir, kept) if matches(name, patterns)]:
+            remove(workdir / name)
 
 
 def hand_over(workdir: Path, files: Mapping[str, str]) -> None:
     """Copy each file to its path in the checkout, in the place of whatever is there."""
     for name, source in files.items():
-        if place := inside(workdir, name):
-            remove(place)
-            place.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, place)
+        with writing(workdir / name):
+            for parent in reversed(Path(name).parents[:-1]):
+                if (folder := workdir / parent).is_symlink() or not folder.is_dir():
+                    remove(folder)
+            remove(workdir / name)
+            _copy(Path(source), workdir / name)

@@ -20,7 +20,7 @@ from kapso.contracts.evaluation import (
 from kapso.contracts.plugin import blaming, restore_state, save_state
 from kapso.contracts.steps import is_cost
 from kapso.contracts.text import clip
-from kapso.evaluation.artifacts import collect, hand_over
+from kapso.evaluation.artifacts import collect, hand_over, next_tick, remove_kept
 from kapso.folders import remove
 from kapso.plugins import build_plugin
 from kapso.processes.running import run_process
@@ -132,9 +132,10 @@ class EvaluationSite:
     @contextlib.contextmanager
     def checkout(self, job: EvaluationJob) -> Iterator[Path]:
         with self._pool.lease(job.commit, "evaluate", job.links, job.keep) as worktree:
+            if job.artifacts and not job.artifact_folder:
+                remove_kept(worktree.path, job.artifacts, job.keep)
             hand_over(worktree.path, job.given)
-            os.utime(worktree.path)
-            began = worktree.path.stat().st_ctime_ns
+            began = next_tick(worktree.path) if job.artifact_folder else 0
             yield worktree.path
             if job.artifact_folder:
                 collect(worktree.path, job.artifacts, began, Path(job.artifact_folder))

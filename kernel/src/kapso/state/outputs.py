@@ -45,6 +45,7 @@ class Outputs:
             for file in sorted(p for p in folder.rglob("*") if p.is_file() and not p.is_symlink()):
                 with file.open("rb") as content:
                     digest = hashlib.file_digest(content, "sha256").hexdigest()
+                digest += "-x" if file.stat().st_mode & 0o100 else ""  # a program keeps its mode
                 sync(file)
                 file.replace(self._hold(owner, digest))
                 digests[file.relative_to(folder).as_posix()] = digest

@@ -6,6 +6,7 @@ their functions, and use kapso's names as `kapso.NAME`.
 
 from kapso_command_cli.amending import confirm, reject, remeasure
 from kapso_command_cli.apply import apply
+from kapso_command_cli.artifacts import artifacts
 from kapso_command_cli.by_hand import offer, submit
 from kapso_command_cli.completion import completion
 from kapso_command_cli.diff import diff
@@ -29,6 +30,7 @@ commands = [
     show,
     diff,
     apply,
+    artifacts,
     confirm,
     remeasure,
     steer,
