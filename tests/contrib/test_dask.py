@@ -16,8 +16,9 @@ import pygit2
 import pytest
 
 import kapso
-from kapso_executor_dask import DaskExecutor, objects
+from kapso_executor_dask import DaskExecutor, files, objects
 from support import EVALUATE, INCREMENT, KAPSO, MEASURE_ONCE, git, make_repo, wait_for, write_files
+from support.campaigns import Notices
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 # Records where it runs and, the first time that it sees the value 1, hangs.
@@ -324,3 +325,46 @@ def test_a_bad_parameter_is_named(params, cause):
         executor = DaskExecutor(params)
         if "127.0.0.1" in params["address"]:
             executor.open()
+
+
+def test_artifacts_come_back_in_pieces_and_reach_their_own_holdout(cluster, repo):
+    train = (
+        "mkdir -p out; yes $(cat value.txt) | head -c 5000000 > out/weights; touch out/empty; "
+        "echo 'echo score: $(tail -n 1 out/weights)' > out/run; chmod +x out/run; "
+        "ln -sf /nowhere out/link; out/run"
+    )
+    solution = evolve(
+        repo,
+        cluster.spec(),
+        4,
+        agent_command="echo $(( KAPSO_NODE_ID + 1 )) > value.txt",
+        eval_command=train,
+        holdout="test -f out/empty && out/run",
+        editable=["value.txt"],
+        artifact=["out/"],
+        keep=["out"],
+        workers=3,
+        on_event=(said := Notices()),
+    )
+    view = kapso.CampaignView(solution.code_path)
+    assert [view.record(n).holdout["score"] for n in range(4)] == [1, 2, 3, 4]
+    assert view.artifacts(3)["out/weights"].read_bytes() == b"4\n" * 2_500_000
+    assert said.mention("node 3", "out/link")
+    assert not [*cluster.folder.glob("[ab]/*/worker-*/kapso-run-*")]
+
+
+def test_a_worker_that_is_lost_while_it_sends_artifacts_is_replaced(cluster, repo, monkeypatch):
+    cluster.add_worker("sender", "sends=1")
+    write, folder = files._write, repo.parent / "artifacts"
+
+    def write_and_end_the_worker(path, piece):
+        write(path, piece)
+        if "successor" not in cluster.workers:
+            cluster.workers["sender"].kill()
+            cluster.add_worker("successor", "sends=1")
+
+    monkeypatch.setattr(files, "_write", write_and_end_the_worker)
+    with opened(cluster.spec("sends"), repo) as run:
+        command = "head -c 5000000 /dev/zero > $WORKER.bin; echo score: 1"
+        assert not run(command, artifacts=("*.bin",), artifact_folder=str(folder)).error
+    assert {f.name: f.stat().st_size for f in folder.iterdir()} == {"successor.bin": 5_000_000}

@@ -44,7 +44,7 @@ class _Params:
 
 
 class DaskExecutor(kapso.Executor):
-    """Sends each job, and the Git objects that it needs, to a worker. Nothing else is sent."""
+    """Sends each job to a worker, with the Git objects and the artifacts that it needs."""
 
     Params = _Params
     params: _Params

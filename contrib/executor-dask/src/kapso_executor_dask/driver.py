@@ -16,7 +16,7 @@ import attrs
 from distributed import Client, KilledWorker
 
 import kapso
-from kapso_executor_dask import objects, worker
+from kapso_executor_dask import files, objects, worker
 
 _TRANSFER_ATTEMPTS = 3
 
@@ -26,8 +26,9 @@ class _Flight:
     """A submitted job."""
 
     repository: Path
-    commit: str
-    transfers: dict[str, asyncio.Task[None]] = attrs.field(factory=dict)
+    job: kapso.EvaluationJob
+    transfers: dict[tuple[str, str], asyncio.Task[bool]] = attrs.field(factory=dict)
+    """By the task's folder on its worker, which is new for each start, and what it wants."""
     broken_transfers: collections.Counter[str] = attrs.field(factory=collections.Counter)
     error: Exception | None = None
 
@@ -85,7 +86,7 @@ class Driver:
         if self._watcher.done():
             raise self._unreachable()
         key, began = f"kapso-{uuid.uuid4().hex}", time.monotonic()
-        flight = self._flights[key] = _Flight(repository.absolute(), job.commit)
+        flight = self._flights[key] = _Flight(repository.absolute(), job)
         # Times that were taken on different machines cannot be compared.
         preferred = self._exclusive_worker if job.exclusive else None
         try:
@@ -147,23 +148,46 @@ class Driver:
         return all(offered.get(name, 0) >= amount for name, amount in self.resources.items())
 
     def _on_request(self, event: tuple[float, dict[str, str]]) -> None:
-        """A worker has started a job whose commit it lacks."""
-        flight, address = self._flights.get(event[1]["key"]), event[1]["worker"]
-        if flight and (address not in flight.transfers or flight.transfers[address].done()):
-            flight.transfers[address] = asyncio.create_task(self._transfer(flight, address))
+        """A job's worker lacks its commit or its given files, or has artifacts to hand back."""
+        address, folder, want = (event[1][name] for name in ("worker", "folder", "want"))
+        if not (flight := self._flights.get(event[1]["key"])):
+            return
+        for other in [other for other in flight.transfers if other[0] != folder]:
+            flight.transfers.pop(other).cancel()  # the job has started again
+        earlier = flight.transfers.get((folder, want))
+        if not earlier or (earlier.done() and not earlier.result()):
+            transfer = self._transfer(flight, address, Path(folder), want)
+            flight.transfers[folder, want] = asyncio.create_task(transfer)
 
-    async def _transfer(self, flight: _Flight, address: str) -> None:
+    async def _send_objects(self, flight: _Flight, address: str) -> None:
         async def remotely(function: Callable[[Path, Any], Any], argument: Any) -> Any:
             call = worker.in_repository, function, flight.campaign, argument
             return (await self._client.run(*call, workers=[address]))[address]
 
+        # In turn, so that jobs which start together do not each send the whole history.
+        async with self._turns.setdefault(address, asyncio.Lock()):
+            async for parcel in objects.parcels(
+                flight.repository, flight.job.commit, lambda ids: remotely(objects.absent, ids)
+            ):
+                await remotely(objects.store, parcel)
+
+    async def _transfer(self, flight: _Flight, address: str, folder: Path, want: str) -> bool:
+        """Says whether the worker has what it wanted."""
+
+        async def remotely(*call: Any) -> Any:
+            answer = (await self._client.run(worker.on_files, *call, workers=[address]))[address]
+            if isinstance(answer, OSError):
+                raise answer
+            return answer
+
         try:
-            # In turn, so that jobs which start together do not each send the whole history.
-            async with self._turns.setdefault(address, asyncio.Lock()):
-                async for parcel in objects.parcels(
-                    flight.repository, flight.commit, lambda ids: remotely(objects.absent, ids)
-                ):
-                    await remotely(objects.store, parcel)
+            if want == files.GIVEN:
+                await files.send_given(flight.job, folder, remotely)
+            elif want == files.ARTIFACTS:
+                await files.fetch_artifacts(flight.job, folder, remotely)
+            else:
+                await self._send_objects(flight, address)
+            return True
         except OSError as error:
             # A lost worker's job moves on, and a worker that lives asks again.
             flight.broken_transfers[address] += 1
@@ -171,6 +195,7 @@ class Driver:
                 flight.error = error
         except Exception as error:
             flight.error = error
+        return False
 
     def _unreachable(self) -> kapso.RunStoppedError:
         return kapso.RunStoppedError(

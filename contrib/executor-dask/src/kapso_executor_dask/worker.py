@@ -1,7 +1,6 @@
 """What runs on a Dask worker: it keeps a repository for each campaign and runs jobs in it."""
 
 import asyncio
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +13,8 @@ import pygit2
 from distributed import Reschedule, Status, Worker, get_worker
 
 import kapso
+from kapso.folders import temporary_folder
+from kapso_executor_dask import files
 
 _ASK_AGAIN_SECONDS = 5.0
 _SHUTDOWN_SECONDS = 0.5
@@ -34,10 +35,24 @@ class Report:
 
 
 def evaluate(key: str, topic: str, campaign: str, job_json: dict[str, Any]) -> Report:
-    """The task named `key`. It asks for missing objects under `topic`, and keeps its slot."""
+    """The task named `key`. It asks for each transfer under `topic`, and keeps its slot."""
     worker = get_worker()
     try:
-        with _speaking_for(worker), _while_wanted(worker, key) as step:
+        with (
+            _speaking_for(worker),
+            _while_wanted(worker, key) as step,
+            temporary_folder(Path(worker.local_directory)) as folder,
+        ):
+
+            def ask(want: str, is_done: Callable[[], bool] | None = None) -> None:
+                request = {"key": key, "worker": worker.address, "folder": str(folder)}
+                is_done, asked = is_done or files.mark_of(folder, want).exists, -float("inf")
+                while not is_done():
+                    if time.monotonic() - asked > _ASK_AGAIN_SECONDS:
+                        worker.log_event(topic, request | {"want": want})
+                        asked = time.monotonic()
+                    step.sleep(0.005)
+
             job, site = kapso.structure(job_json, kapso.EvaluationJob), _site(worker, campaign)
             for name, target in job.links.items():
                 if not Path(target).exists():
@@ -45,19 +60,20 @@ def evaluate(key: str, topic: str, campaign: str, job_json: dict[str, Any]) -> R
                         f"{target} does not exist there. Set the executor's parameter 'links' "
                         f"to map {name!r} to its path on the workers"
                     )
-            objects, asked = pygit2.Repository(site.repository).odb, -float("inf")
-            while job.commit not in objects:
-                if time.monotonic() - asked > _ASK_AGAIN_SECONDS:
-                    worker.log_event(topic, {"key": key, "worker": worker.address})
-                    asked = time.monotonic()
-                step.sleep(0.005)
-            with tempfile.NamedTemporaryFile(dir=worker.local_directory, suffix=".log") as log:
-                result = site.run(job, Path(log.name))
-                if result.error and not result.timed_out:
-                    # A batch system signals all of a job's processes. If that is what ended the
-                    # evaluation, the worker is about to go too, and the candidate has not failed.
-                    step.sleep(_SHUTDOWN_SECONDS)
-                return Report(kapso.unstructure(result), log.read(), worker.address)
+            objects = pygit2.Repository(site.repository).odb
+            ask("objects", lambda: job.commit in objects)
+            if job.given:
+                ask(files.GIVEN)
+            (log := folder / "log").touch()
+            result = site.run(files.within(folder, job), log)
+            if result.error and not result.timed_out:
+                # A batch system signals all of a job's processes. If that is what ended the
+                # evaluation, the worker is about to go too, and the candidate has not failed.
+                step.sleep(_SHUTDOWN_SECONDS)
+            if job.artifact_folder and not result.error:
+                # Within the task, so that Dask runs it again if the worker is lost meanwhile.
+                ask(files.ARTIFACTS)
+            return Report(kapso.unstructure(result), log.read_bytes(), worker.address)
     except kapso.StepCancelled:
         raise Reschedule from None
 
@@ -70,6 +86,19 @@ async def in_repository(
         return await asyncio.to_thread(
             lambda: function(_site(dask_worker, campaign).repository, argument)
         )
+
+
+async def on_files(function: Callable[..., Any], *arguments: Any, dask_worker: Worker) -> Any:
+    """Do the same for a task's folder. Gives the error if that has gone with its task."""
+
+    def call() -> Any:
+        try:
+            return function(*arguments)
+        except FileNotFoundError as error:
+            return error
+
+    with _speaking_for(dask_worker):
+        return await asyncio.to_thread(call)
 
 
 def _site(worker: Worker, campaign: str) -> kapso.Site:
