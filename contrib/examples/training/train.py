@@ -2,7 +2,6 @@
 
 import math
 import random
-from collections.abc import Callable
 
 LEARNING_RATE = 0.002  # tune: 0.001..0.5 log
 WEIGHT_DECAY = 0.01  # tune: 0.00001..0.1 log
@@ -18,8 +17,12 @@ def dot(weights: list[float], values: list[float]) -> float:
     return sum(weight * value for weight, value in zip(weights, values, strict=True))
 
 
-def train(examples: list[tuple[float, float]], seed: int) -> Callable[[float], float]:
-    """Return a function that predicts y for an x between 0 and 1."""
+def predict(weights: list[float], x: float) -> float:
+    return dot(weights, features(x))
+
+
+def train(examples: list[tuple[float, float]], seed: int) -> list[float]:
+    """Return the weights that predict y for an x between 0 and 1."""
     generator = random.Random(seed)
     rows = [(features(x), y) for x, y in examples]
     weights = [generator.gauss(0, 0.1) for _ in range(BUMPS)]
@@ -31,4 +34,4 @@ def train(examples: list[tuple[float, float]], seed: int) -> Callable[[float], f
                 weight - LEARNING_RATE * (error * value + WEIGHT_DECAY * weight)
                 for weight, value in zip(weights, values, strict=True)
             ]
-    return lambda x: dot(weights, features(x))
+    return weights
