@@ -40,7 +40,7 @@ def _built_in(name: str) -> str:
 _EVERYWHERE = {"brief", "settings", "objective", "recent", "inspirations", "diff", "folder"}
 _VARIABLES = {
     "ideate": {"ideas"},
-    "implement": {"idea"},
+    "implement": {"idea", "tries"},
     "repair": {"result"},
     "review": {"idea", "summary", "result"},
     "evaluation": set(),

@@ -44,6 +44,8 @@ class StandardWorkflow(kapso.Workflow):
         ideas: int = attrs.field(default=3, validator=[ge(0), le(8)])
         """How many ideas ideation is asked for. The first is implemented; 0 skips ideation."""
         repairs: int = attrs.field(default=2, validator=[ge(0), le(7)])
+        tries: int = attrs.field(default=3, validator=ge(0), metadata={"before": 0})
+        """How many measurements an implementer with tools may ask for before it finishes."""
         review: bool = True
         prompts: Prompts = attrs.field(factory=Prompts)
 
@@ -76,7 +78,9 @@ class StandardWorkflow(kapso.Workflow):
 
     def run(self, bench: Bench) -> Candidate:
         idea, *spare = self._ideas(bench) or [""]
-        summary = bench.implement(self._prompt(bench, "implement", idea=idea)).text.strip()
+        tries = self.params.tries if bench.can_measure() else 0
+        prompt = self._prompt(bench, "implement", idea=idea, tries=tries)
+        summary = bench.implement(prompt, tries).text.strip()
         result = self._measure(bench)
         feedback, valid, goal_met = _account(bench, result), True, False
         if self.params.review and result.score is not None and bench.can("review"):
