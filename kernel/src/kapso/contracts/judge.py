@@ -37,6 +37,8 @@ class Rules:
 
     notes: tuple[str, ...] = ()
     """Sentences about what is protected, for the user and the agent."""
+    for_agents: tuple[str, ...] | None = None
+    """What agents are told in place of `notes`."""
     environment: Environment = attrs.field(factory=Environment)
     protected_files: tuple[str, ...] = ()
     """The baseline's files that the measurement rests on."""

@@ -89,6 +89,10 @@ class SearchStrategy(Plugin, abc.ABC):
     def propose(self, context: ProposalContext) -> Proposal:
         """Choose the next parent: the baseline or a finalized node."""
 
+    def advise(self, workers: int) -> str | None:
+        """A sentence for the user before a campaign's first candidate."""
+        return None
+
     def observe(self, node: SearchNode) -> None:
         """Take in a finalized node. It may come out of order, or from another strategy."""
         self.node_history.append(node)

@@ -40,6 +40,10 @@ class Brief:
     """The other candidates that have no result yet."""
     conflicts: tuple[str, ...] = ()
     """With `proposal.merge`: the files in which the merge kept the parent's side of a conflict."""
+    by_hand: bool = False
+    """Whether a person waits for `implement`, which then has to be called."""
+    explicit: tuple[str, ...] = ()
+    """The dotted keys of the settings that the user gave. The others are defaults."""
 
 
 @attrs.frozen(kw_only=True)
@@ -85,6 +89,15 @@ class Bench(Protocol):
     def reads_prompts(self, role: Role) -> bool:
         """Whether the prompt for this role is worth writing."""
 
+    def runs_commands(self, role: Role) -> bool:
+        """Whether whoever has this role can run commands."""
+
+    def has_finished(self, role: Role) -> bool:
+        """Whether a call in this role has finished, perhaps before a restart.
+
+        The brief may be newer after a restart, and this keeps a choice that rested on it the same.
+        """
+
     def ask(
         self, role: Role, prompt: str, final_schema: Mapping[str, Any] | None = None
     ) -> Reply | None:
@@ -112,8 +125,11 @@ class Bench(Protocol):
     def leave_out(self, paths: Sequence[str]) -> bool:
         """Put these paths back as the parent has them. False if that leaves no change."""
 
-    def diff(self, node: SearchNode | None = None) -> str:
-        """The candidate's changes against its parent, or those of a finalized node."""
+    def diff(self, node: SearchNode | None = None, since: SearchNode | None = None) -> str:
+        """The candidate's changes against its parent, or those of a finalized node.
+
+        With `since`, all that `node` has changed since the two lines parted.
+        """
 
 
 @attrs.frozen(kw_only=True)

@@ -19,6 +19,7 @@ from kapso.engine.tries import Tries
 from kapso.run.opened import Run
 from kapso.run.replay import Steps, Suspended
 from kapso.subagents.records import MAX_TURNS
+from kapso.workspace.merging import common_base
 
 Assess = Callable[[str], Finding]
 ByHand = Callable[[Steps, str, Task], Answer]
@@ -61,6 +62,13 @@ class CandidateBench:
     def reads_prompts(self, role: Role) -> bool:
         key = self._plugins.agent_key(role)
         return bool(self._by_hand or (key and self._plugins[key].reads_prompts))
+
+    def runs_commands(self, role: Role) -> bool:
+        key = self._plugins.agent_key(role)
+        return bool(self._by_hand or (key and self._plugins[key].runs_commands))
+
+    def has_finished(self, role: Role) -> bool:
+        return self._steps.journal.has_finished(role)
 
     def can_measure(self) -> bool:
         key = None if self._by_hand else self._plugins.agent_key("implement")
@@ -161,7 +169,10 @@ class CandidateBench:
     def measure(self) -> Assessment:
         return self.finding().assessment
 
-    def diff(self, node: SearchNode | None = None) -> str:
+    def diff(self, node: SearchNode | None = None, since: SearchNode | None = None) -> str:
         if node is None:
             return self._workspace.diff(self.base, self.commit)
+        if since:
+            own, other = self._run.base_commit(node), self._run.base_commit(since)
+            return self._workspace.diff(common_base(self._workspace, other, own), own)
         return self._workspace.diff(self._state.diff_base(node), node.commit)

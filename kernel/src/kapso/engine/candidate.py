@@ -115,14 +115,16 @@ def _merged(run: Run, proposal: Proposal) -> Merged:
 
 
 def brief_for(run: Run, node_id: int, candidates: Mapping[int, Opening]) -> Brief:
-    proposal = candidates[node_id].proposal
+    proposal, rules = candidates[node_id].proposal, run.jobs.rules
     return run.brief(
         node_id,
         proposal,
-        rules=run.jobs.rules.notes,
+        rules=rules.notes if rules.for_agents is None else rules.for_agents,
         commands=run.jobs.commands,
         in_flight={n: opening.proposal for n, opening in candidates.items() if n != node_id},
         conflicts=_merged(run, proposal).conflicts if proposal.merge else (),
+        by_hand=candidates[node_id].by_hand,
+        explicit=tuple(run.state.kernel.explicit),
     )
 
 
@@ -217,7 +219,7 @@ class CandidateMaker:
         )
         record = Record(
             node_id=node_id,
-            agent_state=bench.agent_state,
+            agent_state=bench.agent_state or (inherited.agent_state if proposal.merge else None),
             agent_failed=bench.agent_failed,
             member=bench.member,
             members=_members(journal),

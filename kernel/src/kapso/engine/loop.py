@@ -94,6 +94,10 @@ class Loop:
         waiting = sorted(node_id for node_id, o in self.open.items() if not o.by_hand)
         if self.kernel.ending:
             self._salvage(waiting)
+        elif iterations and not self.state.nodes and not self.open:
+            with blaming(self.run.plugins.label("search_strategy")):
+                if advice := self.run.plugins.strategy.advise(self.settings.workers):
+                    self.call.say(advice)
         with futures.ThreadPoolExecutor(self.settings.workers, "kapso-worker") as pool:
             try:
                 while True:

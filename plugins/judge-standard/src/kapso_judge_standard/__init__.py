@@ -53,6 +53,7 @@ class StandardJudge(kapso.Judge):
         self._guards = Guards(survey, environment.python_path)
         return kapso.Rules(
             notes=(*self._guards.notes(), *notes),
+            for_agents=(*self._guards.notes(for_agents=True), *notes),
             environment=environment,
             protected_files=self._guards.protected_files(),
             doubts=doubt_direction(survey),

@@ -4,7 +4,7 @@ import os
 import posixpath
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
 import kapso
@@ -93,29 +93,35 @@ class Guards:
             path, self.files.get(path, b"")
         )
 
-    def notes(self) -> list[str]:
-        """The agent reads these too, so they give nothing of the holdout command away."""
+    def notes(self, for_agents: bool = False) -> list[str]:
+        """They give nothing of the holdout command away. Agents get only what binds them."""
         public = [c for c in self.survey.commands if c != self.survey.settings.holdout]
-        names = Names(public, self.scripts_only)
-        notes = []
-        if self.has_suite:
+        names, notes = Names(public, self.scripts_only), []
+        narrow = for_agents and bool(self.editable)
+
+        def in_reach(paths: Iterable[str]) -> list[str]:
+            return [path for path in paths if not narrow or kapso.matches(path, self.editable)]
+
+        reach = in_reach(self.files)
+        if self.has_suite and (not narrow or any(path.startswith(SUITE) for path in reach)):
             notes.append(f"{SUITE} is protected: no file there may change, nor source be added.")
-        if named := {path for path in self.named if not path.startswith(SUITE)}:
-            shown = sorted(named & self._guarded(names))
+        if named := in_reach(path for path in self.named if not path.startswith(SUITE)):
+            shown = sorted({*named} & self._guarded(names))
             notes.append(
-                "Protected, because an evaluation command names them: "
-                f"{_listed(shown, len(named))}. --editable lifts that."
+                f"Protected, because an evaluation command names them: {_listed(shown, len(named))}."
+                + " --editable lifts that." * (not for_agents)
             )
-        if self.protected:
+        if self.protected and (not narrow or any(kapso.matches(p, self.protected) for p in reach)):
             notes.append(f"Protected against changes and additions: {_listed(self.protected)}.")
-        if self._runs_pytest(public):
+        if self._runs_pytest(public) and (not narrow or any("test" in path for path in reach)):
             notes.append(
                 "A command runs pytest, so the existing tests are protected, and no conftest.py "
                 "or pytest setting may be changed or added."
             )
         if self.editable:
-            notes.append(f"Only these may change (--editable): {', '.join(self.editable)}.")
-        if markers.may_have_blocks(self.files):
+            option = " (--editable)" * (not for_agents)
+            notes.append(f"Only these may change{option}: {', '.join(self.editable)}.")
+        if markers.may_have_blocks(self.files, reach, in_doubt=not for_agents):
             notes.append("A file with EVOLVE-BLOCK comments may change only inside its blocks.")
         if outside := [p for p in names.paths if p[0] == "/" and self._original(p) in self.files]:
             notes.append(

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 _COMMENT = rb"(?:#|//|/\*|\(\*|<!--|--|[;%!*])[ \t]*"
 _BLOCK = re.compile(rb"(?<![\"'`])" + _COMMENT + rb"EVOLVE-BLOCK-(START|END)\b", re.IGNORECASE)
@@ -55,15 +55,17 @@ def has_blocks(path: str, content: bytes) -> bool:
     return b"START" in _markers(path, content)
 
 
-def may_have_blocks(files: Mapping[str, bytes]) -> bool:
-    """Whether any of the files has blocks. True also if they are too many to search."""
+def may_have_blocks(files: Mapping[str, bytes], among: Iterable[str], in_doubt: bool) -> bool:
+    """Whether any of these files has blocks, or `in_doubt` if they are too many to search."""
     data, size = set(_DATA_SUFFIXES.split()), 0
-    paths = [path for path in files if path.rpartition(".")[2].lower() not in data]
+    paths = [path for path in among if path.rpartition(".")[2].lower() not in data]
     if len(paths) > _MAX_SEARCHED_FILES:
-        return True
+        return in_doubt
     for path in paths:
         size += len(content := files[path])
-        if size > _MAX_SEARCHED_BYTES or has_blocks(path, content):
+        if size > _MAX_SEARCHED_BYTES:
+            return in_doubt
+        if has_blocks(path, content):
             return True
     return False
 
