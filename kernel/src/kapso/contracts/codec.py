@@ -143,6 +143,8 @@ def _text_file(value: Any, _: Any) -> TextFile:
 
 def _choice(value: Any, kind: Any) -> Any:
     for choice in get_args(kind):
+        if isinstance(value, Scalar) and _BOOLEANS.get(value.lower()) is choice is not None:
+            return choice
         if value == choice or (isinstance(value, Scalar) and value == str(choice)):
             return choice
     raise ValueError(f"cannot be {value!r}. {nearest(str(value), map(str, get_args(kind)))}")

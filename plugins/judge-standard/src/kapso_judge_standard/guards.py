@@ -108,8 +108,8 @@ class Guards:
         if named := in_reach(path for path in self.named if not path.startswith(SUITE)):
             shown = sorted({*named} & self._guarded(names))
             notes.append(
-                f"Protected, because an evaluation command names them: {_listed(shown, len(named))}."
-                + " --editable lifts that." * (not for_agents)
+                "Protected, because an evaluation command names them: "
+                f"{_listed(shown, len(named))}.{' --editable lifts that.' * (not for_agents)}"
             )
         if self.protected and (not narrow or any(kapso.matches(p, self.protected) for p in reach)):
             notes.append(f"Protected against changes and additions: {_listed(self.protected)}.")
