@@ -7,7 +7,7 @@ import attrs
 
 import kapso
 from kapso import AgentRequest, AgentResult, Availability
-from kapso_agent_llm import blocks, edits, files
+from kapso_agent_llm import blocks, edits, files, interpreter
 from kapso_agent_llm.endpoint import Endpoint, Failure
 from kapso_agent_llm.params import Params
 from kapso_agent_llm.refusals import NARROW
@@ -15,7 +15,12 @@ from kapso_plugin_support.results import is_spent, masked
 
 __all__ = ["LlmAgent"]
 
-_ROLE = "You are an engineer. You are shown a repository's files, and you cannot run anything."
+_ROLE = (
+    "You are an engineer. You are shown a repository's files, and you cannot run anything.\n"
+    + files.READING
+)
+_READS = 4
+"""The most replies in one call that may ask for files."""
 _READ_ONLY = "You cannot change files in this task. Answer in words."
 _RETRY = "Nothing was changed.\n{}\nSend all of your blocks again, mended."
 _NO_ROOM = (
@@ -74,7 +79,7 @@ class LlmAgent(kapso.Agent):
             return Availability(False, problem)
         may_edit = _editing_rule(probe.editable, in_candidate=True)
         try:
-            files.listing(probe.files, may_edit, self._room - len(_ROLE + blocks.FORMAT))
+            files.editable_texts(probe.files, may_edit, self._room - len(_ROLE + blocks.FORMAT))
         except files.TooLarge as error:
             return Availability(False, self._too_large(error))
         variable = self.params.key_variable
@@ -102,19 +107,24 @@ class LlmAgent(kapso.Agent):
         return masked(request, attrs.evolve(result, usage=endpoint.usage), endpoint.secrets)
 
     def _opening(
-        self, request: AgentRequest, task: str, may_edit: Callable[[str], bool]
+        self, request: AgentRequest, task: str, view: files.View
     ) -> tuple[list[_Message], list[_Message]]:
         """The first request, and the earlier turns in it. Files are shown once, as they are now."""
-        system = _said("system", f"{_ROLE}\n{_READ_ONLY if request.read_only else blocks.FORMAT}")
-        turns = (request.resume_state or {}).get("messages", [])
-        earlier = [_said(turn["role"], turn["content"]) for turn in turns]
-        checkout = files.Checkout(request.workdir)
+        rules = [_ROLE, _READ_ONLY if request.read_only else blocks.FORMAT]
+        if view.has_python:
+            rules.append(interpreter.describe(request.commands, request.workdir))
+        system, state = (
+            _said("system", "\n\n".join(filter(None, rules))),
+            request.resume_state or {},
+        )
+        earlier = [_said(turn["role"], turn["content"]) for turn in state.get("messages", [])]
+        said = "\n".join([*(turn["content"] for turn in earlier), task])
         while True:
             room = self._room - _size([system, *earlier, _said("user", task)])
             try:
                 if room < 0:
                     raise files.TooLarge
-                shown = files.listing(checkout, may_edit, room)
+                shown = view.opening(state.get("read", ()), said, room)
             except files.TooLarge as error:
                 if not earlier:
                     raise Failure(self._too_large(error)) from None
@@ -129,41 +139,56 @@ class LlmAgent(kapso.Agent):
                 f"\n\nAnswer with one JSON value that meets:\n{json.dumps(request.final_schema)}"
             )
         may_edit = _editing_rule(request.editable, in_candidate=request.node_id is not None)
-        opening, earlier = self._opening(request, task, may_edit)
+        view = files.View(request, may_edit)
+        messages, earlier = self._opening(request, task, view)
         correction: list[_Message] = []
-        for attempt in range(1, self.params.attempts + 1):
-            answer = await endpoint.ask([*opening, *correction])
+        read, reads, failures = list((request.resume_state or {}).get("read", ())), 0, 0
+        while True:
+            answer = await endpoint.ask([*messages, *correction])
             reply = _said("assistant", endpoint.redact(answer.text))
             _log(request, reply)
             if answer.cut_off and not answer.text.strip():  # it would do the same again
                 raise Failure(_NO_ROOM)
+            if paths := view.requested(answer.text):
+                if reads == _READS:
+                    raise Failure(
+                        f"The model asked for files {reads + 1} times, and gave no answer."
+                    )
+                if is_spent(request, endpoint.usage.cost):
+                    raise Failure("The cost limit was reached while the model read files.")
+                read, reads, correction = read + paths, reads + 1, []
+                sent = view.send(paths, self._room - _size([*messages, reply]))
+                ending = "Go on with the task." + " No more files can be sent." * (reads == _READS)
+                messages += [reply, _said("user", sent + ending)]
+                continue
             try:
                 if answer.cut_off and not request.read_only:
                     raise edits.EditError("The reply was cut off at its length limit. Be brief.")
-                text = _carry_out(answer.text, request, may_edit)
+                text = _carry_out(answer.text, request, may_edit, view.unseen)
             except edits.EditError as error:
-                reason = kapso.clip(endpoint.redact(str(error)), 2000)
+                reason, failures = kapso.clip(endpoint.redact(str(error)), 2000), failures + 1
                 # Only the latest failure is kept, so that retries do not fill the context.
                 correction = [reply, _said("user", _RETRY.format(reason))]
                 _log(request, correction[1])
                 if is_spent(request, endpoint.usage.cost):
                     raise Failure(f"The cost limit allows no other attempt. {reason}") from None
-                if attempt == self.params.attempts:
-                    raise Failure(f"No reply of {attempt} could be applied. {reason}") from None
+                if failures == self.params.attempts:
+                    raise Failure(f"No reply of {failures} could be applied. {reason}") from None
             else:
-                break
-        turns = [*earlier, _said("user", task), reply]
-        return AgentResult(text=text, resume_state={"messages": turns})
+                turns = [*earlier, _said("user", task), reply]
+                return AgentResult(text=text, resume_state={"messages": turns, "read": read})
 
 
-def _carry_out(reply: str, request: AgentRequest, may_edit: Callable[[str], bool]) -> str:
+def _carry_out(
+    reply: str, request: AgentRequest, may_edit: Callable[[str], bool], unseen: set[str]
+) -> str:
     """Apply the reply's edits, and return its words."""
     if request.read_only:
         return reply.strip()
     changes, words = edits.parse(reply)
     if not changes and request.role != "subagent":
         raise edits.EditError("The reply has no SEARCH, FILE or DELETE block.")
-    edits.apply(changes, request.workdir, may_edit)
+    edits.apply(changes, request.workdir, may_edit, unseen)
     return words
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from kapso_agent_llm.blocks import Edit, parse
@@ -47,8 +47,10 @@ def _edited(edit: Edit, path: str, content: bytes | None) -> bytes | None:
 class _Plan:
     """The files as the blocks so far would leave them. None stands for no file."""
 
-    def __init__(self, root: Path, may_edit: Callable[[str], bool]) -> None:
-        self._root, self._may_edit = root, may_edit
+    def __init__(
+        self, root: Path, may_edit: Callable[[str], bool], unseen: Collection[str]
+    ) -> None:
+        self._root, self._may_edit, self._unseen = root, may_edit, unseen
         self._files: dict[str, bytes | None] = {}
         self._paths = Paths(root, self._files)
         self._previous: list[str] = []
@@ -63,6 +65,8 @@ class _Plan:
         if name in self._files:
             return name, _edited(edit, name, self._files[name])
         content = self._on_disk(name)
+        if name in self._unseen and edit.kind == "FILE" and content and as_text(content):
+            raise EditError(f"{name} exists, and you have not seen it. READ it first.")
         return name, _edited(edit, name, content and without_outputs(name, content))
 
     def add(self, edit: Edit) -> None:
@@ -121,9 +125,11 @@ def _write(path: Path, content: bytes | None, undo: contextlib.ExitStack) -> Non
         path.write_bytes(content)
 
 
-def apply(edits: Sequence[Edit], root: Path, may_edit: Callable[[str], bool]) -> None:
+def apply(
+    edits: Sequence[Edit], root: Path, may_edit: Callable[[str], bool], unseen: Collection[str] = ()
+) -> None:
     """Make all of the edits under `root`, or raise EditError and make none."""
-    plan, problems = _Plan(root, may_edit), []
+    plan, problems = _Plan(root, may_edit, unseen), []
     try:
         for edit in edits:
             try:

@@ -46,6 +46,14 @@ class GenericStrategy(SearchStrategy):
                 f"Resume with {saved!r}, or change the policy with `kapso fork`."
             )
 
+    def advise(self, workers: int) -> str | None:
+        if workers == 1 or self.params.parent_policy != "best":
+            return None
+        return (
+            "Of the gains that workers make side by side, the strategy 'generic' keeps one. "
+            "--strategy tree merges them."
+        )
+
     def propose(self, context: ProposalContext) -> Proposal:
         best = self.best if self.params.parent_policy == "best" else None
         guidance = None

@@ -1,4 +1,4 @@
-"""The `tree` strategy: a tree search that drafts, refines, widens, follows up and prunes."""
+"""The `tree` strategy: a search that drafts, refines, widens, merges, follows up and prunes."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import attrs
 
 from kapso import Parent, Proposal, ProposalContext, SearchNode, SearchStrategy, clip
 from kapso_strategy_tree.ideas import Ideas, widening
+from kapso_strategy_tree.merges import Merges
 from kapso_strategy_tree.selection import Move, Selection
 from kapso_strategy_tree.tree import Tree, TreeState
 
@@ -31,39 +32,56 @@ class TreeStrategy(SearchStrategy):
         """How many children the leader gets, at least, before the runners-up get any."""
         follow_up_depth: int = attrs.field(default=2, validator=attrs.validators.ge(0))
         """How many follow-ups in a row may try to mend a failed node."""
+        merge: bool = attrs.field(default=True, metadata={"before": False})
+        """Whether gains beside the leader's line are merged into it."""
+        ideas_follow: bool = attrs.field(default=True, metadata={"before": False})
+        """Whether waiting ideas go to the leader and expire, or stay with their parent."""
 
     State = TreeState
 
     def __init__(self, params: Any = None) -> None:
         super().__init__(params)
+        self.proposes_merges = self.params.merge
         self.restore()
 
     def restore(self) -> None:
         self._tree = Tree(self.state)
-        self._ideas = Ideas(self._tree)
-        self._selection = Selection(self.objective, **attrs.asdict(self.params))
+        params = self.params
+        self._ideas = Ideas(self._tree, params.ideas_follow)
+        self._selection = Selection(
+            self.objective, params.drafts, params.patience, params.follow_up_depth
+        )
+        self._merges = Merges(self._selection)
         for node in self.node_history:
             if node.node_id not in self._tree:
                 raise ValueError(f"The tree lacks node {node.node_id}.")
             self._ideas.observe(node)
             self._selection.observe(node, self._tree[node.node_id].closed)
+            self._merges.observe(node, self._tree[node.node_id].closed)
 
     def propose(self, context: ProposalContext) -> Proposal:
         selection, in_flight = self._current_selection(), context.in_flight.values()
-        move, base = selection.choose(context.random, [each.parent.node_id for each in in_flight])
+        parents = [each.parent.node_id for each in in_flight]
+        may_merge = self.params.merge and not (context.can_pay and selection.lacks_drafts(parents))
+        if may_merge and (chosen := self._merges.choose(context)):
+            kind, leader, other = chosen
+            return Proposal(Parent.of(leader), data={"move": kind}, merge=(other,))
+        move, base = selection.choose(context.random, parents)
         parent = None if base is None else selection.nodes[base]
-        running = [each for each in in_flight if each.parent.node_id == base]
-        idea = self._ideas.next(base, running)
+        idea = self._ideas.next(base, base == selection.leader and move == "refine", in_flight)
+        data: dict[str, Any] = {"move": move}
+        if idea:
+            data |= {"idea": idea, "may_drop": self.params.ideas_follow and move != "draft"}
         guidance = (
             _GUIDANCE[move],
             clip(parent.error, 1500) if parent and move == "follow_up" else "",
-            widening(selection.children.get(base, ()), running),
+            widening(selection.children.get(base, ())),
         )
         return Proposal(
             Parent.of(parent) if parent else Parent.baseline(),
             idea=idea,
             guidance="\n\n".join(filter(None, guidance)) or None,
-            data={"move": move, "idea": idea} if idea else {"move": move},
+            data=data,
         )
 
     def observe(self, node: SearchNode) -> None:
@@ -75,6 +93,7 @@ class TreeStrategy(SearchStrategy):
             tree.record(migrated_idea, "experiment")
         before = selection.alive() | {node.node_id}
         selection.observe(node, tree[node.node_id].closed)
+        self._merges.observe(node, tree[node.node_id].closed)
         for node_id in before - selection.alive():
             if not tree[node_id].terminated:
                 tree.record(node_id, "prune", terminated=True)

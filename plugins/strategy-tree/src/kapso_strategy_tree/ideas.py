@@ -3,25 +3,34 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 
-from kapso import Proposal, SearchNode, clip
+from kapso import Proposal, SearchNode
 from kapso_strategy_tree.tree import Tree
 
 _SIBLINGS_SHOWN = 8
+_LIFETIME = 8
+"""The results after which an idea that follows the leader is dropped."""
 
 
 class Ideas:
     """The ideas that have not run, by the node that they would start from (None for `main`)."""
 
-    def __init__(self, tree: Tree) -> None:
-        self._tree = tree
+    def __init__(self, tree: Tree, follow: bool) -> None:
+        self._tree, self._follow = tree, follow
         self._waiting: dict[int | None, dict[str, int | None]] = defaultdict(dict)
         self._tried: set[tuple[int | None, str]] = set()
+        self._recent: deque[SearchNode] = deque(maxlen=_LIFETIME)
         self._inherit(None, [vertex.node_id for vertex in tree if vertex.parent_id is None])
 
-    def next(self, base: int | None, running: Sequence[Proposal]) -> str | None:
-        """The oldest idea for this parent that none of `running` has taken."""
-        taken = {proposal.idea for proposal in running}
-        return next((idea for idea in self._waiting.get(base, ()) if idea not in taken), None)
+    def next(self, base: int | None, leads: bool, in_flight: Iterable[Proposal]) -> str | None:
+        """The oldest idea for this parent that no candidate has taken."""
+        taken: list[object] = [
+            each.idea for each in in_flight if self._follow or each.parent.node_id == base
+        ]
+        ideas = list(self._waiting.get(base, ()))
+        for node in self._recent:
+            taken += [node.idea, node.data.get("idea")]
+            ideas += node.spare_ideas if leads or node.parent_node_id == base else ()
+        return next((idea for idea in ideas if idea.strip() and idea not in taken), None)
 
     def observe(self, node: SearchNode) -> int | None:
         """Strike out a node's idea and keep its spare ones. Gives a migrated idea's vertex id."""
@@ -29,8 +38,11 @@ class Ideas:
         if isinstance(idea := node.data.get("idea", node.idea), str) and idea:
             self._tried.add((base, idea))
             vertex_id = self._waiting[base].pop(idea, None)
-        for spare in node.spare_ideas:
-            self._add(base, spare)
+        if self._follow:
+            self._recent.append(node)
+        else:
+            for spare in node.spare_ideas:
+                self._add(base, spare)
         self._inherit(
             node.node_id if node.eligible else base, self._tree[node.node_id].children_ids
         )
@@ -51,20 +63,8 @@ class Ideas:
             self._waiting[base].setdefault(idea, vertex_id)
 
 
-def widening(siblings: Sequence[SearchNode], running: Sequence[Proposal]) -> str:
-    """Tell the agent what was tried from the same parent. The length is bounded."""
-    lines = []
-    for node in siblings[-_SIBLINGS_SHOWN:]:
-        result = node.outcome if node.score is None else f"score {node.score:.6g}"
-        validity = "" if node.evaluation_valid else ", invalid"
-        lines.append(
-            f"- node {node.node_id} ({result}{validity}): {_line(node.idea or node.summary)}"
-        )
-    lines += [f"- in progress: {_line(each.idea or '')}" for each in running[:_SIBLINGS_SHOWN]]
-    if not lines:
+def widening(siblings: Sequence[SearchNode]) -> str:
+    """Names what was tried from the same parent. The workflow tells what each node did."""
+    if not (listed := [str(node.node_id) for node in siblings[-_SIBLINGS_SHOWN:]]):
         return ""
-    return "\n".join(["These started from the same code. Try something different.", *lines])
-
-
-def _line(text: str) -> str:
-    return " ".join(clip(text, 240).split()) or "no description"
+    return f"These nodes started from the same code: {', '.join(listed)}. Go beyond what they did."

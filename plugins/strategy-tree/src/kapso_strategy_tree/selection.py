@@ -1,4 +1,4 @@
-"""Chooses the next move. Scores are only ever compared, so their scale does not matter."""
+"""Chooses the next move. Here scores are only ever compared, so their scale does not matter."""
 
 import math
 from collections import Counter, defaultdict, deque
@@ -12,7 +12,7 @@ Move = Literal["draft", "refine", "scout", "follow_up"]
 
 _FRONTIER = 16
 _RECENT = 30
-_MENDABLE = ("check_failed", "eval_failed", "timeout")
+_MENDABLE = ("check_failed", "eval_failed", "timeout", "infeasible")
 
 
 class Selection:
@@ -36,10 +36,21 @@ class Selection:
         self._failures_in_line: dict[int | None, int] = {}
         self._results: Counter[tuple[bool, bool]] = Counter()
 
+    @property
+    def leader(self) -> int | None:
+        return self._frontier[0] if self._frontier else None
+
+    def merit_of(self, node_id: int | None) -> float:
+        """More is better, and a node that is not eligible has the least."""
+        return self._merits.get(node_id, -math.inf)
+
     def alive(self) -> set[int]:
         """The nodes that are not pruned."""
         held = (*self._frontier, *self._recent, *self._broken, self._scout)
         return {node_id for node_id in held if node_id is not None}
+
+    def lacks_drafts(self, in_flight: Sequence[int | None]) -> bool:
+        return len(self.children.get(None, ())) + in_flight.count(None) < self._drafts
 
     def choose(self, random: Random, in_flight: Sequence[int | None]) -> tuple[Move, int | None]:
         """The move and its parent, given the parents of the candidates in flight."""
@@ -48,7 +59,7 @@ class Selection:
         def tries(node_id: int | None) -> int:
             return len(self.children.get(node_id, ())) + running[node_id]
 
-        if tries(None) < self._drafts:
+        if self.lacks_drafts(in_flight):
             return "draft", None
         broken = [node_id for node_id in self._broken if not tries(node_id)]
         if broken and self._chance(random, follow_up=True) > self._chance(random, follow_up=False):
@@ -63,7 +74,7 @@ class Selection:
             if untried and random.random() < 2 / 3:
                 return "scout", min(untried, key=self._merits.__getitem__)
             return "scout", None
-        parent = self._frontier[0] if self._frontier else None
+        parent = self.leader
         if self._frontier and tries(parent) >= patience:
             # A node's share of the children falls with the square root of its rank.
             loads = [(4 + tries(each)) * rank**0.5 for rank, each in enumerate(self._frontier, 1)]
@@ -87,7 +98,7 @@ class Selection:
             self._follow_scout(node)
         if node.eligible and not closed:
             self._rank(node.node_id, merit)
-        elif node.outcome in _MENDABLE and not closed:
+        elif node.outcome in _MENDABLE and not closed and not node.rejected_by_user:
             depth = self._failures_in_line[node.node_id] = self._failures_in_line.get(parent, 0) + 1
             if depth <= self._follow_up_depth:
                 self._broken.append(node.node_id)

@@ -6,12 +6,22 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from kapso import EVALUATION_FOLDER, Bench, ConfigurationError, TextFile, clip, printable
+from kapso import (
+    EVALUATION_FOLDER,
+    Bench,
+    ConfigurationError,
+    SearchNode,
+    TextFile,
+    clip,
+    printable,
+)
+from kapso.workflows import Evidence
+from kapso_workflow_standard import measured
+from kapso_workflow_standard.history import RECENT_NODES, History, number, one_line
 
 if TYPE_CHECKING:
     import jinja2
 
-RECENT_NODES = 8
 MAX_INSPIRATIONS = 3
 
 
@@ -28,7 +38,7 @@ def _compile(source: str) -> "jinja2.Template":
     )
     environment.filters["clip"] = lambda text, limit: clip(printable(text), limit).strip()
     environment.filters["tail"] = lambda text, limit: printable(text[-limit:]).strip()
-    environment.filters["line"] = lambda text, limit: " ".join(text[: 2 * limit].split())[:limit]
+    environment.filters |= {"line": one_line, "number": number, "only_files": measured.only_files}
     return environment.from_string(source)
 
 
@@ -38,13 +48,44 @@ def _built_in(name: str) -> str:
 
 
 _EVERYWHERE = {"brief", "settings", "objective", "recent", "inspirations", "diff", "folder"}
+_EVERYWHERE |= {"evidence", "history", "has_shell"}
+_EVERYWHERE |= {"figures", "is_account", "worse_cases", "worst_cases"}
 _VARIABLES = {
-    "ideate": {"ideas"},
-    "implement": {"idea", "tries"},
+    "ideate": {"ideas", "stalled"},
+    "implement": {"idea", "may_drop", "tries"},
     "repair": {"result"},
     "review": {"idea", "summary", "result"},
     "evaluation": set(),
 }
+
+
+def _common(bench: Bench) -> dict[str, Any]:
+    brief, history, read = bench.brief, History(bench.brief), dict[int | None, Evidence]()
+
+    def evidence(node: SearchNode | None) -> Evidence:
+        if (key := node.node_id if node else None) not in read:
+            read[key] = bench.evidence(node)
+        return read[key]
+
+    def worse_cases(node: SearchNode) -> list[str]:
+        before = evidence(history.parent_of(node)).cases
+        return measured.worse_cases(brief.objective, evidence(node).cases, before)
+
+    return {
+        "brief": brief,
+        "settings": brief.settings,
+        "objective": brief.objective,
+        "recent": brief.history[-RECENT_NODES:],
+        "inspirations": list(brief.inspirations[:MAX_INSPIRATIONS]),
+        "diff": bench.diff,
+        "folder": EVALUATION_FOLDER,
+        "history": history,
+        "evidence": evidence,
+        "figures": functools.partial(measured.figures, brief),
+        "is_account": measured.is_account,
+        "worse_cases": worse_cases,
+        "worst_cases": lambda found: measured.worst_cases(brief.objective, found.cases),
+    }
 
 
 def _check(_: object, field: "attrs.Attribute[Any]", template: TextFile | None) -> None:
@@ -75,22 +116,9 @@ class Prompts:
     def render(self, name: str, bench: Bench, **values: Any) -> str:
         import jinja2
 
-        own, brief = getattr(self, name), bench.brief
+        own = getattr(self, name)
         try:
-            return (
-                _compile(own.text if own else _built_in(f"{name}.md"))
-                .render(
-                    brief=brief,
-                    settings=brief.settings,
-                    objective=brief.objective,
-                    recent=brief.history[-RECENT_NODES:],
-                    inspirations=brief.inspirations[:MAX_INSPIRATIONS],
-                    diff=bench.diff,
-                    folder=EVALUATION_FOLDER,
-                    **values,
-                )
-                .strip()
-                + "\n"
-            )
+            template = _compile(own.text if own else _built_in(f"{name}.md"))
+            return template.render(**_common(bench), **values).strip() + "\n"
         except jinja2.TemplateError as error:
             raise ConfigurationError(f"The {name} prompt cannot be rendered: {error}") from None

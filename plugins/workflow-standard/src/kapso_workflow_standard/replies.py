@@ -21,6 +21,13 @@ def read_ideas(reply: Reply) -> list[str]:
     return list(dict.fromkeys(filter(None, ideas)))
 
 
+def read_edit(reply: Reply) -> dict[str, str]:
+    """Those of `idea`, `summary` and `lesson` that an editor gave. Plain words are a summary."""
+    fields = _fields(reply, "summary", "idea", "lesson") or {"summary": reply.text}
+    texts = {name: text.strip() for name, text in fields.items() if isinstance(text, str)}
+    return {name: text for name, text in texts.items() if text}
+
+
 def read_review(reply: Reply) -> tuple[str, bool, bool]:
     """The feedback, whether the evaluation is valid, and whether the goal is met."""
     fields = _fields(reply, "feedback", "evaluation_valid", "goal_met")

@@ -1,0 +1,128 @@
+"""What a prompt tells of earlier nodes. It stays bounded however many there are."""
+
+import functools
+import math
+
+from kapso import Brief, Objective, SearchNode, printable
+
+RECENT_NODES = 8
+_OLDER_NODES, _OLDEST_NODES, _OLDER_CHARACTERS = 80, 40, 8000
+_RIVALS = 2
+
+
+def number(value: float) -> str:
+    return f"{value:.12g}"
+
+
+def one_line(text: str, limit: int) -> str:
+    return " ".join(printable(text[: 2 * limit]).split())[:limit]
+
+
+def trend(objective: Objective, score: float, before: float) -> str:
+    if score == before:
+        return "the same as"
+    return "better than" if objective.beats(score, before) else "worse than"
+
+
+class History:
+    def __init__(self, brief: Brief) -> None:
+        self._brief, self._objective = brief, brief.objective
+        self.by_id = {node.node_id: node for node in brief.history}
+
+    def parent_of(self, node: SearchNode) -> SearchNode | None:
+        return None if node.parent_node_id is None else self.by_id.get(node.parent_node_id)
+
+    def _before(self, node: SearchNode) -> float | None:
+        parent = self.parent_of(node)
+        return parent.score if parent else self._objective.baseline_score
+
+    @functools.cached_property
+    def _held(self) -> set[int]:
+        """The nodes whose changes the candidate starts with."""
+        proposal, held = self._brief.proposal, set[int]()
+        waiting = [proposal.parent.node_id, *proposal.merge]
+        while waiting:
+            if (last := waiting.pop()) is not None and last not in held and last in self.by_id:
+                held.add(last)
+                waiting += [self.by_id[last].parent_node_id, *self.by_id[last].merged_from]
+        return held
+
+    def result(self, node: SearchNode) -> str:
+        """A node's score beside its parent's, or why it has none."""
+        if node.score is None:
+            text = node.outcome
+        elif (before := self._before(node)) is None:
+            text = number(node.score)
+        else:
+            compared = trend(self._objective, node.score, before)
+            text = f"{number(node.score)}, {compared} its parent's {number(before)}"
+        return text + self._marks(node)
+
+    def _marks(self, node: SearchNode) -> str:
+        marks = {
+            "invalid": not node.evaluation_valid and node.score is not None,
+            "rejected by the user": node.rejected_by_user,
+            "in your code": node.node_id in self._held,
+        }
+        return "".join(f" ({mark})" for mark, applies in marks.items() if applies)
+
+    @functools.cached_property
+    def recent(self) -> list[SearchNode]:
+        """The last nodes, and before them the parent's last children."""
+        history, parent = self._brief.history, self._brief.proposal.parent.node_id
+        siblings = [node for node in history if node.parent_node_id == parent][-RECENT_NODES:]
+        return list({n.node_id: n for n in (*siblings, *history[-RECENT_NODES:])}.values())
+
+    def lessons(self) -> list[str]:
+        """A line for each older node, and for a sample of the oldest."""
+        shown = {node.node_id for node in self.recent}
+        older = [n for n in self._brief.history if n.node_id not in shown and not n.merged_from]
+        oldest = older[:-_OLDER_NODES]
+        older = oldest[:: math.ceil(len(oldest) / _OLDEST_NODES) or 1] + older[-_OLDER_NODES:]
+        limit, lines = min(200, _OLDER_CHARACTERS // (len(older) or 1)), dict[str, str]()
+        for node in older:
+            if words := one_line(node.lesson or node.summary or node.idea or node.error, limit):
+                result: str = node.outcome
+                if node.score is not None and (before := self._before(node)) is not None:
+                    result = f"{trend(self._objective, node.score, before)} its parent"
+                text = f"{result}{self._marks(node)}: {words}"
+                lines.setdefault(text, f"Node {node.node_id}, {text}")
+        return list(lines.values())
+
+    def rivals(self) -> list[SearchNode]:
+        """The best nodes whose changes the candidate lacks, those that gained first.
+
+        A candidate that starts from the baseline is to be independent, and gets none.
+        """
+        brief, objective = self._brief, self._objective
+        if brief.parent is None or brief.proposal.merge:
+            return []
+        merged = {other for node in brief.history for other in node.merged_from}
+        merged.update(other for each in brief.in_flight.values() for other in each.merge)
+        known = self._held | merged | {node.node_id for node in brief.inspirations}
+        others = objective.ranked(
+            node
+            for node in brief.history
+            if node.node_id not in known and node.duplicate_of is None and not node.merged_from
+        )
+        gained = [node for node in others if objective.beats(node.score, self._before(node))]
+        return gained[:_RIVALS] or others[:1]
+
+    def last_sibling(self) -> SearchNode | None:
+        """The last node, if it started from the same code."""
+        last = self._brief.history[-1] if self._brief.history else None
+        return last if last and last.parent_node_id == self._brief.proposal.parent.node_id else None
+
+    def feedback(self) -> str:
+        """The feedback on the last attempt, unless that is the parent or is about other code."""
+        brief = self._brief
+        is_own = any(node.feedback == brief.feedback for node in brief.history[-1:])
+        return "" if is_own and not self.last_sibling() else brief.feedback or ""
+
+    def spare_ideas(self) -> list[str]:
+        """What a recent ideation left over, and no candidate has been given."""
+        nodes = self._brief.history[-RECENT_NODES:]
+        taken = [each.idea for each in (self._brief.proposal, *self._brief.in_flight.values())]
+        taken += [idea for node in nodes for idea in (node.idea, node.data.get("idea"))]
+        spare = next((node.spare_ideas for node in reversed(nodes) if node.spare_ideas), ())
+        return [idea for idea in spare if idea not in taken]

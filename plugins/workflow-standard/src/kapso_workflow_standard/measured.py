@@ -1,0 +1,88 @@
+"""Words for what the evaluator found."""
+
+import heapq
+import re
+import statistics
+from collections.abc import Mapping
+from typing import Any
+
+import kapso
+from kapso import Assessment, Bench, Brief, Objective, SearchNode
+from kapso.workflows import Evidence
+from kapso_workflow_standard.history import number, one_line, trend
+
+_CHANGED_FILE = re.compile(r"^diff --git \"?a/(.*?)\"? \"?b/", re.MULTILINE)
+_METRICS, _CASES = 20, 5
+
+_Cases = Mapping[str, Mapping[str, Any]]
+
+
+def account(bench: Bench, result: Assessment) -> str:
+    """What happened, from the score, the diff and the end of the evaluator's output."""
+    brief, objective = bench.brief, bench.brief.objective
+    if result.score is None:
+        lines = [f"Node {brief.node_id} has no score ({result.outcome}). {result.error}"]
+    else:
+        before = brief.parent.score if brief.parent else objective.baseline_score
+        text = f"Node {brief.node_id} has {objective.metric} {number(result.score)}"
+        if before is not None:
+            text += f", {trend(objective, result.score, before)} its parent's {number(before)}"
+        lines = [f"{text}."]
+    if changed := _CHANGED_FILE.findall(bench.diff()):
+        lines.append(f"It changed {', '.join(changed[:8])}{' and more' * (len(changed) > 8)}.")
+    if result.feedback:
+        lines.append(kapso.clip(result.feedback, 1500))
+    if output := result.output[-(300 if result.score is not None else 1200) :].strip():
+        lines.append(f"The output ended with:\n{output}")
+    return kapso.printable("\n".join(lines))
+
+
+def is_account(node: SearchNode) -> bool:
+    """Whether a node's feedback only retells its measurement."""
+    return node.feedback.startswith(f"Node {node.node_id} has ")
+
+
+def only_files(diff: str, paths: tuple[str, ...]) -> str:
+    """The parts of a diff that are about these files, or all of it if none is."""
+    parts = re.split(r"(?m)^(?=diff --git )", diff)
+    return "".join(p for p in parts if set(_CHANGED_FILE.findall(p)) & set(paths)) or diff
+
+
+def figures(brief: Brief, evidence: Evidence) -> list[str]:
+    """Sentences on the other metrics, the spread and the time."""
+    settings, lines = brief.settings, []
+    limits = " ".join([*settings.constraint, *settings.trade_off])
+    names = sorted(evidence.metrics.keys() - {settings.metric}, key=lambda n: (n not in limits, n))
+    if listed := [f"{one_line(n, 60)} {number(evidence.metrics[n])}" for n in names[:_METRICS]]:
+        more = f", and {len(names) - _METRICS} more" * (len(names) > _METRICS)
+        lines.append(f"Its other metrics: {', '.join(listed)}{more}.")
+    if len(set(samples := evidence.samples)) > 1:
+        lines.append(
+            f"The score is noisy: {len(samples)} measurements have a standard deviation of "
+            f"{statistics.stdev(samples):.3g}, so a smaller gain will hardly show."
+        )
+    if evidence.seconds is not None:
+        lines.append(f"One evaluation of it takes {float(f'{evidence.seconds:.2g}'):g} s.")
+    return lines
+
+
+def _case(name: str, case: Mapping[str, Any], before: str = "") -> str:
+    words = one_line(str(case.get("feedback") or ""), 400)
+    return f"{one_line(name, 80)}: {number(case['score'])}{before}. {words}".strip()
+
+
+def worst_cases(objective: Objective, cases: _Cases) -> list[str]:
+    names = heapq.nsmallest(_CASES, cases, lambda name: objective.utility(cases[name]["score"]))
+    return [_case(name, cases[name]) for name in names]
+
+
+def worse_cases(objective: Objective, cases: _Cases, before: _Cases) -> list[str]:
+    """The cases that lost the most."""
+    losses = {
+        name: objective.utility(before[name]["score"] - case["score"])
+        for name, case in cases.items()
+        if name in before and objective.beats(before[name]["score"], case["score"])
+    }
+    names = heapq.nlargest(_CASES, losses, losses.__getitem__)
+    lines = [_case(n, cases[n], f", was {number(before[n]['score'])}") for n in names]
+    return lines + [f"and {len(losses) - _CASES} more"] * (len(losses) > _CASES)
