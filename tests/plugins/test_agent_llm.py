@@ -122,7 +122,7 @@ def test_a_repository_too_large_for_the_context_points_to_editable(rig):
     assert rig.calls == []
     assert rig.agent().availability(kapso.AgentProbe(files=probe, editable=("*.py",))).usable
     assert rig.run([GOOD], files, editable=("*.py",)).error is None
-    assert "A NOTE" in rig.calls[0].text and "not shown\n\nbig.txt" in rig.calls[0].text
+    assert "not shown\n\nbig.txt\nnote.txt" in rig.calls[0].text
 
 
 @pytest.mark.parametrize(

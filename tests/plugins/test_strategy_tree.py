@@ -26,7 +26,8 @@ class Search:
     """A tree, and the kernel's part in driving it. A result is a score or a node's fields."""
 
     def __init__(self, baseline=0.0, **params):
-        self.tree, self.in_flight, self.next_id = TreeStrategy(params), {}, 0
+        self.tree, self.in_flight, self.next_id = TreeStrategy({"merge": False} | params), {}, 0
+        self.context = {}
         self.tree.objective = kapso.Objective(baseline_score=baseline)
 
     def start(self):
@@ -37,6 +38,7 @@ class Search:
             random=Random(node_id),
             node_id=node_id,
             in_flight=self.in_flight,
+            **self.context,
         )
         self.in_flight[node_id] = self.tree.propose(context)
         return self.in_flight[node_id]
@@ -44,7 +46,9 @@ class Search:
     def finish(self, result):
         node_id = min(self.in_flight)
         proposal = self.in_flight.pop(node_id)
-        self.add(node_id, proposal.parent.node_id, result, data=proposal.data)
+        self.add(
+            node_id, proposal.parent.node_id, result, data=proposal.data, merged_from=proposal.merge
+        )
         return proposal
 
     def add(self, node_id, parent, result, **fields):
@@ -106,14 +110,12 @@ def test_only_the_order_of_the_scores_matters(scores):
     assert parents(plain) == parents(warped)
 
 
-def test_widening_tells_what_the_siblings_tried_and_stays_bounded():
+def test_widening_names_the_last_siblings():
     search = Search(drafts=99)
-    search.run([{"score": 1.5, "idea": "Sort\nfirst"}, {**FAILED, "summary": "Used a heap"}])
-    guidance = search.start().guidance
-    assert "node 0 (score 1.5): Sort first" in guidance
-    assert "node 1 (eval_failed): Used a heap" in guidance
-    search.run([{"score": 1.0, "idea": "word " * 999}] * 60)
-    assert len(search.start().guidance) < 3000
+    search.run([1.5, FAILED])
+    assert "same code: 0, 1." in search.start().guidance
+    search.run([1] * 60)
+    assert len(search.start().guidance) < 300
 
 
 @pytest.mark.parametrize("depth", [0, 1, 3])
@@ -168,13 +170,13 @@ def test_proposals_in_flight_count_as_tries():
     assert parents(search.start() for _ in range(4)) == [None, 0, 0, 1]
 
 
-def test_spare_ideas_wait_survive_a_restart_and_run_once_each():
-    search = Search(drafts=9)
+@pytest.mark.parametrize("follow", [True, False])
+def test_spare_ideas_wait_survive_a_restart_and_run_once_each(follow):
+    search = Search(drafts=9, ideas_follow=follow)
     search.run([{"score": 1.0, "idea": "A", "spare_ideas": ("B", "A", "C", " ")}])
     search.restart()
     started = [search.start() for _ in range(3)]
     assert [proposal.idea for proposal in started] == ["B", "C", None]
-    assert "in progress: B" in started[2].guidance
     for _ in started:
         search.finish({"score": 1.0, "spare_ideas": ("B",)})
     assert search.start().idea is None
@@ -206,8 +208,9 @@ RESULTS = st.one_of(
 
 @given(st.lists(RESULTS, min_size=30, max_size=60), st.integers(0, 30), st.integers(0, 3))
 def test_a_restart_at_any_moment_changes_nothing(results, moment, extra_workers):
-    unbroken, resumed = Search(patience=1), Search(patience=1)
+    unbroken, resumed = Search(patience=1, merge=True), Search(patience=1, merge=True)
     for search in (unbroken, resumed):
+        search.context = {"merges_cleanly": lambda one, other: (one + other) % 3 > 0}
         for _ in range(extra_workers):
             search.start()
         search.run(results[:moment])
@@ -289,3 +292,68 @@ def test_a_baseline_score_that_arrives_late_is_ranked():
     search.run([1])
     search.tree.objective = attrs.evolve(search.tree.objective, baseline_score=5)
     assert search.start().parent.node_id is None
+
+
+def test_a_waiting_idea_follows_the_leader_and_expires():
+    search = Search(drafts=1, patience=99)
+    search.run([{"score": 1.0, "spare_ideas": tuple("ABCDEFGHIJKL")}])
+    ran = search.run(range(2, 12))
+    assert [(each.parent.node_id, each.idea) for each in ran] == [
+        *enumerate([*"ABCDEFGH", None, None])
+    ]
+    assert ran[0].data["may_drop"]
+    search = Search(drafts=1, ideas_follow=False)
+    assert search.run([{"score": 1.0, "spare_ideas": ("A",)}, 2])[1].idea is None
+
+
+def merging(*scores, clean=True, **context):
+    search = Search(merge=True, drafts=len(scores))
+    search.context = {"merges_cleanly": lambda one, other: clean, **context}
+    search.run(scores)
+    return search
+
+
+def moves(proposals):
+    return [(each.data["move"], each.parent.node_id, *each.merge) for each in proposals]
+
+
+def test_each_gain_is_merged_into_the_leader_once_and_the_largest_first():
+    search = merging(1, 3, -1, 2, 0)
+    assert moves(search.run([5, 4, 0])) == [("merge", 1, 3), ("merge", 5, 0), ("refine", 5)]
+
+
+def test_a_step_up_that_stays_below_the_leaders_line_is_not_merged():
+    search = merging(5, -3)
+    search.add(2, 1, -1)
+    assert moves([search.start()]) == [("refine", 0)]
+
+
+def test_one_merge_runs_at_a_time():
+    search = merging(3, 2, 1)
+    assert moves(search.start() for _ in range(2)) == [("merge", 0, 1), ("refine", 0)]
+
+
+@pytest.mark.parametrize(
+    ("other", "context", "move"),
+    [
+        (50, {}, ("resolve", 0, 1)),
+        (1, {}, ("refine", 0)),
+        (50, {"reads_prompts": False}, ("refine", 0)),
+        (50, {"can_pay": False}, ("refine", 0)),
+    ],
+)
+def test_only_a_worthwhile_conflict_goes_to_an_agent(other, context, move):
+    assert moves([merging(100, other, clean=False, **context).start()]) == [move]
+
+
+def test_merges_that_bring_nothing_become_rare():
+    search = merging(99, *range(1, 16))
+    assert 3 <= sum(bool(each.merge) for each in search.run([0] * 15)) <= 7
+
+
+def test_nothing_is_built_on_what_the_user_rejected():
+    search = merging(1)
+    search.add(1, None, 9, rejected_by_user=True)
+    search.add(2, 1, FAILED, rejected_by_user=True)
+    used = {n for each in search.run([0] * 60) for n in (each.parent.node_id, *each.merge)}
+    assert used.isdisjoint({1, 2})

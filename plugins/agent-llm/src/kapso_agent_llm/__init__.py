@@ -186,7 +186,8 @@ def _carry_out(
     if request.read_only:
         return reply.strip()
     changes, words = edits.parse(reply)
-    if not changes and request.role != "subagent":
+    declines = "NO CHANGE" in (line.strip(" *`.") for line in words.splitlines())
+    if not changes and not declines and request.role != "subagent":
         raise edits.EditError("The reply has no SEARCH, FILE or DELETE block.")
     edits.apply(changes, request.workdir, may_edit, unseen)
     return words

@@ -10,7 +10,7 @@ from kapso_agent_llm.paths import FENCE, EditError, is_filler, named_in
 FORMAT = """\
 You change files only through blocks in your reply. Each block follows a line with the file's path.
 
-To replace some lines, copy them exactly, with enough around them to occur only once:
+To replace some lines, copy them whole and exactly, with enough around them to occur only once:
 
 path/to/file
 <<<<<<< SEARCH
@@ -32,7 +32,8 @@ path/to/file
 <<<<<<< DELETE
 >>>>>>> END
 
-Use as many blocks as you need; they are applied in order. Say briefly what you changed."""
+Use as many blocks as you need; they are applied in order. Say briefly what you changed.
+If the task is best met by the files as they are, write NO CHANGE on a line of its own."""
 
 _OPENING = re.compile(r"(\s*)<{5,9} ?(SEARCH|FILE|DELETE)(?:[: ]\s*(.*?))?\s*")
 _CLOSING = re.compile(r"\s*>{5,9} ?(REPLACE|END)( FILE)?\s*")

@@ -38,9 +38,8 @@ class History:
 
     @functools.cached_property
     def _held(self) -> set[int]:
-        """The nodes whose changes the candidate starts with."""
-        proposal, held = self._brief.proposal, set[int]()
-        waiting = [proposal.parent.node_id, *proposal.merge]
+        """The parent and its ancestors."""
+        waiting, held = [self._brief.proposal.parent.node_id], set[int]()
         while waiting:
             if (last := waiting.pop()) is not None and last not in held and last in self.by_id:
                 held.add(last)
@@ -62,16 +61,17 @@ class History:
         marks = {
             "invalid": not node.evaluation_valid and node.score is not None,
             "rejected by the user": node.rejected_by_user,
-            "in your code": node.node_id in self._held,
+            "your code descends from it": node.node_id in self._held,
         }
         return "".join(f" ({mark})" for mark, applies in marks.items() if applies)
 
     @functools.cached_property
     def recent(self) -> list[SearchNode]:
-        """The last nodes, and before them the parent's last children."""
+        """The last nodes, and the parent's last children."""
         history, parent = self._brief.history, self._brief.proposal.parent.node_id
         siblings = [node for node in history if node.parent_node_id == parent][-RECENT_NODES:]
-        return list({n.node_id: n for n in (*siblings, *history[-RECENT_NODES:])}.values())
+        nodes = {node.node_id: node for node in (*siblings, *history[-RECENT_NODES:])}
+        return [nodes[node_id] for node_id in sorted(nodes)]
 
     def lessons(self) -> list[str]:
         """A line for each older node, and for a sample of the oldest."""

@@ -91,8 +91,7 @@ class StandardWorkflow(kapso.Workflow):
         prompt = self._prompt(bench, "implement", idea=idea, may_drop=may_drop, tries=tries)
         words = read_edit(bench.implement(prompt, tries))
         result = self._measure(bench, words)
-        if may_drop or not idea:
-            idea = words.get("idea", idea)
+        idea = words.get("idea", idea)
         summary, feedback, valid, goal_met = (
             words.get("summary", ""),
             account(bench, result),
