@@ -1,7 +1,7 @@
 import pytest
 
 import kapso
-from support import MEASURE_ONCE, git, snapshot, write_files
+from support import EVERY_ROLE, MEASURE_ONCE, git, snapshot, write_files
 from support.campaigns import Notices, Scripted, evolve, nodes
 
 
@@ -63,7 +63,7 @@ def test_the_paid_steps_of_an_open_candidate_are_not_paid_for_again():
     def agent():
         return Scripted(cost=1, ideate=lambda _: {"ideas": ["Add one."]})
 
-    evolve(coding_agent=agent(), cost_budget=3, max_iterations=9)
+    evolve(coding_agent=agent(), cost_budget=3, max_iterations=9, **EVERY_ROLE)
     result = fork(coding_agent=(second := agent()), cost_budget=9, strategy="tree").metadata
     assert [request.role for request in second.requests] == ["implement"]
     assert (result["cumulative_cost"], nodes("fork")[1].cost) == (4, 2)

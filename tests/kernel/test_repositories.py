@@ -8,7 +8,7 @@ import pytest
 import kapso
 from kapso.workspace.repository import Workspace
 from kapso.workspace.worktrees import WorktreePool
-from support import (
+from support import EVERY_ROLE, (
     COUNTER,
     EVALUATE,
     INCREMENT,
@@ -223,7 +223,7 @@ def test_ideation_gets_a_detached_worktree_at_the_parent_which_is_gone_afterward
         count_up(request, by=100)
         return kapso.AgentResult(error="broken")
 
-    evolve(coding_agent=(agent := Scripted(ideate=ideate)), max_iterations=2)
+    evolve(coding_agent=(agent := Scripted(ideate=ideate)), max_iterations=2, **EVERY_ROLE)
     commits = git("campaign", "rev-parse", "main", "node-0").split()
     assert seen == [(True, commit, "HEAD", "main") for commit in commits]
     assert [node.score for node in nodes()] == [1, 2]

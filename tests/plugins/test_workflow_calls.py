@@ -1,6 +1,5 @@
 """Which calls a candidate takes, and what the editor is told."""
 
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -90,20 +89,21 @@ def test_a_campaign_from_before_these_parameters_keeps_its_search():
     assert not any(node.merged_from for node in nodes())
 
 
-EVALUATOR = """
-import json, os
-value = int(open("value.txt").read())
-print("Printed for", value)
-cases = {f"c{n}": {"score": 100 + n, "feedback": f"About c{n}"} for n in range(50)}
-cases["c40"]["score"] -= value
-result = {"score": value + 1e-9, "size": 7 * value, "feedback": f"Said of {value}", "cases": cases}
-json.dump(result, open(os.environ["KAPSO_RESULT"], "w"))
-"""
+class Detailed(kapso.Evaluator):
+    def evaluate(self, request):
+        value = int((request.workdir / "value.txt").read_text())
+        cases = {f"c{n}": {"score": 100 + n, "feedback": f"About c{n}"} for n in range(50)}
+        cases["c40"]["score"] -= value
+        return kapso.EvaluationResult(
+            metrics={"score": value + 1e-9, "size": 7 * value},
+            feedback=f"Said of {value}",
+            output=f"Printed for {value}",
+            cases=cases,
+        )
 
 
 def test_the_editor_sees_what_was_measured_and_nothing_of_the_holdout():
-    make_repo("repo", {"value.txt": "0", "e.py": EVALUATOR})
-    options = {"eval_command": f"{sys.executable} e.py", "editable": ["value.txt", "own"]}
+    options = {"evaluator": Detailed(), "editable": ["value.txt", "own"]}
     run(
         agent := setting(1, 9, 2),
         3,
@@ -120,7 +120,7 @@ def test_the_editor_sees_what_was_measured_and_nothing_of_the_holdout():
 
 
 def test_a_pruned_nodes_feedback_and_the_users_words_reach_the_next_editor():
-    options = {"stages": [{"eval": "echo Too weak; cat value.txt", "reach": 3}]}
+    options = {"stages": [{"eval": "echo Too weak; sh evaluate.sh", "reach": 3}]}
     run(agent := setting(5, 1, 6), 2, **options)
     for number in range(12):
         kapso.Steering("campaign").add(f"Advice {number}.")

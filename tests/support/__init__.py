@@ -16,6 +16,8 @@ EVALUATE = "sh evaluate.sh"
 INCREMENT = "echo $(( $(cat value.txt) + 1 )) > value.txt"
 # For tests that count evaluations, and are not about noise.
 MEASURE_ONCE = {"judge": {"params": {"confirm": False}}}
+# For tests that count agent calls, and are not about when those are made.
+EVERY_ROLE = {"workflow": {"params": {"ideate": "always", "review": True}}}
 
 
 def git(folder, *arguments):
