@@ -134,7 +134,10 @@ def test_a_campaign_is_repaired_resumed_and_completed_at_the_cost_of_its_calls(r
 @pytest.mark.parametrize("rig", PROGRAMS, indirect=True)
 def test_an_agent_reads_the_history_and_continues_a_subagent_at_the_campaigns_cost(rig):
     rig.params["prices"] = PRICES
-    profiles, workflow = {"helper": {"read_only": True}}, {"params": {"ideate": "always", "review": False}}
+    profiles, workflow = (
+        {"helper": {"read_only": True}},
+        {"params": {"ideate": "always", "review": False}},
+    )
     _, campaign = configure(rig, tools=None, profiles=profiles, workflow=workflow)
     play(rig)
     campaign.evolve(max_iterations=1)

@@ -8,9 +8,10 @@ import pytest
 import kapso
 from kapso.workspace.repository import Workspace
 from kapso.workspace.worktrees import WorktreePool
-from support import EVERY_ROLE, (
+from support import (
     COUNTER,
     EVALUATE,
+    EVERY_ROLE,
     INCREMENT,
     MEASURE_ONCE,
     git,

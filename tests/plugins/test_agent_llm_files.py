@@ -54,3 +54,9 @@ def test_a_model_that_only_reads_is_stopped(rig):
 def test_a_model_may_leave_the_files_as_they_are(rig):
     assert rig.run(["NO CHANGE\nThis side is better."], FILES).error is None
     assert (len(rig.calls), rig.files) == (1, FILES)
+
+
+def test_the_tests_are_the_evaluator_where_pytest_runs(rig):
+    files = FILES | {"tests/test_a.py": "WANTED", "other/test_b.py": "UNWANTED"}
+    rig.run([EDIT], files, editable=("a.py",), commands=("pytest -q tests/",))
+    assert "WANTED" in rig.calls[0].text and "UNWANTED" not in rig.calls[0].text

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 import kapso
 
 _EVALUATOR_BYTES, _SMALL_REPOSITORY = 48_000, 16_000
+_TESTS = ("test_*.py", "*_test.py", "conftest.py")
 _WORD = re.compile(r"[\w-]+")
 
 
@@ -19,6 +20,9 @@ def evaluator_files(files: Mapping[str, bytes], commands: Sequence[str]) -> list
     text, suite = "\n".join(commands), f"{kapso.EVALUATION_FOLDER}/"
     modules = {f"{found.replace('.', '/')}.py" for found in re.findall(r"-m +([\w.]+)", text)}
     named = [name for name in files if name in modules or _is_named(name, text)]
+    if not named and "pytest" in text:
+        tests = [name for name in files if kapso.matches(name, _TESTS)]
+        named = [name for name in tests if _is_named(name.partition("/")[0], text)] or tests
     others = sorted((n for n in files if n.startswith(suite)), key=lambda n: len(files[n]))
     chosen, room = [], _EVALUATOR_BYTES
     for name in dict.fromkeys([*named, *others]):

@@ -49,7 +49,7 @@ class History:
     def result(self, node: SearchNode) -> str:
         """A node's score beside its parent's, or why it has none."""
         if node.score is None:
-            text = node.outcome
+            text = str(node.outcome)
         elif (before := self._before(node)) is None:
             text = number(node.score)
         else:
