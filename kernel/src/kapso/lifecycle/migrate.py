@@ -26,7 +26,7 @@ from kapso.contracts.plugin import PluginSpec, SavedState, blaming
 from kapso.lifecycle.baseline import Baseline
 from kapso.lifecycle.output_folder import setup_identity
 from kapso.lifecycle.preflight import check_evaluable, check_surroundings, new_kernel
-from kapso.plugins import build_plugin, plugin_names
+from kapso.plugins import build_plugin, load_plugin, plugin_names
 from kapso.run.budget import Budget
 from kapso.run.call import Call
 from kapso.run.opened import Run, open_run
@@ -55,7 +55,11 @@ def _recognize(call: Call, folder: Path, checkpoint: RunCheckpoint | None) -> tu
 def _check_call(old: OldCampaign, wanted: Mapping[str, Any]) -> dict[str, Any]:
     """The call's settings over what the old campaign records, which they must not contradict."""
     recorded = unstructure(old.strategy)
-    section = lay_over(recorded, wanted.get("search_strategy") or recorded)
+    declared = load_plugin("strategy", old.strategy.type).Params
+    fields = attrs.fields(declared) if attrs.has(declared) else ()
+    earlier = {f.name: f.metadata["before"] for f in fields if "before" in f.metadata}
+    base = recorded | {"params": earlier | recorded["params"]}
+    section = lay_over(base, wanted.get("search_strategy") or recorded)
     wanted = {**wanted, "search_strategy": section, "goal": wanted.get("goal") or old.goal}
     goal = preliminary(wanted).goal
     pairs = [("goal", old.goal or goal, goal), ("strategy", old.strategy.type, section["type"])]
