@@ -78,6 +78,8 @@ class StepScope:
     on_process: Callable[[ProcessMark], None] | None = None
     env: Mapping[str, str] = attrs.field(factory=dict, kw_only=True)
     """Variables for the programs that are started in this scope, or under it."""
+    waited: Callable[[], float] | None = attrs.field(default=None, kw_only=True)
+    """The seconds for which this work has had to wait for the kernel so far."""
     _cancelled: bool = attrs.field(default=False, init=False)
 
     @property
@@ -86,6 +88,11 @@ class StepScope:
 
     def variables(self) -> dict[str, str]:
         return {**(self.parent.variables() if self.parent else {}), **self.env}
+
+    def clock(self) -> float:
+        """Monotonic seconds for timeouts. They stand still while an agent's try is measured."""
+        now = self.parent.clock() if self.parent else time.monotonic()
+        return now - self.waited() if self.waited else now
 
     def cancel(self) -> None:
         self._cancelled = True
@@ -145,12 +152,13 @@ def run_async(work: Coroutine[Any, Any, T], timeout: float | None = None) -> T:
     scope = StepScope(current_step())
 
     async def watch() -> T:
-        task = asyncio.ensure_future(asyncio.wait_for(work, timeout))
-        while not task.done() and not scope.cancelled:
-            await asyncio.wait([task], timeout=0.05)
+        task = asyncio.ensure_future(work)
+        deadline = scope.clock() + (float("inf") if timeout is None else timeout)
+        while not task.done() and not scope.cancelled and (left := deadline - scope.clock()) > 0:
+            await asyncio.wait([task], timeout=min(left, 0.05))
         if task.cancel():
             await asyncio.gather(task, return_exceptions=True)
-            raise StepCancelled
+            raise StepCancelled if scope.cancelled else TimeoutError
         return task.result()
 
     with ThreadPoolExecutor(1) as thread:

@@ -172,18 +172,18 @@ def run_process(
             grace=grace,
             pause=pump,
         ) as process:
-            began = time.monotonic()
+            began = step.clock()
             assert process.stdout and process.stderr
             pump.watch(os.dup(process.stdout.fileno()), out)
             pump.watch(os.dup(process.stderr.fileno()), err)
             with contextlib.suppress(AttributeError, OSError):  # Linux can wake us at the exit
                 pump.watch(os.pidfd_open(process.pid), None)
             deadline = began + (float("inf") if timeout is None else timeout)
-            while process.poll() is None and time.monotonic() < deadline:
+            while process.poll() is None and step.clock() < deadline:
                 if step.cancelled or pump.error:
                     break
                 pump(0.05 if pump.selector.get_map() else 0.001)
-            seconds, finished = time.monotonic() - began, process.poll() is not None
+            seconds, finished = step.clock() - began, process.poll() is not None
         # Bounded, in case something that we could not find still writes to a pipe.
         for _ in range(64):
             if not pump(0):
