@@ -60,6 +60,7 @@ class AgentRequest:
     """With `resume_state`: the prompt with the earlier turns, in case resuming is impossible."""
     tools: tuple[ToolServer, ...] = ()
     timeout: float | None = None
+    """Seconds on `current_step().clock()`, which `run_process` and `run_async` go by."""
     max_cost: float | None = None
     """The dollars that this call may spend."""
     seed: int = 0
@@ -77,6 +78,8 @@ class AgentRequest:
     env: Mapping[str, str] = attrs.field(factory=dict)
     """What the evaluation adds to the environment, such as a `PYTHONPATH` into `workdir`.
     `run_process` and `open_process` add it by themselves."""
+    needs_prompt: bool = False
+    """Whether the task makes no sense unless the prompt is read, as with a merge's conflicts."""
 
 
 @attrs.frozen(kw_only=True)
@@ -141,6 +144,16 @@ class Agent(Plugin, abc.ABC):
         """The roles that it can fill. The workflow skips the others."""
         return ["implement"]
 
+    @property
+    def hidden_paths(self) -> Sequence[str]:
+        """What it takes out of the checkout during a call. A try has these as they were."""
+        return ()
+
+    @property
+    def members(self) -> Mapping[str, "Agent"]:
+        """For an agent that is made of several: each by its name."""
+        return {}
+
     def availability(self, probe: AgentProbe) -> Availability:
         return Availability(True)
 
@@ -180,5 +193,6 @@ class ToolProvider(Plugin, abc.ABC):
         """The servers for one call, good until the context ends."""
 
     def variables(self, context: ToolContext) -> AbstractContextManager[Mapping[str, str]]:
-        """For an agent that takes no servers: variables by which its commands reach `measure`."""
+        """Variables by which commands reach `measure`. Entered for each call that may measure,
+        before `attach`, whether or not the agent takes servers."""
         return nullcontext({})

@@ -53,6 +53,7 @@ class Task:
     """An earlier try, whose files and conversation this one goes on with."""
     tries: Tries | None = None
     key: str = ""
+    needs_prompt: bool = False
 
     @property
     def edits(self) -> bool:
@@ -171,9 +172,8 @@ class AgentSteps:
             results: list[AgentResult] = []
             subject = "evaluation" if steps.node_id is None else f"node {steps.node_id}"
             message, tries = f"{task.role.capitalize()} {subject}\n", task.tries
-            measure = (
-                functools.partial(tries.measure, task.key, worktree, message) if tries else None
-            )
+            where = task.key, worktree, message, agent.hidden_paths
+            measure = functools.partial(tries.measure, *where) if tries else None
 
             def launch(admitted: Launch) -> AgentResult:
                 if admitted.profile.name in ("ideate", "implement", "review") and not results:
@@ -237,6 +237,7 @@ class AgentSteps:
             reply = {
                 "text": clip(redact(result.text), _REPLY_LIMIT),
                 "profile": admitted.profile.name,
+                "member": redact(str(result.member))[:100],
             }
             return Done(reply | {"error": result.error and redact(result.error)}, result.usage.cost)
 
@@ -268,6 +269,15 @@ class AgentSteps:
             except Exception as error:  # a candidate is worth more than its tools
                 self.call.warn(f"{provider.identity} gives no tools: {error}")
         return tuple(servers)
+
+    def _variables(self, stack: contextlib.ExitStack, context: ToolContext) -> dict[str, str]:
+        env = self.jobs.variables(context.workdir)
+        for provider in self.plugins.tools if context.measure else ():
+            try:
+                env |= stack.enter_context(provider.variables(context))
+            except Exception as error:
+                self.call.warn(f"{provider.identity} lets no agent measure: {error}")
+        return env
 
     def _ask(
         self,
@@ -311,11 +321,10 @@ class AgentSteps:
         )
         with blaming(label := self.plugins.label(key)), contextlib.ExitStack() as stack:
             parent_state = self.state.record(task.parent_node_id).agent_state
+            env = self._variables(stack, context)
             tools = self._tools(stack, context) if agent.takes_tools else ()
-            env = self.jobs.variables(workdir)
-            for provider in self.plugins.tools if measure and not agent.takes_tools else ():
-                env |= stack.enter_context(provider.variables(context))
-            stack.enter_context(StepScope(current_step(), env=env).entered())
+            waited = task.tries.waited if task.tries and measure else None
+            stack.enter_context(StepScope(current_step(), env=env, waited=waited).entered())
             result = agent.run(
                 attrs.evolve(
                     request,
@@ -324,6 +333,7 @@ class AgentSteps:
                     log_path=log_path,
                     tools=tools,
                     env=env,
+                    needs_prompt=task.needs_prompt or role == "subagent",
                     commands=self.jobs.commands,
                     timeout=min(settings.agent_timeout, request.timeout or math.inf),
                     max_cost=min(caps, default=None),

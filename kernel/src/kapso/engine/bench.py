@@ -88,6 +88,9 @@ class CandidateBench:
         if role == "review" and self._finding and self._finding.assessment.duplicate_of is not None:
             return None
         parent = self.brief.proposal.parent.node_id
+        fields["needs_prompt"] = bool(
+            self.brief.node_id is None or self.brief.conflicts or self.brief.proposal.idea
+        )
         task = Task(role=role, prompt=prompt, commit=self.commit, parent_node_id=parent, **fields)
         if self._by_hand:
             return self._by_hand(self._steps, key, task)
@@ -144,6 +147,7 @@ class CandidateBench:
         return self._accept(answer, first=False) if answer else None
 
     def finding(self) -> Finding:
+        self._tries.check()
         if self._finding is None:
             if self._workspace.tree(self.commit).id == self._workspace.tree(self.base).id:
                 error = "Nothing was changed, ignored and linked files aside."

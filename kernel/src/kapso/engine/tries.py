@@ -1,7 +1,8 @@
 """The measurements that an editing agent asks for while it works."""
 
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from kapso.contracts.errors import KapsoError
@@ -10,6 +11,7 @@ from kapso.contracts.text import clip
 from kapso.engine.assessing import Finding
 from kapso.run.opened import Run
 from kapso.run.replay import Steps
+from kapso.secrets import redact
 from kapso.workspace.worktrees import Worktree
 
 
@@ -21,22 +23,43 @@ class Tries:
         self.limit = 0
         self.lock = threading.Lock()
         """Held while one is measured."""
+        self._trouble: BaseException | None = None
+        self._waits: tuple[float, float | None] = 0.0, None
+        """The seconds of the measurements that are over, and the start of the present one."""
+
+    def waited(self) -> float:
+        past, began = self._waits
+        return past if began is None else past + time.monotonic() - began
+
+    def check(self) -> None:
+        """Raise what kept a try from being measured, as the candidate's own measurement would."""
+        if self._trouble:
+            raise self._trouble
 
     def commits(self, key: str | None = None) -> list[str]:
         """Of all tries, or of those within the agent's step with this key, oldest first."""
         notes = (n for n in self._journal.notes if n["event"] == "try" and key in (None, n["key"]))
         return [note["commit"] for note in notes if self._run.workspace.has(note["commit"])]
 
-    def measure(self, key: str, worktree: Worktree, message: str) -> dict[str, Any]:
+    def measure(
+        self, key: str, worktree: Worktree, message: str, hidden: Sequence[str]
+    ) -> dict[str, Any]:
         """Put the present files before the judge. Files that were tried already cost nothing."""
         with self.lock:
-            try:
-                return self._measure(key, worktree, message)
-            except (KapsoError, StepCancelled):  # the candidate's own measurement meets the same
-                return self._reply("unmeasured", "Nothing can be measured now. Finish your edit.")
+            if self._trouble is None:
+                try:
+                    return self._measure(key, worktree, message, hidden)
+                except (Exception, StepCancelled) as error:  # the agent's paid call goes on
+                    self._trouble = error
+            return self._reply("unmeasured", "Nothing can be measured now. Finish your edit.", 0)
 
-    def _measure(self, key: str, worktree: Worktree, message: str) -> dict[str, Any]:
-        done = worktree.commit_edits(message, self._run.jobs.left_out)
+    def _measure(
+        self, key: str, worktree: Worktree, message: str, hidden: Sequence[str]
+    ) -> dict[str, Any]:
+        try:
+            done = worktree.commit_edits(message, [*self._run.jobs.left_out, *hidden])
+        except KapsoError as error:  # the agent's commands may still be writing
+            return self._reply("unmeasured", f"{error} Ask again when no file is changing.")
         if done.refused:
             return self._reply("rejected", "\n".join(done.refused[:10]))
         if done.commit not in self.commits():
@@ -45,7 +68,11 @@ class Tries:
             if len(self.commits()) >= self.limit or not self._run.budget.affords(2):
                 return self._reply("unmeasured", "No try is left. Finish your edit.", left=0)
             self._journal.append("try", durable=True, key=key, commit=done.commit)
-        found = self._assess(done.commit).assessment
+        self._waits = self.waited(), time.monotonic()
+        try:
+            found = self._assess(done.commit).assessment
+        finally:
+            self._waits = self.waited(), None
         words = (found.error, found.feedback, found.output[-2000:])
         reply = self._reply(found.outcome, clip("\n".join(filter(None, words)), 8000))
         return reply | {"score": found.score, "metrics": dict(found.metrics)}
@@ -56,6 +83,6 @@ class Tries:
             "outcome": outcome,
             "score": None,
             "metrics": {},
-            "feedback": feedback,
+            "feedback": redact(feedback),
             "tries_left": left,
         }

@@ -12,7 +12,7 @@ import kapso
 from kapso import AgentRequest, AgentResult, Availability, Usage
 from kapso_agent_acp.presets import PRESETS, Account, Preset
 from kapso_plugin_support.faults import Cause, Mend, cause_of, is_passing, refusal
-from kapso_plugin_support.programs import check_version, find_program
+from kapso_plugin_support.programs import PATIENCE_VARIABLE, check_version, find_program
 from kapso_plugin_support.results import at_limit, mask, masked, with_denials
 
 if TYPE_CHECKING:
@@ -52,6 +52,10 @@ class AcpAgent(kapso.Agent):
     @property
     def roles(self) -> Sequence[kapso.Role]:
         return kapso.ROLES
+
+    @property
+    def hidden_paths(self) -> Sequence[str]:
+        return self._preset.own_files
 
     @property
     def _preset(self) -> Preset:
@@ -96,6 +100,13 @@ class AcpAgent(kapso.Agent):
         from kapso_agent_acp.session import KeepsRetrying, Session, Unsupported
         from kapso_agent_acp.transcript import Transcript
 
+        if seconds := self._preset.tool_seconds:
+            limit = {PATIENCE_VARIABLE: str(seconds)}
+            tools = (
+                attrs.evolve(tool, env={**limit, **tool.env}) if tool.name == "kapso" else tool
+                for tool in request.tools
+            )
+            request = attrs.evolve(request, tools=tuple(tools))
         name, transcript = self._words[0], Transcript(request, self._preset.retry_line)
         session, code, words = Session(request, transcript), None, ""
         cause: Cause | None = None

@@ -13,7 +13,7 @@ from typing import Any
 import attrs
 
 import kapso
-from kapso_plugin_support.programs import call_milliseconds
+from kapso_plugin_support.programs import LONGEST_TIMER
 from kapso_plugin_support.replies import parse_json
 
 
@@ -56,6 +56,8 @@ class Preset:
     sets_model = False
     own_files: tuple[str, ...] = ()
     """Through which a checkout could make it start programs, and which no option turns off."""
+    tool_seconds: float | None = 50
+    """How long it surely waits for a tool. The MCP libraries give up after a minute."""
 
     def __init__(self, model: str | None) -> None:
         self.model = model
@@ -105,6 +107,7 @@ class Gemini(Preset):
     retry_line = r"\] (Attempt \d+ failed.*)"
     sets_model = True
     own_files = (".gemini", ".env")
+    tool_seconds = 570  # it gives up after ten minutes, and the protocol cannot say otherwise
 
     @property
     def _home(self) -> Path:
@@ -179,6 +182,7 @@ class OpenCode(Preset):
     counts_all = False
     gives_cost = True
     own_files = (".opencode", "opencode.json", "opencode.jsonc")
+    tool_seconds = None
 
     def billing(self) -> str:
         data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share")
@@ -214,14 +218,14 @@ class OpenCode(Preset):
             # Both would run programs that the checkout supplies.
             "formatter": False,
             "lsp": False,
-            "experimental": {"mcp_timeout": call_milliseconds(request)},
+            "experimental": {"mcp_timeout": LONGEST_TIMER},
         }
         return {
             **os.environ,
             "OPENCODE_CONFIG_CONTENT": json.dumps(config),
             "OPENCODE_DISABLE_PROJECT_CONFIG": "1",
             "OPENCODE_DISABLE_AUTOUPDATE": "1",
-            "OPENCODE_EXPERIMENTAL_BASH_DEFAULT_TIMEOUT_MS": str(call_milliseconds(request)),
+            "OPENCODE_EXPERIMENTAL_BASH_DEFAULT_TIMEOUT_MS": str(LONGEST_TIMER),
         }
 
     def account(

@@ -14,8 +14,8 @@ import kapso
 from kapso import AgentRequest, AgentResult, Availability, Usage
 from kapso_agent_claude_code.events import LOG_IN, UPDATE, Events
 from kapso_plugin_support.programs import (
+    LONGEST_TIMER,
     ask_program,
-    call_milliseconds,
     check_version,
     find_program,
 )
@@ -44,14 +44,17 @@ def _environment() -> dict[str, str]:
     return env
 
 
-def _call_environment(request: AgentRequest) -> dict[str, str]:
-    limit = str(call_milliseconds(request))
+def _call_environment() -> dict[str, str]:
+    limit = str(LONGEST_TIMER)
     return {
         "CLAUDE_CODE_MAX_RETRIES": "3",  # a few seconds; the kernel does the longer waiting
         **_environment(),
         # Or else a benchmark is ended after two minutes.
         "BASH_DEFAULT_TIMEOUT_MS": limit,
         "BASH_MAX_TIMEOUT_MS": limit,
+        # A measurement says nothing until it is over.
+        "MCP_TOOL_TIMEOUT": limit,
+        "CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT": limit,
     }
 
 
@@ -137,7 +140,7 @@ class ClaudeCodeAgent(kapso.Agent):
                 done = kapso.run_process(
                     self._command(request),
                     cwd=request.workdir,
-                    env=_call_environment(request),
+                    env=_call_environment(),
                     stdin=prompt,
                     timeout=request.timeout,
                     log_path=request.log_path,

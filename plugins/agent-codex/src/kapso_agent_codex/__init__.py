@@ -13,7 +13,7 @@ import attrs
 import kapso
 from kapso import AgentRequest, AgentResult, Availability, Usage
 from kapso_agent_codex.events import LOG_IN, UPDATE, Events, codex_home
-from kapso_plugin_support.programs import ask_program, check_version, find_program
+from kapso_plugin_support.programs import LONGEST_TIMER, ask_program, check_version, find_program
 from kapso_plugin_support.results import masked
 
 __all__ = ["CodexAgent"]
@@ -62,7 +62,7 @@ def _server(tool: kapso.ToolServer, request: AgentRequest) -> dict[str, Any]:
         "required": True,  # or the turn starts before the server is up
         "default_tools_approval_mode": "approve",
         "startup_timeout_sec": 60,
-        "tool_timeout_sec": request.timeout or 86400,
+        "tool_timeout_sec": LONGEST_TIMER // 1000,
     }
 
 

@@ -8,9 +8,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import kapso
-from kapso import AgentRequest, Availability
+from kapso import Availability
 
-_LONGEST_TIMER = 2**31 - 1  # in JavaScript, a longer one fires at once
+LONGEST_TIMER = 2_000_000_000
+"""Milliseconds, for a program's own limits on its tools, since Kapso keeps the time of the call
+and stops that clock for a measurement. In JavaScript, a timer of 2**31 fires at once."""
+
+PATIENCE_VARIABLE = "KAPSO_TOOL_SECONDS"
+"""Tells a tool server how soon it has to answer a program whose limit cannot be lifted."""
 
 
 def find_program(name: str) -> str:
@@ -26,11 +31,6 @@ def ask_program(
     """Run a short command in an empty folder. Its `stdout` is for parsing, and not masked."""
     with tempfile.TemporaryDirectory() as empty:
         return kapso.run_process(command, cwd=Path(empty), env=env, timeout=60, raw=True)
-
-
-def call_milliseconds(request: AgentRequest) -> int:
-    """How long the call may take, for a program's own limits on its tools."""
-    return max(1, round(min((request.timeout or 86400) * 1000, _LONGEST_TIMER)))
 
 
 def _numbers(version: str) -> tuple[int, ...]:

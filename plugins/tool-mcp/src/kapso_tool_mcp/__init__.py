@@ -1,1 +1,1 @@
-"""History, repository memory and subagents as MCP tools."""
+"""History, repository memory, measurements and subagents as MCP tools."""

@@ -13,6 +13,18 @@ import kapso
 TOKEN_VARIABLE = "KAPSO_MCP_TOKEN"
 
 
+def _python_path() -> str:
+    folders = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    return os.pathsep.join(map(os.path.abspath, folders))
+
+
+def kapso_command() -> tuple[str, ...]:
+    """Starts this Kapso in a candidate's folder, and imports nothing from there."""
+    # Some agent programs drop PYTHONPATH from a server's variables, and pass on the candidate's.
+    shell = ("/bin/sh", "-c", 'PYTHONPATH=$0 exec "$@"', _python_path())
+    return (*shell, sys.executable, "-P", "-m", "kapso")
+
+
 @attrs.frozen(kw_only=True)
 class Plan:
     root: Path
@@ -23,6 +35,7 @@ class Plan:
     """The folder of the notes; None leaves out RepoMemory."""
     node_id: int | None = None
     parent_node_id: int | None = None
+    measure: bool = False
     socket: Path | None = None
     """Where the registry listens; None leaves out the subagent tools."""
     subagents: Mapping[str, str] = attrs.field(factory=dict)
@@ -31,11 +44,6 @@ class Plan:
     def server(self, token: str | None = None) -> kapso.ToolServer:
         """The command that serves this plan."""
         env = {TOKEN_VARIABLE: token} if token else {}
-        # It starts in a candidate's folder. With -P and absolute paths it imports nothing there.
-        folders = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-        env["PYTHONPATH"] = path = os.pathsep.join(map(os.path.abspath, folders))
+        env["PYTHONPATH"] = _python_path()
         plan = json.dumps(kapso.unstructure(self))
-        command = (sys.executable, "-P", "-m", "kapso", "mcp", "--plan", plan)
-        # Some agent programs drop PYTHONPATH from `env`, and pass on the candidate's instead.
-        shell = ("/bin/sh", "-c", 'PYTHONPATH=$0 exec "$@"', path)
-        return kapso.ToolServer("kapso", (*shell, *command), env)
+        return kapso.ToolServer("kapso", (*kapso_command(), "mcp", "--plan", plan), env)

@@ -1,25 +1,40 @@
 """Hands the server to a campaign's agents."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import os
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 
 import kapso
+from kapso.folders import temporary_folder
 from kapso.subagents import Caller
 from kapso_tool_mcp.bridge import listening
-from kapso_tool_mcp.plan import Plan
+from kapso_tool_mcp.mailbox import answering
+from kapso_tool_mcp.plan import Plan, kapso_command
 
 MEMORY_FOLDER = ".kapso/memory"
 
 
 class McpTools(kapso.ToolProvider):
-    """History and RepoMemory for every call, and the subagent tools where it may delegate."""
+    """History and RepoMemory for every call, and what else it may do: measure, delegate."""
+
+    offers_measure = True
 
     @attrs.frozen
     class Params:
         history: bool = True
         memory: bool = True
+
+    @contextlib.contextmanager
+    def variables(self, context: kapso.ToolContext) -> Iterator[Mapping[str, str]]:
+        """Answers both the tool and the command. The `PATH` gains `kapso`, and nothing else."""
+        assert context.measure
+        with temporary_folder() as folder, answering(context.workdir, context.measure):
+            (folder / "kapso").write_text(f'#!/bin/sh\nexec {shlex.join(kapso_command())} "$@"\n')
+            (folder / "kapso").chmod(0o755)
+            yield {"PATH": os.pathsep.join([str(folder), *os.get_exec_path()])}
 
     @contextlib.contextmanager
     def attach(self, context: kapso.ToolContext) -> Iterator[Sequence[kapso.ToolServer]]:
@@ -31,6 +46,7 @@ class McpTools(kapso.ToolProvider):
             memory=campaign / MEMORY_FOLDER if self.params.memory else None,
             node_id=context.node_id,
             parent_node_id=context.parent_node_id,
+            measure=context.measure is not None,
         )
         with offered(plan, context.subagents) as servers:
             yield servers
@@ -40,7 +56,7 @@ class McpTools(kapso.ToolProvider):
 def offered(plan: Plan, caller: Caller | None) -> Iterator[Sequence[kapso.ToolServer]]:
     """The server for `plan`, joined to the registry if `caller` has children."""
     if caller is None or not caller.subagents:
-        yield [plan.server()] if plan.history or plan.memory else []
+        yield [plan.server()] if plan.history or plan.memory or plan.measure else []
         return
     with listening(plan, caller) as (joined, token):
         yield [joined.server(token)]

@@ -16,6 +16,7 @@ from mcp.types import ToolAnnotations
 import kapso
 from kapso_tool_mcp.delegation import Delegation
 from kapso_tool_mcp.history import History
+from kapso_tool_mcp.measuring import Measuring
 from kapso_tool_mcp.memory import Memory
 from kapso_tool_mcp.plan import Plan
 
@@ -56,6 +57,8 @@ def serve(plan: Plan, token: str) -> None:
         _add(server, memory.repo_map, _READS)
         _add(server, memory.repo_notes, _READS)
         _add(server, memory.repo_remember, _ADDS)
+    if plan.measure:
+        _add(server, Measuring(plan.root).measure, _ADDS)
     if plan.socket:
         delegation = Delegation(plan.socket, token)
         children = "".join(
