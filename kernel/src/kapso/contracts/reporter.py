@@ -12,5 +12,8 @@ class Reporter(Plugin, abc.ABC):
     It may be slow or raise: the user is warned once, and the run goes on.
     """
 
+    last_seconds: float = 10.0
+    """How long the end of a call waits for it. After half of that it gets only the last event."""
+
     @abc.abstractmethod
     def report(self, event: Event) -> None: ...
