@@ -41,4 +41,5 @@ def check_agents(settings: kapso.Settings, call: bool, checkout: Path | None) ->
         for found in agent.examine(kapso.AgentProbe(editable=settings.editable)):
             yield Finding("program", "ok" if found.usable else "failed", found.message)
         if call:
-            yield _call(spec.type, agent, checkout)
+            for name, member in (agent.members or {spec.type: agent}).items():
+                yield _call(name, member, checkout)
