@@ -6,6 +6,7 @@ import os
 import pytest
 
 import kapso
+from kapso_plugin_support.programs import LONGEST_TIMER
 from support import write_files
 from support.model_server import Refuse, Shell, Write
 from support.model_server_agents import COST, PRICES, Rig
@@ -29,7 +30,7 @@ def test_commands_have_the_users_path_and_the_evaluations_pythonpath(rig, tmp_pa
 
     assert rig.files == {"seen": "/the/checkout:/the/users\n"}
     if rig.name in ("claude_code", "opencode"):  # which tell the model their limit on a command
-        assert "3000000" in json.dumps(rig.calls[0].body["tools"])
+        assert str(LONGEST_TIMER) in json.dumps(rig.calls[0].body["tools"])
 
 
 def test_secrets_that_are_also_names_and_numbers_break_no_parsing(rig, monkeypatch):
