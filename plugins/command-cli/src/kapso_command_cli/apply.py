@@ -11,15 +11,42 @@ import click
 
 import kapso
 from kapso_command_cli import options
-from kapso_command_cli.terminal import count, is_terminal, labelled, say, say_json, typed, write
+from kapso_command_cli.terminal import (
+    count,
+    is_terminal,
+    labelled,
+    one_line,
+    say,
+    say_json,
+    typed,
+    write,
+)
 
 if TYPE_CHECKING:
-    from kapso_command_cli.apply_trees import Merge, Target
+    from kapso_command_cli.applying.trees import Merge, Target
+
+
+def _rejected(view: "kapso.CampaignView", node: "kapso.SearchNode") -> "kapso.KapsoError":
+    line = [node.node_id]
+    while line[-1] not in view.rejections:
+        each = view.node(line[-1])
+        parents = (n for n in (each.parent_node_id, *each.merged_from) if n is not None)
+        line.append(next(n for n in parents if view.node(n).rejected_by_user))
+    which = f"is built on node {line[-1]}, which " * (len(line) > 1)
+    reason = one_line(view.rejections[line[-1]], 200)
+    return kapso.KapsoError(
+        f"Node {node.node_id} {which}was rejected{f' ({reason})' * bool(reason)}. To apply it all "
+        f"the same, first run `kapso reject {typed(view.path)} {line[-1]} --undo`."
+    )
 
 
 def _chosen(view: "kapso.CampaignView", node_id: int | None) -> "kapso.SearchNode":
     if node_id is not None:
-        return view.node(node_id)
+        if (node := view.node(node_id)).rejected_by_user:
+            raise _rejected(view, node)
+        if node.outcome == "infeasible":
+            say(f"Warning: node {node_id} breaks a constraint. {node.error}", err=True)
+        return node
     if view.best is None or view.verdict.verdict == "no_improvement":
         raise kapso.KapsoError(
             f"The campaign has no winner. {view.verdict.note} To apply a node all the same, "
@@ -98,6 +125,7 @@ def _print_branch(target: "Target", facts: dict[str, Any], rows: list[tuple[str,
 @click.command(
     epilog=options.examples(
         "kapso apply",
+        "kapso apply --trim",
         "kapso apply ./campaign --verify --branch faster-parser",
         "kapso apply ./campaign --node 7 --patch > node-7.patch",
     )
@@ -112,9 +140,13 @@ def _print_branch(target: "Target", facts: dict[str, Any], rows: list[tuple[str,
 )
 @click.option("--branch", metavar="NAME", help="The new branch. By default kapso-CAMPAIGN-node-N.")
 @click.option(
+    "--trim", is_flag=True, help="Leave out the changes that do not pay, and rank the others."
+)
+@click.option(
     "--verify",
     is_flag=True,
-    help="Measure HEAD and the merged result first, and stop if it fails or the gain is gone.",
+    help="Measure HEAD and the merged result first, and stop if it fails or the gain is gone. "
+    "A node that has no verdict gets one.",
 )
 @click.option("--patch", is_flag=True, help="Print the change as a patch, and make no branch.")
 @options.as_json
@@ -123,6 +155,7 @@ def apply(
     node_id: int | None,
     to: str | None,
     branch: str | None,
+    trim: bool,
     verify: bool,
     patch: bool,
     as_json: bool,
@@ -135,24 +168,27 @@ def apply(
     import attrs
 
     from kapso.folders import remove_abandoned, temporary_folder
-    from kapso_command_cli import apply_evidence, apply_trees
+    from kapso_command_cli.applying import evidence, measuring, message, trees
 
     if patch and branch is not None:
         raise click.UsageError("Give --patch or --branch. A patch makes no branch.")
     view = kapso.CampaignView(folder)
     node = _chosen(view, node_id)
-    verified, commit = None, None
+    result, verified, commit = evidence.Result.of(view, node), None, None
     remove_abandoned()
     try:
-        target = apply_trees.find_target(view, to)
+        target = trees.find_target(view, to)
         if not patch:
             if target is None:
                 raise _no_repository(view)
             name = "-".join(["kapso", *re.findall(r"\w+", view.path.name[:40])])
             branch = _new_branch(target, branch, f"{name}-node-{node.node_id}")
+        if trim:
+            result = measuring.trimmed(view, result)
+            target = trees.find_target(view, to)  # HEAD may have moved meanwhile
         head = str(target.head.id) if target and target.head else None
         with temporary_folder() as scratch:
-            merge = apply_trees.Merge(view, node.commit, target, scratch)
+            merge = trees.Merge(view, node.node_id, result.commit, target, scratch)
             if merge.is_empty:
                 raise kapso.KapsoError(
                     f"Node {node.node_id} does not differ from the baseline. Choose another --node."
@@ -162,12 +198,14 @@ def apply(
             files = sorted({delta.new_file.path for delta in merge.diff().deltas})
             text = b"".join(change.data for change in merge.diff() if change) if patch else b""
             if files and verify:
+                if node.eligible and not result.verdict:
+                    result = measuring.with_verdict(view, result)
                 say("Measuring HEAD and the merged result ...", err=True)
                 sides = merge.measurable(merge.before), merge.measurable(merge.after)
-                verified = apply_evidence.verify(view, node, str(scratch), *sides)
+                verified = evidence.verify(view, result, str(scratch), *sides)
             if files and branch:
-                commit = merge.publish(branch, apply_evidence.message(view, node, verified, head))
-    except apply_trees.GIT_ERRORS as error:
+                commit = merge.publish(branch, message.message(view, result, verified, head))
+    except trees.GIT_ERRORS as error:
         raise kapso.WorkspaceError(
             f"Cannot apply node {node.node_id}: {str(error).rstrip('.')}. No branch was made."
         ) from None
@@ -179,17 +217,21 @@ def apply(
         "parent": head,
         "files": files,
         "baseline_score": view.objective.baseline_score,
-        "score": node.score,
-        "verdict": (view.evidence(node.node_id) or {}).get("verdict"),
+        "score": result.score,
+        "verdict": result.word,
         "verified": verified and attrs.asdict(verified),
         "patch": text.decode(errors="surrogateescape") if patch else None,
     }
+    if result.trimmed:
+        told = ("kept", "dropped", "gain", "gain_interval", "loss_bound", "note")
+        facts |= {key: result.trimmed[key] for key in told}
+    rows = [*evidence.evidence(view, result, verified), *measuring.rows(result)]
     if not files:
         say(f"HEAD has the changes of node {node.node_id} already. Nothing to do.", err=True)
     if as_json:
         say_json(facts)
     elif target and commit:
-        _print_branch(target, facts, apply_evidence.evidence(view, node, verified))
+        _print_branch(target, facts, rows)
     elif files:
-        say(*labelled(apply_evidence.evidence(view, node, verified)), err=True)
+        say(*labelled(rows), err=True)
         write(kapso.printable(text.decode(errors="replace")) if is_terminal(sys.stdout) else text)

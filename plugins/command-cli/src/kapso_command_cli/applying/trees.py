@@ -11,6 +11,7 @@ import pygit2
 from pygit2.enums import DiffOption, FileMode, ObjectType, RepositoryOpenFlag
 
 import kapso
+from kapso.variants import KEPT_REFS
 
 GIT_ERRORS = (pygit2.GitError, OSError, KeyError, ValueError)
 _SEARCHED_COMMITS = 10_000
@@ -82,7 +83,12 @@ class Merge:
     """A node's changes since the baseline, on top of the target or else of the baseline."""
 
     def __init__(
-        self, view: kapso.CampaignView, commit: str, target: Target | None, scratch: Path
+        self,
+        view: kapso.CampaignView,
+        node_id: int,
+        commit: str,
+        target: Target | None,
+        scratch: Path,
     ) -> None:
         self._view, self._target, self.path = view, target, scratch
         pygit2.init_repository(str(scratch), bare=True)
@@ -90,7 +96,7 @@ class Merge:
         if target:
             self._borrow(target.repo)
         self._empty = self._tree(self._repo.TreeBuilder().write())
-        self._baseline, node = self._tree(view.baseline_commit), self._tree(commit)
+        self._baseline, node = self._tree(view.baseline_of(node_id)), self._tree(commit)
         for path in view.origin.submodules:
             if _folder(self._baseline, path) != _folder(node, path):
                 raise kapso.WorkspaceError(
@@ -122,6 +128,7 @@ class Merge:
         if not (self._target and self._target.head):
             return None
         own = {node.commit for node in self._view.nodes}
+        own |= {name.removeprefix(KEPT_REFS) for name in _open(self._view.path).references}
         history = self._target.repo.walk(self._target.head.id)
         for commit in itertools.islice(history, _SEARCHED_COMMITS):
             for found in re.findall(rb"Kapso-Commit: ([0-9a-f]{40})", commit.raw_message):
@@ -187,7 +194,7 @@ class Merge:
         if self._target:
             tree = self._with_submodules(tree, self._target.top / self._prefix)
         for path in (kapso.EVALUATION_FOLDER, *(() if self._target else view.origin.submodules)):
-            tree = self._with(tree, path, _folder(self._baseline, path))
+            tree = self._with(tree, path, _folder(self._tree(view.baseline_commit), path))
         who = pygit2.Signature("Kapso", "kapso@localhost")
         return str(self._repo.create_commit(None, who, who, "Verify\n", tree.id, []))
 

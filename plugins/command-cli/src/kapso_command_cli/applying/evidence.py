@@ -1,0 +1,176 @@
+"""What is known of the code that is applied, and the measurement of `--verify`."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import attrs
+
+import kapso
+from kapso_command_cli import summary
+from kapso_command_cli.terminal import count, digits_for, number, one_line
+
+Rows = list[tuple[str, str]]
+_LISTED_METRICS, _LISTED_CASES = 8, 5
+
+
+@attrs.frozen(kw_only=True)
+class Result:
+    """A node or what trimming left of it, with the figures of exactly that commit."""
+
+    node: kapso.SearchNode
+    commit: str
+    score: float | None
+    verdict: Mapping[str, Any] | None
+    """The verdict's fields of `status`."""
+    metrics: Mapping[str, float]
+    holdout: Mapping[str, float]
+    cases: Mapping[str, float]
+    trimmed: Mapping[str, Any] | None = None
+
+    @classmethod
+    def of(cls, view: kapso.CampaignView, node: kapso.SearchNode) -> Self:
+        return cls(
+            node=node,
+            commit=node.commit,
+            score=node.score,
+            verdict=view.evidence(node.node_id) if node.eligible else None,
+            metrics=node.metrics,
+            holdout=view.record(node.node_id).holdout,
+            cases={name: case["score"] for name, case in view.cases(node.node_id).items()},
+        )
+
+    @property
+    def word(self) -> str | None:
+        return self.verdict["verdict"] if self.verdict else None
+
+    def scores(self, objective: kapso.Objective) -> tuple[float | None, float | None]:
+        """The baseline's and its own: those that the verdict rests on, if it has any."""
+        if self.verdict and self.verdict["gain_interval"]:
+            return self.verdict["confirmed_baseline_score"], self.verdict["confirmed_best_score"]
+        return objective.baseline_score, self.score
+
+
+@attrs.frozen
+class Verification:
+    """The medians of fresh measurements of `HEAD` and of the merged result."""
+
+    head_score: float | None
+    score: float
+    repeats: int
+
+    def __str__(self) -> str:
+        how = "one measurement" if self.repeats == 1 else f"the median of {self.repeats}"
+        return f"{number(self.head_score)} before this change, {number(self.score)} with it ({how})"
+
+
+def verify(
+    view: kapso.CampaignView, applied: Result, repository: str, before: str, after: str
+) -> Verification:
+    """Measure both commits on the same seeds. A failure or a lost gain is an error."""
+    objective, repeats = view.objective, view.settings.repeats
+    scores: dict[str, list[float]] = {before: [], after: []}
+    mend = "No branch was made; without --verify it is made all the same."
+    for turn in range(repeats):
+        for commit in reversed(scores) if turn % 2 == 0 else scores:
+            result = view.measure(commit, repository, view.settings.seed + turn)
+            if not result.error:
+                scores[commit].append(result.metrics[objective.metric])
+            elif commit == after:
+                cause = f"{result.error}\n{result.output[-2000:]}".strip()
+                raise kapso.KapsoError(f"The merged result has no score. {cause}\n{mend}")
+    head_score = statistics.median(scores[before]) if scores[before] else None
+    found = Verification(head_score, statistics.median(scores[after]), repeats)
+    led = applied.word == "improved" or objective.beats(applied.score, objective.baseline_score)
+    if led and not objective.beats(found.score, head_score):
+        raise kapso.KapsoError(
+            f"The gain does not hold on HEAD: {objective.metric} is {found}. {mend}"
+        )
+    return found
+
+
+def _change(*values: float | None) -> str:
+    return " -> ".join(number(value, digits_for(values)) for value in values)
+
+
+def _first(items: Sequence[str], limit: int, separator: str = "\n") -> str:
+    more = [f"and {len(items) - limit} more"] * (len(items) > limit)
+    return separator.join([*items[:limit], *more])
+
+
+def _standing(view: kapso.CampaignView, result: Result) -> Rows:
+    """A verdict is about one commit, and says nothing of any other."""
+    objective, node, found = view.objective, result.node, result.verdict
+    way = "higher" if objective.direction == "maximize" else "lower"
+    if found:
+        verdict = dict(summary.gain(found, objective, result.score))["Verdict"]
+    elif node.eligible:
+        verdict = "none: this is not the campaign's best node, and its score was not confirmed"
+    else:
+        outcome = "invalid" if node.outcome == "scored" else node.outcome.replace("_", " ")
+        verdict = f"none: this node has no valid score ({outcome})\n{one_line(node.error, 200)}"
+    scores, own = result.scores(objective), (objective.baseline_score, node.score)
+    searched = scores != own and objective.leads(node) and not result.trimmed
+    return [
+        ("Score", f"{one_line(objective.metric)} {_change(*scores)} ({way} is better)"),
+        ("Verdict", verdict),
+        ("Searched", f"{_change(*own)} were the search's own scores" * searched),
+    ]
+
+
+def _metrics(view: kapso.CampaignView, result: Result) -> str:
+    """All that the user named, and as many others as there is room for, changed ones first."""
+    before, after = view.baseline_metrics, result.metrics
+    remarks = {
+        name: [f"{'higher' if way == 'maximize' else 'lower'} is better"]
+        for name, way in view.objective.trade_off
+    }
+    for rule in view.settings.constraint:
+        sign = next(n for n, letter in enumerate(rule) if letter in "<>≤≥")
+        remarks.setdefault(rule[:sign].strip(), []).append(f"limit {one_line(rule[sign:])}")
+    others = (name for name in after if name not in remarks and name != view.objective.metric)
+    lines = [
+        f"{one_line(name, 60)} {_change(before.get(name), after.get(name))}"
+        + (f" ({', '.join(remarks[name])})" if name in remarks else "")
+        for name in [*remarks, *sorted(others, key=lambda name: before.get(name) == after[name])]
+    ]
+    return _first(lines, max(_LISTED_METRICS, len(remarks)))
+
+
+def _cases(view: kapso.CampaignView, result: Result) -> Rows:
+    before = {name: case["score"] for name, case in view.cases(None).items()}
+    shared = (name for name in result.cases if name in before)
+    gains = {name: view.objective.utility(result.cases[name] - before[name]) for name in shared}
+    rows = []
+    for label, sign in (("Better", 1), ("Worse", -1)) if gains else ():
+        names = sorted((n for n in gains if sign * gains[n] > 0), key=lambda n: -abs(gains[n]))
+        lines = [f"{one_line(n, 40)} {_change(before[n], result.cases[n])}" for n in names]
+        total = f"{len(names)} of {count(len(gains), 'case')}"
+        rows.append((label, f"{total}\n{_first(lines, _LISTED_CASES)}"))
+    return rows
+
+
+def evidence(view: kapso.CampaignView, result: Result, verified: Verification | None) -> Rows:
+    before = view.record(None).holdout
+    held = [f"{one_line(k)} {_change(before.get(k), v)}" for k, v in result.holdout.items()]
+    return [
+        *_standing(view, result),
+        ("Metrics", _metrics(view, result)),
+        *_cases(view, result),
+        ("Holdout", _first(held, 5)),
+        ("Verified", str(verified or "")),
+    ]
+
+
+def changes(listed: Sequence[Mapping[str, Any]], limit: int, width: int = 100) -> str:
+    """Two lines for each change: its place, size and worth, and how it begins."""
+    lines = []
+    for change in listed:
+        place, *others = (one_line(name, 200) for name in change["files"])
+        place += f":{change['line']}" if change["line"] else ""
+        words = [place, *_first(others, 2).splitlines()]
+        words += [count(change["lines"], "line")] * bool(change["lines"])
+        words += [f"worth {change['worth']:.4g}"] if change.get("worth") is not None else []
+        what = one_line(change["what"], width - 2)
+        lines.append(", ".join(words) + (f"\n  {what}" if what[0] in "+-" else f": {what}"))
+    return _first(lines, limit)

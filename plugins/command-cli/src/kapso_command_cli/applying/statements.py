@@ -1,0 +1,140 @@
+"""Cuts a hunk into statements, by indentation and brackets, and tells comments from code."""
+
+import ast
+import difflib
+import re
+import warnings
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+_SLASHES = "c h cc cpp cxx hpp cu cs go java js jsx mjs kt php rs scala swift ts tsx zig"
+_MARKS = {
+    **dict.fromkeys(_SLASHES.split(), rb"//|/\*|\*(\s|/|$)"),
+    **dict.fromkeys(["sql", "lua", "hs"], rb"--"),
+    **dict.fromkeys(["py", "pyx", "sh", "rb", "pl", "r", "jl"], rb"#"),
+}
+_CONTINUES = re.compile(rb"[)\]}{.]|(else|elif|except|finally|catch|end|fi|done|esac)\b")
+_QUOTED = re.compile(rb""""(\\.|[^"\\])*"|'(\\.|[^'\\])*'|(#|//) .*""")
+_MOST_COMPARISONS = 2500
+
+
+def is_program(path: str) -> bool:
+    return PurePosixPath(path).suffix[1:].lower() in _MARKS
+
+
+def indent(line: bytes) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def _docstrings(content: bytes) -> set[int]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            nodes = list(ast.walk(ast.parse(content)))
+    except (SyntaxError, ValueError, RecursionError):
+        return set()
+    texts = (n for n in nodes if isinstance(n, ast.Expr) and isinstance(n.value, ast.Constant))
+    return {line for n in texts for line in range(n.lineno - 1, n.end_lineno or 0)}
+
+
+class Text:
+    """A file's lines with their endings, counted from 0 and split as Git splits them."""
+
+    def __init__(self, path: str, content: bytes) -> None:
+        self.lines: list[bytes] = re.findall(rb"[^\n]*\n|[^\n]+", content)
+        suffix = PurePosixPath(path).suffix[1:].lower()
+        mark = re.compile(rb"<!--" if suffix == "md" else _MARKS.get(suffix, rb"#|//"))
+        self.comments = {n for n, line in enumerate(self.lines) if mark.match(line.lstrip())}
+        self.comments |= _docstrings(content) if suffix == "py" else set()
+
+    def code(self, span: range) -> list[int]:
+        return [n for n in span if self.lines[n].strip() and n not in self.comments]
+
+    def statements(self, span: range) -> list[range]:
+        """The outermost ones, which cover `span`. Each has the comments above it."""
+        if not (code := self.code(span)):
+            return [span] if span else []
+        starts, level, depth, last = [span.start], indent(self.lines[code[0]]), 0, None
+        # Blank lines go with the statement on the side where the hunk has them.
+        blanks_lead = not self.lines[span.start].strip()
+        for n in code:
+            line = self.lines[n]
+            if last is not None and depth <= 0 and indent(line) <= level:
+                above = self.lines[last].strip()
+                joined = above.startswith(b"@") or above.endswith(b"\\")
+                if not (joined or _CONTINUES.match(line.lstrip())):
+                    own = (m for m in range(last + 1, n + 1) if self.lines[m].strip())
+                    starts.append(last + 1 if blanks_lead else next(own))
+                    level, depth = indent(line), 0
+            bare = _QUOTED.sub(b"", line)
+            depth += sum(map(bare.count, b"([{")) - sum(map(bare.count, b")]}"))
+            last = n
+        return [range(a, b) for a, b in zip(starts, [*starts[1:], span.stop], strict=True)]
+
+    def subject_of(self, comment: range) -> range:
+        """The lines that a comment may be about: the next few, or the block that it heads."""
+        lines, end = self.lines, comment.stop
+        rest = self.code(range(end, len(lines)))
+        if not rest:
+            return range(0)
+        level, above = indent(lines[rest[0]]), self.code(range(comment.start))
+        if above and indent(lines[above[-1]]) < level:  # as a docstring does
+            return range(end, next((n for n in rest if indent(lines[n]) < level), len(lines)))
+        if not lines[end].strip():
+            return range(0)
+        block = next((n for n in rest[1:] if indent(lines[n]) <= level), len(lines))
+        near = next((n for n in range(end, len(lines)) if not lines[n].strip()), len(lines))
+        return range(end, max(block, min(near, end + 3)))
+
+
+class Edit(NamedTuple):
+    """Lines of the old text, and those of the new that take their place."""
+
+    old: range
+    new: range
+
+
+def _alike(
+    old: Text, new: Text, olds: Sequence[range], news: Sequence[range]
+) -> list[tuple[int, int]]:
+    """Positions of old statements and of the new ones that they became, both ascending."""
+    if len(olds) * len(news) > _MOST_COMPARISONS:
+        return []
+
+    def words(text: Text, span: range) -> list[bytes]:
+        return re.findall(rb"\w+|\S", b"".join(text.lines[n] for n in text.code(span)))[:200]
+
+    before, after = [words(old, s) for s in olds], [words(new, s) for s in news]
+    likeness = {
+        (i, j): difflib.SequenceMatcher(None, a, b).ratio()
+        for i, a in enumerate(before)
+        for j, b in enumerate(after)
+    }
+    pairs: list[tuple[int, int]] = []
+    for i, j in sorted(likeness, key=lambda pair: -likeness[pair]):
+        if (likeness[i, j] >= 0.5 or len(olds) == 1) and all(
+            (i - a) * (j - b) > 0 for a, b in pairs
+        ):
+            pairs.append((i, j))
+    return sorted(pairs)
+
+
+def split(old: Text, new: Text, hunk: Edit) -> list[Edit]:
+    """The hunk as smaller edits. None only deletes, for to undo that would bring back dead code."""
+    olds, news = old.statements(hunk.old), new.statements(hunk.new)
+    if len(news) < 2:
+        return [hunk]
+    old_at, new_at = [*(s.start for s in olds), hunk.old.stop], [s.start for s in news]
+    starts, i, j = [], 0, 0
+    for a, b in [*_alike(old, new, olds, news), (len(olds), len(news))]:
+        if a == i:
+            starts += [(i, k) for k in range(j, b)]
+        elif a - i == b - j:
+            starts += zip(range(i, a), range(j, b), strict=True)
+        elif b > j:
+            starts.append((i, j))
+        starts += [(a, b)] * (b < len(news))
+        i, j = a + 1, b + 1
+    cuts = [(hunk.old.start, hunk.new.start), *((old_at[a], new_at[b]) for a, b in starts[1:])]
+    ends = [*cuts[1:], (hunk.old.stop, hunk.new.stop)]
+    return [Edit(range(a, c), range(b, d)) for (a, b), (c, d) in zip(cuts, ends, strict=True)]
