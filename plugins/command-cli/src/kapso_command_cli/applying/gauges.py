@@ -16,8 +16,8 @@ Merits = tuple[float, ...]
 SMALL_LOSS = 0.05
 """The share of the gain that trimming may cost under noise."""
 _CALIBRATION_PAIRS, _WORTH_PAIRS = 8, 4
-_ROUNDS = ((2, 2.0), (6, 1.3), (16, 0.7))
-"""The pairs for one try, and the standard errors of loss that are put down to noise."""
+_MOST_PAIRS = 24
+"""For one try of the search."""
 _LOOKS = (6, 12, 24, 40, 64)
 _ONE_SIDED_95 = 1.67
 
@@ -76,7 +76,8 @@ class _Pairs:
         pairs = self.map(pair, range(count))
         if None in pairs or not all(abs(loss) < 1e150 for losses in pairs for loss in losses):
             return None
-        return [_Loss(statistics.fmean(c), statistics.stdev(c)) for c in zip(*pairs, strict=True)]
+        columns = zip(*pairs, strict=True)
+        return [_Loss(statistics.fmean(c), statistics.stdev(c) if c[1:] else 0.0) for c in columns]
 
 
 @attrs.frozen
@@ -86,9 +87,10 @@ class _Screen:
     pairs: _Pairs
     whole: Some
     spreads: Sequence[float]
-    negligible: float
+    bar: float
+    """The loss up to which a try passes."""
     count: int
-    errors: float
+    """The most pairs for a try. It takes fewer once it is clearly on one side of the bar."""
 
     def works(self, kept: Some) -> bool:
         return self.pairs.meter.admit(kept) is not None
@@ -96,16 +98,15 @@ class _Screen:
     def holds(self, kept: Some, current: Some) -> bool:
         if not self.works(kept):
             return False
-        for count in range(2, self.count + 1, 2):
+        for count in range(1 if self.spreads[0] else self.count, self.count + 1):
             if not (losses := self.pairs.losses(kept, self.whole, count, "screen")):
                 return False
             errors = [spread / math.sqrt(count) for spread in self.spreads]
             if any(loss.mean > 3 * e for loss, e in zip(losses[1:], errors[1:], strict=True)):
                 return False
-            loss, error = losses[0].mean, errors[0]
-            if loss > self.negligible + 3 * error or loss + 2 * error <= self.negligible:
+            if not -1.5 * errors[0] < losses[0].mean - self.bar < 2.5 * errors[0]:
                 break
-        return loss <= max(self.negligible, self.errors * error)
+        return losses[0].mean <= self.bar
 
 
 @attrs.frozen
@@ -135,16 +136,18 @@ class Trimmer:
         small = min(SMALL_LOSS * abs(gain), max(SMALL_LOSS * abs(score), spreads[0]))
         if _ONE_SIDED_95 * spreads[0] / math.sqrt(_LOOKS[-1]) > 2 * small:
             return self._untouched("the score is too noisy to show that little would be lost")
-        for count, errors in _ROUNDS:
-            negligible = small / 4 if spreads[0] else 0.0
-            screen = _Screen(pairs, whole, spreads, negligible, count, errors)
+        first = min(_MOST_PAIRS // 2, max(3, math.ceil(3 * (spreads[0] / small) ** 2) if small else 0))
+        for count, errors in ((first, 1.7), (min(_MOST_PAIRS, 3 * first), 1.3)):
+            bar = max(small / 4, errors * spreads[0] / math.sqrt(count)) if spreads[0] else 0.0
+            screen = _Screen(pairs, whole, spreads, bar, count)
             changes = Search(screen, self.hunks, self.links, self.workers, self.map).run()
             if (kept := union(changes)) == whole:
                 return self._ranked(pairs, changes, None)
             self.tell("Testing what is left against the whole node, in fresh pairs.")
             if (bound := _loss_bound(pairs, kept, whole, small)) is not None:
                 return self._ranked(pairs, changes, bound)
-            self.tell("That may have lost too much. More pairs for each try take longer.")
+            if count == first:
+                self.tell("That may lose too much. A second search takes about three times as long.")
         return self._untouched("no smaller diff could be shown to lose little")
 
     def _untouched(self, reason: str) -> Found:

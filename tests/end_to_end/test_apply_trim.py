@@ -1,0 +1,193 @@
+"""`kapso apply --trim`, and what the commit says, on real campaigns."""
+
+import json
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+import kapso
+from kapso.__main__ import main
+from support import KAPSO, MEASURE_ONCE, git, make_repo, wait_for, write_files
+from support.campaigns import Scripted, evolve
+
+GAP = ": 1\n: 2\n: 3\n: 4\n"
+OLD = f"a=0\n{GAP}b=0\n{GAP}size=10\n{GAP}c=0\n"
+TRIMMED = f"five() {{ echo 5; }}\na=0\n{GAP}# Why.\nb=$(five)\n{GAP}size=10\n{GAP}c=2\n"
+NEW = TRIMMED.replace("size=10", "size=9").replace("c=2", "c=2\nflag=on")
+SCORE = 'echo "score: $((a + b + c))"; echo "size: $size"'
+
+
+def apply(*arguments, status=0):
+    done = CliRunner().invoke(main, ["apply", "campaign", *arguments], catch_exceptions=False)
+    assert done.exit_code == status, done.output
+    return done
+
+
+def applied(*arguments):
+    return json.loads(apply(*arguments, "--json").stdout)
+
+
+def message(facts):
+    return git("repo", "log", "-1", "--format=%B", facts["commit"])
+
+
+def code(facts):
+    return git("repo", "show", f"{facts['commit']}:code.sh") + "\n"
+
+
+def campaign(*edits, score=SCORE, **options):
+    """Each edit is the files that one node writes, and what its agent says."""
+
+    def implement(request):
+        files, words = next(steps)
+        write_files(request.workdir, files)
+        return words
+
+    edits = edits or [({"code.sh": NEW, "notes.txt": "x\n", "dump": b"\0"}, "Added a flag")]
+    steps, tally = iter(edits), Path("tally").absolute()
+    script = f"set -e; . ./code.sh; echo $KAPSO_SEED $(cat * | wc -c) >> {tally}; {score}"
+    make_repo("repo", {"code.sh": OLD, "evaluate.sh": script})
+    usual = {"check": ["sh -e code.sh"], "max_iterations": len(edits)}
+    evolve(coding_agent=Scripted(implement=implement), **usual | options)
+    tally.write_text("")
+
+
+def evaluations():
+    return len(Path("tally").read_text().splitlines())
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_only_what_pays_is_committed_and_a_second_time_costs_nothing(workers):
+    campaign(workers=workers, holdout=". ./code.sh; echo held: $((size + b))")
+    facts, spent = applied("--trim"), evaluations()
+    assert code(facts) == TRIMMED and facts["files"] == ["code.sh"]
+    assert [(c["lines"], c["worth"]) for c in facts["kept"]] == [(4, 5), (2, 2)]
+    dropped = sorted(file for change in facts["dropped"] for file in change["files"])
+    assert dropped == ["code.sh", "code.sh", "dump", "notes.txt"]
+    text = message(facts)
+    assert text.startswith("Raise score from 0 to 7\n") and facts["verdict"] == "improved"
+    assert all(words in text for words in ("worth 5", "size 10 -> 10", "held 10 -> 15"))
+    assert "flag" not in text and "notes.txt" not in text
+    stored = json.loads(Path("campaign/.kapso/trimmed-0.json").read_text())
+    assert stored["kept"] == facts["kept"] and stored["verdict"] == "improved"
+    git("campaign", "gc", "-q", "--prune=now")
+    assert git("campaign", "show", f"{stored['commit']}:code.sh") + "\n" == TRIMMED
+    again = apply("--trim")
+    assert "+flag=on" in again.stdout and "takes about" in again.stderr and evaluations() == spent
+    assert kapso.CampaignView("campaign").status()["best_node_id"] == 0
+
+
+@pytest.mark.parametrize(
+    "limit", [{"constraint": ["size <= 90%"]}, {"trade_off": {"size": "minimize"}}]
+)
+def test_a_change_stays_for_a_limit_or_a_trade_off_and_the_commit_names_that(limit):
+    campaign(**limit)
+    facts = applied("--trim")
+    assert code(facts) == TRIMMED.replace("size=10", "size=9")
+    remark = "limit <= 90%" if "constraint" in limit else "lower is better"
+    assert f"size 10 -> 9 ({remark})" in message(facts)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_no_finished_measurement_is_repeated_after_a_stop(number):
+    hold = Path("hold").absolute()
+    pause = f"[ $(wc -l < {hold.with_name('tally')}) -lt 4 ] || while [ -e {hold} ]; do sleep 0.02; done"
+    campaign(score=f"{pause}; {SCORE}")
+    hold.touch()
+    with subprocess.Popen([*KAPSO, "apply", "campaign", "--trim"], stderr=subprocess.PIPE) as run:
+        wait_for(lambda: evaluations() >= 4)
+        run.send_signal(number)
+        assert number == signal.SIGKILL or any(b"Stopping" in line for line in run.stderr)
+        hold.unlink()
+        assert run.wait() == (130 if number == signal.SIGINT else -number)
+    before = Path("tally").read_text().splitlines()
+    assert code(applied("--trim")) == TRIMMED
+    finished = before[:3] if number == signal.SIGKILL else before
+    assert not set(finished) & set(Path("tally").read_text().splitlines()[len(before) :])
+
+
+def test_a_score_that_varies_with_the_seed_is_trimmed_in_pairs():
+    edit = {"code.sh": OLD.replace("b=0", "b=50"), "notes.txt": "x"}
+    campaign((edit, ""), score='echo "score: $((b + KAPSO_SEED % 7))"', check=[])
+    facts = applied("--trim")
+    assert facts["files"] == ["code.sh"] and facts["kept"][0]["worth"] == 50
+    assert (facts["verdict"], facts["gain"], facts["loss_bound"]) == ("improved", 50, 0)
+
+
+def test_a_later_winner_replaces_a_trimmed_one_that_was_merged():
+    campaign(({"code.sh": NEW}, ""), ({"code.sh": NEW.replace("c=2", "c=3")}, ""), **MEASURE_ONCE)
+    git("repo", "merge", "-q", applied("--trim", "--node", "0")["branch"])
+    assert code(applied("--trim")) == TRIMMED.replace("c=2", "c=3")
+
+
+def test_the_commit_lists_only_the_steps_that_its_diff_holds():
+    first, last = OLD.replace("a=0", "a=1"), OLD.replace("a=0", "a=1").replace("c=0", "c=3")
+    steps = [(first, "Set a"), (first.replace("b=0", "b=1"), "Set b"), (last, "Set c")]
+    campaign(*(({"code.sh": text}, words) for text, words in steps), **MEASURE_ONCE)
+    text = message(applied())
+    assert "Set a" in text and "Set c" in text and "Set b" not in text
+
+
+def test_verify_gives_another_node_a_verdict_of_its_own():
+    campaign(({"code.sh": OLD.replace("a=0", "a=1")}, ""), ({"code.sh": NEW}, ""))
+    assert message(applied("--node", "0")).startswith("Raise score from 0 to 1, unconfirmed")
+    facts = applied("--node", "0", "--verify")
+    assert facts["verdict"] == "improved" and "a gain of 1" in message(facts)
+
+
+def test_the_commit_lists_some_cases_and_its_subject_fits():
+    class Cases(kapso.Evaluator):
+        def evaluate(self, request):
+            step = int((request.workdir / "value.txt").read_text())
+            cases = {f"case {n}": step * (n - 2) for n in range(60)}
+            return kapso.EvaluationResult(metrics={"m" * 90: 2 + step}, cases=cases)
+
+    evolve(evaluator=Cases(), metric="m" * 90)
+    text = message(applied())
+    subject = text.splitlines()[0]
+    assert len(subject) <= 72 and subject.endswith("by 50.0%, from 2 to 3")
+    for words in ("57 of 60 cases", "case 59 0 -> 57", "and 52 more", "2 of 60", "case 0 0 -> -2"):
+        assert words in text
+
+
+def test_a_rejected_node_is_refused_and_an_infeasible_one_is_called_so():
+    edits = [OLD.replace("a=0", "a=1"), NEW, NEW.replace("size=9", "size=99")]
+    campaign(*(({"code.sh": e}, "") for e in edits), constraint=["size <= 10"], **MEASURE_ONCE)
+    done = apply("--node", "2", "--json")
+    assert "breaks a constraint" in done.stderr
+    assert "(infeasible)" in message(json.loads(done.stdout))
+    assert "cannot be trimmed" in apply("--node", "2", "--trim", status=1).stderr
+    kapso.Kapso().reject("campaign", 0, "It cheats")
+    said = apply("--node", "1", status=1).stderr
+    assert "built on node 0, which was rejected (It cheats)" in said and "0 --undo" in said
+
+
+def test_a_node_that_a_fork_did_not_carry_undoes_no_later_commit():
+    campaign(({"code.sh": OLD.replace("a=0", "a=1")}, ""), **MEASURE_ONCE)
+    for text in (OLD.replace("a=0", "a=-1"), OLD):
+        git(write_files("repo", {"code.sh": text, "later": "x"}), "add", "-A")
+        git("repo", "commit", "-qm", "Later")
+    Path("campaign").rename("first")
+    options = {"output_path": "campaign", "max_iterations": 0, "agent_command": "true"}
+    kapso.Kapso().fork("first", onto="HEAD~", **options)
+    assert applied("--node", "0")["files"] == ["code.sh"]
+
+
+def test_a_merged_node_is_trimmed_and_tells_of_both_its_parents():
+    one, other = OLD.replace("a=0", "a=2"), OLD.replace("c=0", "c=1")
+
+    class Merging(kapso.Strategy):
+        def propose(self, context):
+            if len(context.history) < 2:
+                return kapso.Proposal(parent=kapso.Parent.baseline())
+            return kapso.Proposal(parent=kapso.Parent.of(context.history[0]), merge=(1,))
+
+    edits = ({"code.sh": one}, "Set a"), ({"code.sh": other}, "Set c")
+    campaign(*edits, search_strategy=Merging(), max_iterations=3, **MEASURE_ONCE)
+    text = message(applied())
+    assert kapso.CampaignView("campaign").best.merged_from == (1,)
+    assert "Set a" in text and "Set c" in text
+    assert [change["worth"] for change in applied("--trim")["kept"]] == [2, 1]
