@@ -11,7 +11,7 @@ from click.testing import CliRunner
 import kapso
 from kapso.__main__ import main
 from support import KAPSO, MEASURE_ONCE, git, make_repo, wait_for, write_files
-from support.campaigns import Scripted, evolve
+from support.campaigns import evolve
 
 GAP = ": 1\n: 2\n: 3\n: 4\n"
 OLD = f"a=0\n{GAP}b=0\n{GAP}size=10\n{GAP}c=0\n"
@@ -40,18 +40,15 @@ def code(facts):
 
 def campaign(*edits, score=SCORE, **options):
     """Each edit is the files that one node writes, and what its agent says."""
-
-    def implement(request):
-        files, words = next(steps)
-        write_files(request.workdir, files)
-        return words
-
     edits = edits or [({"code.sh": NEW, "notes.txt": "x\n", "dump": b"\0"}, "Added a flag")]
-    steps, tally = iter(edits), Path("tally").absolute()
-    script = f"set -e; . ./code.sh; echo $KAPSO_SEED $(cat * | wc -c) >> {tally}; {score}"
+    for number, (files, words) in enumerate(edits):
+        write_files(f"edits/{number}", files)
+        write_files("edits", {f"{number}.txt": words})
+    own, tally = f"{Path('edits').absolute()}/$KAPSO_NODE_ID", Path("tally").absolute()
+    script = f"set -e; . ./code.sh; echo $KAPSO_SEED $(cat * | git hash-object --stdin) >> {tally}; {score}"
     make_repo("repo", {"code.sh": OLD, "evaluate.sh": script})
-    usual = {"check": ["sh -e code.sh"], "max_iterations": len(edits)}
-    evolve(coding_agent=Scripted(implement=implement), **usual | options)
+    usual = {"check": ["sh -ec '. ./code.s?'"], "max_iterations": len(edits)}
+    evolve(agent_command=f"cp -R {own}/. .; cat {own}.txt", **usual | options)
     tally.write_text("")
 
 
@@ -61,7 +58,7 @@ def evaluations():
 
 @pytest.mark.parametrize("workers", [1, 3])
 def test_only_what_pays_is_committed_and_a_second_time_costs_nothing(workers):
-    campaign(workers=workers, holdout=". ./code.sh; echo held: $((size + b))")
+    campaign(workers=workers, holdout=". ./code.s?; echo held: $((size + b))")
     facts, spent = applied("--trim"), evaluations()
     assert code(facts) == TRIMMED and facts["files"] == ["code.sh"]
     assert [(c["lines"], c["worth"]) for c in facts["kept"]] == [(4, 5), (2, 2)]
@@ -179,15 +176,10 @@ def test_a_node_that_a_fork_did_not_carry_undoes_no_later_commit():
 def test_a_merged_node_is_trimmed_and_tells_of_both_its_parents():
     one, other = OLD.replace("a=0", "a=2"), OLD.replace("c=0", "c=1")
 
-    class Merging(kapso.Strategy):
-        def propose(self, context):
-            if len(context.history) < 2:
-                return kapso.Proposal(parent=kapso.Parent.baseline())
-            return kapso.Proposal(parent=kapso.Parent.of(context.history[0]), merge=(1,))
-
     edits = ({"code.sh": one}, "Set a"), ({"code.sh": other}, "Set c")
-    campaign(*edits, search_strategy=Merging(), max_iterations=3, **MEASURE_ONCE)
+    campaign(*edits, search_strategy="tree", workers=2, **MEASURE_ONCE)
+    kapso.Kapso().resume("campaign", max_iterations=1)
     text = message(applied())
-    assert kapso.CampaignView("campaign").best.merged_from == (1,)
+    assert kapso.CampaignView("campaign").best.merged_from
     assert "Set a" in text and "Set c" in text
     assert [change["worth"] for change in applied("--trim")["kept"]] == [2, 1]

@@ -91,7 +91,7 @@ def test_a_hunk_is_cut_between_statements_and_each_keeps_its_comment():
 def test_replaced_code_does_not_come_back_beside_what_replaced_it():
     old = "def f(xs):\n    total = 0\n    for x in xs:\n        total += x\n    return total\n"
     diff = Diff({"f.py": old}, {"f.py": "def f(xs):\n    unused = 1\n    return sum(xs)\n"})
-    assert "for x" not in diff.text("sum")
+    assert diff.text("sum") == "def f(xs):\n    return sum(xs)\n"
 
 
 def test_a_comment_in_a_hunk_of_its_own_goes_with_the_code_it_is_about():
@@ -135,4 +135,4 @@ def test_many_losses_that_noise_hides_do_not_add_up():
 
 
 def test_nothing_is_dropped_where_noise_allows_no_evidence():
-    assert simulate(World(noise=100), 0) == (0, 1, 16)
+    assert simulate(World(noise=100), 0) == (0, 1, 24)

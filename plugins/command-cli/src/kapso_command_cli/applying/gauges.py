@@ -15,8 +15,8 @@ Merits = tuple[float, ...]
 
 SMALL_LOSS = 0.05
 """The share of the gain that trimming may cost under noise."""
-_CALIBRATION_PAIRS, _WORTH_PAIRS = 8, 4
-_MOST_PAIRS = 24
+_CALIBRATION_PAIRS, _WORTH_PAIRS = 12, 4
+FEWEST_PAIRS, _MOST_PAIRS = 3, 24
 """For one try of the search."""
 _LOOKS = (6, 12, 24, 40, 64)
 _ONE_SIDED_95 = 1.67
@@ -86,6 +86,8 @@ class _Screen:
 
     pairs: _Pairs
     whole: Some
+    settled: Some
+    """What an earlier search found to be needed."""
     spreads: Sequence[float]
     bar: float
     """The loss up to which a try passes."""
@@ -96,7 +98,7 @@ class _Screen:
         return self.pairs.meter.admit(kept) is not None
 
     def holds(self, kept: Some, current: Some) -> bool:
-        if not self.works(kept):
+        if not (self.settled <= kept and self.works(kept)):
             return False
         for count in range(1 if self.spreads[0] else self.count, self.count + 1):
             if not (losses := self.pairs.losses(kept, self.whole, count, "screen")):
@@ -104,7 +106,7 @@ class _Screen:
             errors = [spread / math.sqrt(count) for spread in self.spreads]
             if any(loss.mean > 3 * e for loss, e in zip(losses[1:], errors[1:], strict=True)):
                 return False
-            if not -1.5 * errors[0] < losses[0].mean - self.bar < 2.5 * errors[0]:
+            if not -2 * errors[0] < losses[0].mean - self.bar < 2.5 * errors[0]:
                 break
         return losses[0].mean <= self.bar
 
@@ -117,6 +119,8 @@ class Trimmer:
     workers: int = 1
     map: Map = lambda function, items: [function(item) for item in items]
     tell: Callable[[str], object] = lambda text: None
+    foresee: Callable[[int], object] = lambda pairs: None
+    """Is told, before each search under noise, the most pairs that a try will take."""
 
     def exact(self) -> Found:
         changes = Search(_Exact(self.meter), self.hunks, self.links, self.workers, self.map).run()
@@ -136,18 +140,20 @@ class Trimmer:
         small = min(SMALL_LOSS * abs(gain), max(SMALL_LOSS * abs(score), spreads[0]))
         if _ONE_SIDED_95 * spreads[0] / math.sqrt(_LOOKS[-1]) > 2 * small:
             return self._untouched("the score is too noisy to show that little would be lost")
-        first = min(_MOST_PAIRS // 2, max(3, math.ceil(3 * (spreads[0] / small) ** 2) if small else 0))
-        for count, errors in ((first, 1.7), (min(_MOST_PAIRS, 3 * first), 1.3)):
+        wanted = max(FEWEST_PAIRS, math.ceil(3 * (spreads[0] / small) ** 2) if small else 0)
+        rounds = [(min(wanted, _MOST_PAIRS // 2), 1.7), (min(3 * wanted, _MOST_PAIRS), 1.3)]
+        kept: Some = frozenset()
+        for count, errors in rounds[: 1 if wanted > 3 * _MOST_PAIRS else 2]:
+            self.foresee(count)
             bar = max(small / 4, errors * spreads[0] / math.sqrt(count)) if spreads[0] else 0.0
-            screen = _Screen(pairs, whole, spreads, bar, count)
+            screen = _Screen(pairs, whole, kept, spreads, bar, count)
             changes = Search(screen, self.hunks, self.links, self.workers, self.map).run()
             if (kept := union(changes)) == whole:
                 return self._ranked(pairs, changes, None)
             self.tell("Testing what is left against the whole node, in fresh pairs.")
-            if (bound := _loss_bound(pairs, kept, whole, small)) is not None:
+            if (bound := _loss_bound(pairs, kept, whole, small, f"test {count}")) is not None:
                 return self._ranked(pairs, changes, bound)
-            if count == first:
-                self.tell("That may lose too much. A second search takes about three times as long.")
+            self.tell("That may have lost too much.")
         return self._untouched("no smaller diff could be shown to lose little")
 
     def _untouched(self, reason: str) -> Found:
@@ -163,10 +169,10 @@ class Trimmer:
         return Found(list(zip(changes, worths, strict=True)), loss_bound=bound)
 
 
-def _loss_bound(pairs: _Pairs, kept: Some, whole: Some, small: float) -> float | None:
+def _loss_bound(pairs: _Pairs, kept: Some, whole: Some, small: float, purpose: str) -> float | None:
     """The most that `kept` has lost, if fresh pairs show that to be little."""
     for count in _LOOKS:
-        if not (losses := pairs.losses(kept, whole, count, "test")):
+        if not (losses := pairs.losses(kept, whole, count, purpose)):
             return None
         root, (loss, spread) = math.sqrt(count), losses[0]
         margin = (2 + 5 / count) * spread / root  # wide enough for five looks at few pairs

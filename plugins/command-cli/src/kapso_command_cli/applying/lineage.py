@@ -34,14 +34,16 @@ def surviving(
             waiting += [n for n in (each.parent_node_id, *each.merged_from) if n is not None]
     repo = pygit2.Repository(str(view.path))
     added, removed = _lines(repo, view.baseline_of(node.node_id), commit)
-    steps, passing = [], set[_Line]()
+    steps, passing, restored = [], set[_Line](), set[_Line]()
     for node_id, each in sorted(line.items()):
         parent = None if each.parent_node_id is None else line[each.parent_node_id]
         base = view.record(node_id).base or (parent.commit if parent else view.baseline_of(node_id))
         if each.merged_from or base not in repo or each.commit not in repo:
             continue
         plus, minus = _lines(repo, base, each.commit)
-        if (plus or minus & removed) and plus <= added and minus <= removed | passing:
+        shows = plus & added or minus & removed
+        if shows and plus <= added | restored and minus <= removed | passing:
             steps.append(each)
+        restored |= minus - removed - passing
         passing |= plus - added
     return steps

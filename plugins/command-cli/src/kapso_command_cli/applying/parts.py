@@ -11,13 +11,12 @@ import attrs
 import pygit2
 from pygit2.enums import DiffFind, DiffOption, FileMode
 
-from kapso_command_cli.applying.statements import Edit, Text, is_program, split
+from kapso_command_cli.applying.statements import WORD, Edit, Text, is_program, split
 
 Some = frozenset[int]
 """The numbers of some parts."""
 
 _REGULAR = (FileMode.BLOB, FileMode.BLOB_EXECUTABLE)
-_WORD = re.compile(rb"[A-Za-z_]\w*")
 
 
 @attrs.frozen
@@ -85,7 +84,7 @@ class Parts:
         before, after = self._content(old), self._content(new)
         binary = b"\0" in before[:8000] or b"\0" in after[:8000]
         names = [PurePosixPath(side.path).stem.encode(errors="replace") for side in (old, new)]
-        words = [set() if binary else set(_WORD.findall(content)) for content in (before, after)]
+        words = [set() if binary else set(WORD.findall(content)) for content in (before, after)]
         for known, side, name, own in zip(self._words, (old, new), names, words, strict=True):
             known.update(own, [name] * bool(side.mode))
         edited = old.mode in _REGULAR and new.mode in _REGULAR
@@ -124,7 +123,7 @@ class Parts:
                 shown = [*(b"+" + new.lines[n].strip() for n in new.code(edit.new) or edit.new)]
                 shown += [b"-" + old.lines[n].strip() for n in old.code(edit.old) or edit.old]
                 what = next((s for s in shown if s[1:]), b"blank lines").decode(errors="replace")
-                words = names.union(_WORD.findall(b" ".join(lines)))
+                words = names.union(WORD.findall(b" ".join(lines)))
                 part = Part((file.new.path,), what, edit.new.start + 1, len(lines), words)
                 numbers.append(self._add(part, alone=False))
                 file.edits.append((edit, numbers[-1]))

@@ -16,6 +16,7 @@ _MARKS = {
 }
 _CONTINUES = re.compile(rb"[)\]}{.]|(else|elif|except|finally|catch|end|fi|done|esac)\b")
 _QUOTED = re.compile(rb""""(\\.|[^"\\])*"|'(\\.|[^'\\])*'|(#|//) .*""")
+WORD = re.compile(rb"[A-Za-z_]\w*")
 _MOST_COMPARISONS = 2500
 
 
@@ -119,6 +120,10 @@ def _alike(
     return sorted(pairs)
 
 
+def _names(text: Text, span: range) -> set[bytes]:
+    return {name for n in text.code(span) for name in WORD.findall(text.lines[n])}
+
+
 def split(old: Text, new: Text, hunk: Edit) -> list[Edit]:
     """The hunk as smaller edits. None only deletes, for to undo that would bring back dead code."""
     olds, news = old.statements(hunk.old), new.statements(hunk.new)
@@ -131,8 +136,10 @@ def split(old: Text, new: Text, hunk: Edit) -> list[Edit]:
             starts += [(i, k) for k in range(j, b)]
         elif a - i == b - j:
             starts += zip(range(i, a), range(j, b), strict=True)
-        elif b > j:
-            starts.append((i, j))
+        elif b > j:  # the one that shares most names with the old ones takes the place of all
+            names = _names(old, range(old_at[i], old_at[a]))
+            heir = max(reversed(range(j, b)), key=lambda k: len(names & _names(new, news[k])))
+            starts += [(i if k <= heir else a, k) for k in range(j, b)]
         starts += [(a, b)] * (b < len(news))
         i, j = a + 1, b + 1
     cuts = [(hunk.old.start, hunk.new.start), *((old_at[a], new_at[b]) for a, b in starts[1:])]

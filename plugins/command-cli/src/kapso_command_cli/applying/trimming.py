@@ -1,5 +1,6 @@
 """`apply --trim`: measures a node without some of its changes, in the campaign's own way."""
 
+import functools
 import itertools
 import math
 import threading
@@ -10,7 +11,7 @@ import pygit2
 
 import kapso
 from kapso.variants import Variants
-from kapso_command_cli.applying.gauges import Merits, Trimmer
+from kapso_command_cli.applying.gauges import FEWEST_PAIRS, Merits, Trimmer
 from kapso_command_cli.applying.parts import Parts
 from kapso_command_cli.applying.search import Some, union
 from kapso_command_cli.terminal import count, duration, number, one_line
@@ -59,9 +60,10 @@ class _Meter:
         return None if result.error else self.merits(result.metrics)
 
 
-def _forecast(view: kapso.CampaignView, variants: Variants, hunks: int, noisy: bool) -> str:
+def _forecast(view: kapso.CampaignView, variants: Variants, hunks: int, pairs: int) -> str:
+    """`pairs` is the most that a try takes, and 0 for an exact score."""
     tries = 2 + min(2 * hunks, math.ceil(hunks / 2) + 8)
-    evaluations = 5 * tries + 100 if noisy else tries + 4
+    evaluations = tries * (3 + pairs) + 60 + 14 * pairs if pairs else tries + 4
     steps = [
         s for s in view.steps(variants.node.node_id) + view.steps(None) if s.status == "finished"
     ]
@@ -72,7 +74,7 @@ def _forecast(view: kapso.CampaignView, variants: Variants, hunks: int, noisy: b
     seconds = (tries * check + evaluations * measure) / lanes
     return (
         f"Trimming the {count(hunks, 'change')} of node {variants.node.node_id} takes about "
-        f"{evaluations} evaluations{' of a noisy score' * noisy}"
+        f"{evaluations} evaluations{' of a noisy score' * bool(pairs)}"
         f"{f', or {duration(seconds)}' * bool(measure)}. After a stop, none is made twice."
     )
 
@@ -85,17 +87,21 @@ def trim(view: kapso.CampaignView, variants: Variants, tell: Tell) -> dict[str, 
     )
     if not parts.hunks:
         raise kapso.KapsoError(f"Node {node.node_id} does not differ from the baseline.")
-    tell(_forecast(view, variants, len(parts.hunks), variants.noisy))
+
+    @functools.cache
+    def foresee(pairs: int) -> None:
+        tell(_forecast(view, variants, len(parts.hunks), pairs))
+
+    foresee(FEWEST_PAIRS if variants.noisy else 0)
     meter = _Meter(variants, parts, objective, tell)
     if (whole := meter.admit(union(parts.hunks))) is None:
         cause = variants.admit(variants.commit).error
         raise kapso.KapsoError(
             f"Node {node.node_id} has no score when it is measured again. {cause}"
         )
-    trimmer = Trimmer(meter, parts.hunks, parts.links(), variants.workers, variants.map, tell)
+    trimmer = Trimmer(meter, parts.hunks, parts.links(), variants.workers, variants.map, tell, foresee)
     if noisy := variants.noisy or whole != meter.merits(node.metrics):
-        if not variants.noisy:
-            tell(_forecast(view, variants, len(parts.hunks), noisy))
+        foresee(FEWEST_PAIRS)
         gain = (view.evidence(node.node_id) or {}).get("gain")
         found = trimmer.noisy(whole[0], gain or (node.score or 0) - (objective.baseline_score or 0))
     else:
