@@ -142,7 +142,9 @@ def main() -> None:
     rows = {name: [simulate(world, n) for n in range(runs)] for name, world in WORLDS.items()}
     with tempfile.TemporaryDirectory() as folder:
         rows["exact, 4 of 40, one real campaign"] = [run_for_real(Path(folder))]
-    print("| Diff | Useless lines removed | Gain kept (least) | Evaluations (most) |\n|---|---|---|---|")
+    print(
+        "| Diff | Useless lines removed | Gain kept (least) | Evaluations (most) |\n|---|---|---|---|"
+    )
     for name, results in rows.items():
         removed, gain, evaluations = zip(*results, strict=True)
         print(

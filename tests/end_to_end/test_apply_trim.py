@@ -176,9 +176,17 @@ def test_a_node_that_a_fork_did_not_carry_undoes_no_later_commit():
 def test_a_merged_node_is_trimmed_and_tells_of_both_its_parents():
     one, other = OLD.replace("a=0", "a=2"), OLD.replace("c=0", "c=1")
 
-    edits = ({"code.sh": one}, "Set a"), ({"code.sh": other}, "Set c")
-    campaign(*edits, search_strategy="tree", workers=2, **MEASURE_ONCE)
-    kapso.Kapso().resume("campaign", max_iterations=1)
+    class Merging(kapso.SearchStrategy):
+        proposes_merges = True
+
+        def propose(self, context):
+            if context.node_id < 2:
+                return kapso.Proposal(parent=kapso.Parent.baseline())
+            return kapso.Proposal(parent=kapso.Parent("node-0", 0), merge=(1,))
+
+    edits = ({"code.sh": one}, "Set a"), ({"code.sh": other}, "Set c"), ({"note": ""}, "")
+    campaign(*edits, search_strategy=Merging(), output_path="first", **MEASURE_ONCE)
+    kapso.Kapso().fork("first", output_path="campaign", search_strategy="generic", max_iterations=0)
     text = message(applied())
     assert kapso.CampaignView("campaign").best.merged_from
     assert "Set a" in text and "Set c" in text

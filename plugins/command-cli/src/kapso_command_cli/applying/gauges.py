@@ -87,7 +87,7 @@ class _Screen:
     pairs: _Pairs
     whole: Some
     settled: Some
-    """What an earlier search found to be needed."""
+    """What an earlier search found to be clearly worth something."""
     spreads: Sequence[float]
     bar: float
     """The loss up to which a try passes."""
@@ -142,11 +142,13 @@ class Trimmer:
             return self._untouched("the score is too noisy to show that little would be lost")
         wanted = max(FEWEST_PAIRS, math.ceil(3 * (spreads[0] / small) ** 2) if small else 0)
         rounds = [(min(wanted, _MOST_PAIRS // 2), 1.7), (min(3 * wanted, _MOST_PAIRS), 1.3)]
-        kept: Some = frozenset()
+        changes: list[Some] = []
         for count, errors in rounds[: 1 if wanted > 3 * _MOST_PAIRS else 2]:
             self.foresee(count)
             bar = max(small / 4, errors * spreads[0] / math.sqrt(count)) if spreads[0] else 0.0
-            screen = _Screen(pairs, whole, kept, spreads, bar, count)
+            worths = self._ranked(pairs, changes, None).changes if changes else []
+            settled = union(change for change, worth in worths if (worth or 0) > spreads[0])
+            screen = _Screen(pairs, whole, settled, spreads, bar, count)
             changes = Search(screen, self.hunks, self.links, self.workers, self.map).run()
             if (kept := union(changes)) == whole:
                 return self._ranked(pairs, changes, None)

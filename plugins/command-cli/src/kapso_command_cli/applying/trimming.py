@@ -99,7 +99,9 @@ def trim(view: kapso.CampaignView, variants: Variants, tell: Tell) -> dict[str, 
         raise kapso.KapsoError(
             f"Node {node.node_id} has no score when it is measured again. {cause}"
         )
-    trimmer = Trimmer(meter, parts.hunks, parts.links(), variants.workers, variants.map, tell, foresee)
+    trimmer = Trimmer(
+        meter, parts.hunks, parts.links(), variants.workers, variants.map, tell, foresee
+    )
     if noisy := variants.noisy or whole != meter.merits(node.metrics):
         foresee(FEWEST_PAIRS)
         gain = (view.evidence(node.node_id) or {}).get("gain")
