@@ -137,13 +137,14 @@ def run_for_real(folder: Path) -> tuple[float, float, int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=200, help="seeded diffs for each row")
+    parser.add_argument("--runs", type=int, default=30, help="seeded diffs for each row")
     runs = parser.parse_args().runs
     rows = {name: [simulate(world, n) for n in range(runs)] for name, world in WORLDS.items()}
     with tempfile.TemporaryDirectory() as folder:
         rows["exact, 4 of 40, one real campaign"] = [run_for_real(Path(folder))]
     print(
-        "| Diff | Useless lines removed | Gain kept (least) | Evaluations (most) |\n|---|---|---|---|"
+        "| Diff | Useless lines removed | Gain kept (least) | Evaluations (most) |"
+        "\n|---|---|---|---|"
     )
     for name, results in rows.items():
         removed, gain, evaluations = zip(*results, strict=True)

@@ -45,7 +45,8 @@ def campaign(*edits, score=SCORE, **options):
         write_files(f"edits/{number}", files)
         write_files("edits", {f"{number}.txt": words})
     own, tally = f"{Path('edits').absolute()}/$KAPSO_NODE_ID", Path("tally").absolute()
-    script = f"set -e; . ./code.sh; echo $KAPSO_SEED $(cat * | git hash-object --stdin) >> {tally}; {score}"
+    note = f"echo $KAPSO_SEED $(cat * | git hash-object --stdin) >> {tally}"
+    script = f"set -e; . ./code.sh; {note}; {score}"
     make_repo("repo", {"code.sh": OLD, "evaluate.sh": script})
     usual = {"check": ["sh -ec '. ./code.s?'"], "max_iterations": len(edits)}
     evolve(agent_command=f"cp -R {own}/. .; cat {own}.txt", **usual | options)
@@ -91,7 +92,8 @@ def test_a_change_stays_for_a_limit_or_a_trade_off_and_the_commit_names_that(lim
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_no_finished_measurement_is_repeated_after_a_stop(number):
     hold = Path("hold").absolute()
-    pause = f"[ $(wc -l < {hold.with_name('tally')}) -lt 4 ] || while [ -e {hold} ]; do sleep 0.02; done"
+    early = f"[ $(wc -l < {hold.with_name('tally')}) -lt 4 ]"
+    pause = f"{early} || while [ -e {hold} ]; do sleep 0.02; done"
     campaign(score=f"{pause}; {SCORE}")
     hold.touch()
     with subprocess.Popen([*KAPSO, "apply", "campaign", "--trim"], stderr=subprocess.PIPE) as run:
@@ -112,6 +114,17 @@ def test_a_score_that_varies_with_the_seed_is_trimmed_in_pairs():
     facts = applied("--trim")
     assert facts["files"] == ["code.sh"] and facts["kept"][0]["worth"] == 50
     assert (facts["verdict"], facts["gain"], facts["loss_bound"]) == ("improved", 50, 0)
+
+
+def test_a_weaker_verdict_is_said_and_the_whole_node_is_offered():
+    flaky = Path("flaky").absolute()
+    edit = {"code.sh": OLD.replace("b=0", "b=1"), "caf\udce9": "x"}
+    campaign((edit, ""), score=f"[ $b = 1 ] || [ ! -e {flaky} ]; {SCORE}", check=[])
+    flaky.touch()
+    done = apply("--trim", "--json")
+    assert "weaker" in done.stderr and "kapso apply campaign --node 0" in done.stderr
+    facts = json.loads(done.stdout)
+    assert facts["files"] == ["code.sh"] and "improved" not in message(facts)
 
 
 def test_a_later_winner_replaces_a_trimmed_one_that_was_merged():

@@ -9,7 +9,7 @@ import pygit2
 
 from kapso.checkpoint.encoding import encode
 from kapso.checkpoint.files import STATE_FOLDER, remove_unfinished, write_atomically
-from kapso.contracts.evaluation import EvaluationJob, EvaluationResult
+from kapso.contracts.evaluation import EvaluationJob, EvaluationResult, Evaluator
 from kapso.contracts.judge import Assessment, Standing
 from kapso.contracts.nodes import SearchNode
 from kapso.contracts.steps import StepCancelled, derive_seed
@@ -23,7 +23,8 @@ from kapso.state.schema import Record
 from kapso.state.status import caveats_on, evidence_from
 from kapso.workspace.repository import git_errors, write_commit
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 KEPT_REFS = "refs/kapso/trimmed/"
 
 
@@ -49,9 +50,10 @@ class Variants:
         self._run, self._jobs, self._owner = run, _WithoutArtifacts(run), f"variants-{node.node_id}"
         self._measures = MeasureSteps(run, self._jobs)
         run.journal(self._owner)
-        self.exclusive = run.plugins.evaluator.exclusive
+        evaluator = run.plugins.evaluator or Evaluator
+        self.exclusive = evaluator.exclusive
         samples = (run.state.record(each).samples for each in (None, node.node_id))
-        self.noisy = run.plugins.evaluator.noisy or any(len(set(s)) > 1 for s in samples)
+        self.noisy = evaluator.noisy or any(len(set(s)) > 1 for s in samples)
         """Whether the campaign has reason to think so."""
 
     def _steps(self) -> Steps:

@@ -174,3 +174,10 @@ def changes(listed: Sequence[Mapping[str, Any]], limit: int, width: int = 100) -
         what = one_line(change["what"], width - 2)
         lines.append(", ".join(words) + (f"\n  {what}" if what[0] in "+-" else f": {what}"))
     return _first(lines, limit)
+
+
+def ranking(kept: Sequence[Mapping[str, Any]], limit: int, width: int = 100) -> str:
+    known = {change["worth"] is not None for change in kept}
+    legend = "\nA change's worth is what the score loses without it."
+    legend += " Without one that has none, the rest fails." * (False in known)
+    return changes(kept, limit, width) + legend * (True in known)

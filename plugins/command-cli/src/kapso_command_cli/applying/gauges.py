@@ -106,9 +106,9 @@ class _Screen:
             errors = [spread / math.sqrt(count) for spread in self.spreads]
             if any(loss.mean > 3 * e for loss, e in zip(losses[1:], errors[1:], strict=True)):
                 return False
-            if not -2 * errors[0] < losses[0].mean - self.bar < 2.5 * errors[0]:
+            if not -2 * errors[0] < (excess := losses[0].mean - self.bar) < 2.5 * errors[0]:
                 break
-        return losses[0].mean <= self.bar
+        return excess <= 0
 
 
 @attrs.frozen

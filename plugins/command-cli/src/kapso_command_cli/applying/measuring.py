@@ -68,4 +68,4 @@ def rows(result: Result) -> evidence.Rows:
             f"{count(len(dropped), 'change')}, for which the score loses {cost}. Your checks "
             f"cannot see everything, so read them:\n{evidence.changes(dropped, _LISTED)}"
         )
-    return [("Kept", evidence.changes(outcome["kept"], _LISTED)), ("Dropped", words)]
+    return [("Kept", evidence.ranking(outcome["kept"], _LISTED)), ("Dropped", words)]

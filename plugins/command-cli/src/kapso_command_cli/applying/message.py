@@ -51,9 +51,7 @@ def message(
         measured = "on an earlier baseline of the campaign"
     elif start and start != head:
         measured = f"on {start[:12]}, which is not this commit's parent"
-    kept = evidence.changes(trimmed["kept"], _LISTED_CHANGES, room) if trimmed else ""
-    if "worth" in kept:
-        kept += "\nA change's worth is what the score loses without it."
+    kept = evidence.ranking(trimmed["kept"], _LISTED_CHANGES, room) if trimmed else ""
     node = f"node {result.node.node_id}{', trimmed' * bool(trimmed and trimmed['dropped'])}"
     rows = [
         ("Goal", one_line(view.settings.goal, 1000)),
