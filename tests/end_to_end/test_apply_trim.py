@@ -118,7 +118,7 @@ def test_a_score_that_varies_with_the_seed_is_trimmed_in_pairs():
 
 def test_a_weaker_verdict_is_said_and_the_whole_node_is_offered():
     flaky = Path("flaky").absolute()
-    edit = {"code.sh": OLD.replace("b=0", "b=1"), "caf\udce9": "x"}
+    edit = {"code.sh": OLD.replace("b=0", "b=1"), "café": "x"}
     campaign((edit, ""), score=f"[ $b = 1 ] || [ ! -e {flaky} ]; {SCORE}", check=[])
     flaky.touch()
     done = apply("--trim", "--json")
