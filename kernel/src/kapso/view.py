@@ -1,6 +1,7 @@
 """Reads a campaign, also while it runs. It takes no lock and writes nothing."""
 
 import contextlib
+import copy
 import functools
 import os
 import time
@@ -11,10 +12,12 @@ from kapso.checkpoint.journal import Journal, StepRecord, journal_owners
 from kapso.checkpoint.lock import WriterLock
 from kapso.checkpoint.store import CheckpointStore
 from kapso.config.plugin_set import PluginSet
+from kapso.contracts.codec import structure
 from kapso.contracts.errors import RunCheckpointMissingError
 from kapso.contracts.evaluation import EvaluationResult
 from kapso.contracts.nodes import SearchNode
 from kapso.contracts.plugin import blaming
+from kapso.contracts.strategy import Proposal
 from kapso.evaluation.jobs import Jobs
 from kapso.evaluation.surroundings import watching
 from kapso.folders import temporary_folder
@@ -48,6 +51,7 @@ class CampaignView:
                     f"The set-up of {self.path} was cut off. The `kapso evolve` or `kapso fork` "
                     "command that began it will finish it."
                 )
+        self._read_at, self._stamp = time.monotonic(), _stamp(self.path)
         self._stored = Stored(self.path)
         self._kernel = kernel = self._stored.kernel
         self.settings, self.objective = self._stored.settings, self._stored.objective
@@ -64,6 +68,21 @@ class CampaignView:
         self.baseline_metrics = kernel.baseline_metrics
         self._by_id = {node.node_id: node for node in self.nodes}
         self._records = {record.node_id: record for record in [kernel.baseline, *kernel.records]}
+
+    def refreshed(self, max_age: float = 0.0) -> "CampaignView":
+        """The campaign as it is now. Unless the checkpoint is read again, `history` is this one's.
+
+        It is read if it has changed, and while a call runs no sooner than after `max_age` seconds.
+        """
+        live = self._lock.live_holder()
+        due = not live or time.monotonic() - self._read_at >= max_age
+        rejections = Rejections(self.path).reasons()
+        if rejections != self.rejections or (due and _stamp(self.path) != self._stamp):
+            return CampaignView(self.path)
+        view = copy.copy(self)
+        view._live = live
+        vars(view).pop("_open_journals", None)
+        return view
 
     def node(self, node_id: int) -> SearchNode:
         return node_among(self._by_id, node_id)
@@ -91,6 +110,15 @@ class CampaignView:
         """Between two nodes, of which None is the baseline."""
         commits = (self.baseline_commit if n is None else self.node(n).commit for n in (old, new))
         return self._workspace.diff(*commits)
+
+    def diff_commits(self, old: str, new: str) -> str:
+        """Between two commits of the campaign's repository, such as those of two steps."""
+        return self._workspace.diff(old, new)
+
+    def proposal(self, node_id: int) -> Proposal | None:
+        """What a candidate, open or finalized, was opened with. None for an inherited node."""
+        note = self._journal(str(node_id)).note("opened")
+        return structure(note["opening"]["proposal"], Proposal) if note else None
 
     def baseline_of(self, node_id: int) -> str:
         """The baseline's commit, or an earlier one for a node that `fork --onto` did not carry."""
@@ -130,9 +158,8 @@ class CampaignView:
     def steps(self, node_id: int | None) -> list[StepRecord]:
         """Each try at a step of a node, open or finalized; with None, of set-up and verdicts."""
         if node_id is None:
-            journals = [
-                j for j in self._open_journals if j.owner.startswith(("setup-", "verdict-"))
-            ]
+            owners = ("setup-", "verdict-", "variants-")
+            journals = [j for j in self._open_journals if j.owner.startswith(owners)]
         else:
             again = (j for j in self._open_journals if j.owner.startswith(f"remeasure-{node_id}-"))
             journals = [self._journal(str(node_id)), *again]
@@ -225,6 +252,15 @@ class CampaignView:
             stack.enter_context(watching(plugins, self.origin, files, (scratch,), scratch, _ignore))
             job = jobs.job(commit, -1, seed, checks=self.settings.check if checks else ())
             return jobs.execute(job, scratch / "log")
+
+
+def _stamp(folder: Path) -> tuple[int, ...] | None:
+    """Changes whenever the checkpoint is replaced."""
+    try:
+        found = CheckpointStore(folder).path.stat()
+    except OSError:
+        return None
+    return found.st_ino, found.st_mtime_ns, found.st_size
 
 
 def _ignore(warning: str) -> None:

@@ -1,128 +1,130 @@
-"""What the page shows of one node when it is opened, and of the winner's diff."""
+"""What the page shows of one candidate when it is opened. No text is shortened here."""
 
-import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import attrs
-
 import kapso
-from kapso_command_report.words import duration, money, number
+from kapso_command_report import diffs
+from kapso_command_report.steps import EDITS, describe, output_of, result_of
+from kapso_command_report.words import number
 
-_ALL_TEXTS = 20_000_000
-"""The characters that the nodes' texts share, so that a long campaign's page still opens."""
-_EVALUATIONS = ("check", "measure")
-
-
-def shown_diff(view: kapso.CampaignView, node_id: int, against_baseline: bool = False) -> str:
-    """A diff in which no character of a file can hide text or pass for the start of a line."""
-    text = kapso.redact(view.diff(node_id, against_baseline)).replace("\r\n", "\n")
-    text = text.replace("\r", "\N{SYMBOL FOR CARRIAGE RETURN}")
-    return kapso.printable(text.replace("\x1b", "\N{SYMBOL FOR ESCAPE}"))
+Steps = Sequence[kapso.StepRecord]
 
 
-@attrs.frozen
-class FileDiff:
-    name: str
-    text: str
-    added: int
-    removed: int
+def _filled(texts: Mapping[str, str]) -> dict[str, str]:
+    return {label: kapso.printable(text) for label, text in texts.items() if text.strip()}
 
 
-def by_file(diff: str) -> list[FileDiff]:
-    files = []
-    for part in re.split(r"^diff --git ", diff, flags=re.MULTILINE)[1:]:
-        both, _, text = part.partition("\n")
-        name = both[: len(both) // 2]
-        if name.startswith('"'):  # Git quotes an unusual name, with its bytes escaped as in C
-            raw = name[1:-1].encode().decode("unicode_escape").encode("latin-1")
-            name = raw.decode(errors="replace")
-        hunks = text.partition("\n@@")[2]
-        text = re.sub(r"^index .*\n--- .*\n\+\+\+ .*\n", "", text, flags=re.MULTILINE)
-        files.append(
-            FileDiff(name.removeprefix("a/"), text, hunks.count("\n+"), hunks.count("\n-"))
-        )
-    return files
+def _steps(view: kapso.CampaignView, steps: Steps, start: str | None) -> list[dict[str, Any]]:
+    """With the commit at which the candidate started, each edit gets its own diff."""
+    described = [describe(view.settings, step) for step in steps]
+    for step, entry in zip(steps, described, strict=True):
+        commit = result_of(step).get("commit")
+        if start and commit and step.step in EDITS:
+            entry["texts"] |= _filled({"Diff": diffs.shown(view.diff_commits, start, commit)})
+            start = start if entry["state"] else commit
+    return described
 
 
-def outcome(node: kapso.SearchNode) -> str:
-    invalid = node.outcome == "scored" and not node.eligible
-    return "invalid" if invalid else node.outcome.replace("_", " ")
+def _start(view: kapso.CampaignView, parent_id: int | None) -> str:
+    return view.baseline_commit if parent_id is None else view.node(parent_id).commit
 
 
-def _output(steps: list[kapso.StepRecord], commit: str) -> str:
-    """What the last check or measurement of a commit printed."""
-    ours = (step for step in steps if step.step in _EVALUATIONS and commit[:12] in step.key)
-    done = [step for step in ours if step.status == "finished"]
-    return str(done[-1].result.get("output", "")) if done else ""
-
-
-def _listed(metrics: Any) -> str:
-    return ", ".join(f"{name} {number(value)}" for name, value in metrics.items())
-
-
-def _entry(title: str, facts: dict[str, str], texts: dict[str, str], **more: Any) -> dict[str, Any]:
+def _measured(view: kapso.CampaignView, node_id: int | None) -> dict[str, str]:
+    samples = view.record(node_id).samples
     return {
-        "title": title,
-        "facts": [(label, kapso.printable(text)) for label, text in facts.items() if text],
-        "texts": [(label, kapso.printable(text)) for label, text in texts.items() if text.strip()],
-        **more,
+        "Samples": ", ".join(map(number, samples)) if len(samples) > 1 else "",
+        "Artifacts": ", ".join(name for name, path in view.artifacts(node_id).items() if path),
     }
 
 
-def _node(
-    view: kapso.CampaignView, node: kapso.SearchNode, set_up: list[kapso.StepRecord], limit: int
+def _cases(view: kapso.CampaignView, node_id: int | None) -> list[tuple[str, float, str]]:
+    return [
+        (kapso.printable(name), case["score"], kapso.printable(case.get("feedback") or ""))
+        for name, case in view.cases(node_id).items()
+    ]
+
+
+def _account(node: kapso.SearchNode, steps: Steps) -> dict[str, str]:
+    """What the agent said of each edit, since the diff is that of them all."""
+    repairs = [result_of(s) for s in steps if s.step == "repair" and s.status == "finished"]
+    said = {"What the agent did first" if repairs else "What the agent did": node.summary}
+    for turn, repair in enumerate(repairs, 1):
+        if error := repair.get("error"):
+            said[f"Repair {turn} failed, and is not in the diff"] = error
+        else:
+            said[f"Repair {turn}"] = repair.get("text") or "The agent gave no reply."
+    return said
+
+
+def _rejection(view: kapso.CampaignView, node: kapso.SearchNode) -> str:
+    if node.node_id in view.rejections:
+        return view.rejections[node.node_id] or "No reason was given."
+    return "It is built on a rejected node." if node.rejected_by_user else ""
+
+
+def of_node(
+    view: kapso.CampaignView, node: kapso.SearchNode, steps: Steps, set_up: Steps
 ) -> dict[str, Any]:
     """The steps of the `set_up` hold what a fork measured again, which replaces the node's own."""
+    node_id, record = node.node_id, view.record(node.node_id)
     measured = node.outcome not in ("unmeasured", "no_change")
-    record, steps = view.record(node.node_id), view.steps(node.node_id)
-    try:
-        diff = shown_diff(view, node.node_id)
-    except kapso.WorkspaceError as error:
-        diff = str(error)
-    facts = {
-        "Outcome": outcome(node),
-        "Score": "" if node.score is None else number(node.score, 10),
-        "Samples": ", ".join(map(number, record.samples)) if len(record.samples) > 1 else "",
-        "Metrics": kapso.clip(_listed(node.metrics), limit) if len(node.metrics) > 1 else "",
-        "Holdout": kapso.clip(_listed(record.holdout), limit),
-        "External": kapso.clip(_listed(record.external), limit),
-        "Cost": money(node.cost, sum(step.unpriced for step in steps)),
-        "Time": duration(record.seconds),
+    output = output_of([*steps, *set_up], node.commit) if measured else ""
+    start = record.base or _start(view, node.parent_node_id)
+    several_edits = sum(step.step in EDITS for step in steps) > 1
+    facts = _measured(view, node_id) | {
+        "Rejected": _rejection(view, node),
         "Branch": f"{node.branch_name} at {node.commit[:10]}",
     }
+    trouble = {"Error": node.error, "Output": output} if node.had_error else {}
+    said = {"Idea": node.idea, "Note": "" if trouble else node.error} | _account(node, steps)
     texts = {
-        "Idea": node.idea,
-        "What the agent did": node.summary,
-        "Error": node.error,
-        "Diff": diff,
-        "Output": _output([*steps, *set_up], node.commit) if measured else "",
+        "Diff": diffs.shown(view.diff, node_id),
+        "Output": "" if trouble else output,
         "Feedback": node.feedback,
+        "Lesson": node.lesson,
         "External error": record.external_error,
     }
-    room = dict.fromkeys(texts, limit // 4) | {"Diff": limit}
-    return _entry(
-        f"Node {node.node_id}",
-        facts,
-        {label: kapso.clip(text, room[label]) for label, text in texts.items()},
-        parent="baseline" if node.parent_node_id is None else str(node.parent_node_id),
-        shortened=any(len(text) > room[label] for label, text in texts.items()),
-    )
+    # The page adds up the diffs between parents and children to compare any two nodes.
+    link = diffs.shown(view.diff_between, node.parent_node_id, node_id) if record.base else None
+    return {
+        "trouble": _filled(trouble),
+        "facts": _filled(facts),
+        "said": _filled(said),
+        "steps": _steps(view, steps, start if several_edits else None),
+        "texts": _filled(texts),
+        "cases": _cases(view, node_id),
+    } | ({} if link is None else {"link": {"Diff": link}})
 
 
-def details(view: kapso.CampaignView) -> dict[str, dict[str, Any]]:
-    """An entry for each node by its id, and one for `baseline`."""
-    limit = min(max(_ALL_TEXTS // (2 * len(view.nodes) + 1), 1000), 200_000)
-    record = view.record(None)
-    set_up = [step for step in view.steps(None) if step.step in _EVALUATIONS]
-    facts = {
-        "Score": number(view.objective.baseline_score, 10),
-        "Samples": ", ".join(map(number, record.samples)) if len(record.samples) > 1 else "",
-        "Holdout": _listed(record.holdout),
-        "Branch": f"main at {view.baseline_commit[:10]}",
+def of_open(view: kapso.CampaignView, node_id: int) -> dict[str, Any]:
+    proposal = view.proposal(node_id)
+    parent_id = proposal.parent.node_id if proposal else None
+    # A followed campaign may have finalized the parent since its checkpoint was read.
+    known = parent_id is None or any(node.node_id == parent_id for node in view.nodes)
+    return {
+        "said": _filled({"Idea": (proposal and proposal.idea) or ""}),
+        "steps": _steps(view, view.steps(node_id), _start(view, parent_id) if known else None),
     }
+
+
+def steps_of_baseline(view: kapso.CampaignView) -> list[kapso.StepRecord]:
+    """Its measurements, and the calls in which an agent wrote the evaluation."""
+    commit = view.baseline_commit[:12]
+    return [s for s in view.steps(None) if s.prompt or (commit in s.key and s.step != "confirm")]
+
+
+def of_baseline(view: kapso.CampaignView) -> dict[str, Any]:
+    steps = steps_of_baseline(view)
     texts = {
-        "Output": _output(set_up, view.baseline_commit),
-        "External error": record.external_error,
+        "Output": output_of(steps, view.baseline_commit),
+        "External error": view.record(None).external_error,
     }
-    found = {str(node.node_id): _node(view, node, set_up, limit) for node in view.nodes}
-    return found | {"baseline": _entry("Baseline", facts, texts)}
+    return {
+        "facts": _filled(
+            _measured(view, None) | {"Branch": f"main at {view.baseline_commit[:10]}"}
+        ),
+        "steps": _steps(view, steps, None),
+        "texts": _filled(texts),
+        "cases": _cases(view, None),
+    }

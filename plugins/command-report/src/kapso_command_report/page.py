@@ -3,90 +3,77 @@
 import base64
 import hashlib
 import time
-from collections import Counter
+from collections.abc import Mapping, Sequence
 from importlib import resources
 from typing import Any
 
-import jinja2
 from markupsafe import Markup
 
 import kapso
-from kapso_command_report import charts, details, lineage, words
-from kapso_plugin_support.amounts import digits_for
+from kapso_command_report import details, packing
+from kapso_command_report.overview import Overview
+from kapso_command_report.templating import render
+
+_SCRIPTS = (
+    *("elements", "data", "address", "diffs", "edits", "patches", "lineage", "table", "node"),
+    *("compare", "axes", "plot", "charts", "live", "main"),
+)
+_ROOM = 3_400_000
+"""The bytes that the candidates' texts share."""
+_BUNDLE = 50
+"""The ids whose texts are compressed together, and unpacked when one of them is opened."""
+_PLAIN_ROWS = 300
 
 
-def _plain(value: Any) -> Any:
-    return kapso.printable(value) if type(value) is str else value
-
-
-def _headline(view: kapso.CampaignView) -> str:
-    """The verdict with its own gain, which after a confirmation is not that of the two scores."""
-    verdict, share = view.verdict, view.status()["relative_gain"]
-    name = verdict.verdict.replace("_", " ").capitalize()
-    if verdict.gain is None or verdict.verdict == "no_improvement":
-        return name
-    gain = words.number(verdict.gain, 4)
-    if share is not None:
-        gain += f" ({words.number(100 * share, 3)}%)"
-    return f"{name} by {gain}" if verdict.verdict == "improved" else f"{name} gain of {gain}"
-
-
-def _holdout(view: kapso.CampaignView) -> dict[str, Any] | None:
-    if (name := charts.holdout_metric(view)) is None or view.best is None:
-        return None
-    before, after = (view.record(each).holdout.get(name) for each in (None, view.best.node_id))
-    comparable = name == view.objective.metric and None not in (before, after)
-    leads = view.verdict.verdict != "no_improvement"
-    doubt = leads and comparable and not view.objective.beats(after, before)
-    return {"name": name, "before": before, "after": after, "doubt": doubt}
-
-
-def _state(status: dict[str, Any]) -> str:
-    if status["driver"] != "stopped":
-        return "still running" if status["driver"] == "live" else "its process died"
-    state = "completed" if status["status"] == "completed" else "stopped"
-    reason = status["stopped_reason"]
-    return f"{state} ({reason.replace('_', ' ')})" if reason else state
-
-
-def render(view: kapso.CampaignView) -> str:
-    files = resources.files(__package__) / "templates"
-    style, script = ((files / name).read_text("utf-8") for name in ("page.css", "page.js"))
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=_plain,
-        trim_blocks=True,
-        lstrip_blocks=True,
+def _html(
+    view: kapso.CampaignView, overview: Overview, bundles: Mapping[str, str], version: int | None
+) -> str:
+    files = resources.files(__package__)
+    style = "".join((files / "styles" / f"{n}.css").read_text("utf-8") for n in ("page", "marks"))
+    script = '"use strict";\n'
+    script += "".join((files / "scripts" / f"{name}.js").read_text("utf-8") for name in _SCRIPTS)
+    rows = list(overview.rows.values())
+    data = packing.plain(
+        {"campaign": overview.campaign, "rows": rows, "version": version, "bundle": _BUNDLE}
     )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    status, best = view.status(), view.best
-    winning, node = set(), best if view.verdict.verdict != "no_improvement" else None
-    while node is not None:
-        winning.add(node.node_id)
-        node = None if node.parent_node_id is None else view.node(node.parent_node_id)
-    return environment.get_template("page.html").render(
-        view=view,
-        status=status,
+    blocks = {"overview": data if len(rows) <= _PLAIN_ROWS else packing.compressed(data), **bundles}
+    return render(
+        "page.html",
+        title=overview.title,
+        settings=view.settings,
         goal=kapso.redact(view.settings.goal).strip(),
-        headline=_headline(view),
-        state=_state(status),
+        served=version is not None,
         written=time.strftime("%Y-%m-%d %H:%M %Z"),
-        holdout=_holdout(view),
-        outcomes=Counter(map(details.outcome, view.nodes)).most_common(),
-        charts=charts.charts(view, status),
-        rows=lineage.rows(view.nodes),
-        winning=winning,
-        files=details.by_file(details.shown_diff(view, best.node_id, True)) if best else [],
-        details=details.details(view),
-        outcome=details.outcome,
-        failed=charts.failed,
-        words=words,
-        digits=digits_for([view.objective.baseline_score, *(node.score for node in view.nodes)]),
-        row_height=lineage.ROW,
-        lane_width=lineage.LANE,
+        parts={name: Markup(html) for name, html in overview.parts.items()},
+        blocks={name: Markup(text) for name, text in blocks.items()},
         style=Markup(style),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def as_served(view: kapso.CampaignView, overview: Overview, version: int) -> str:
+    """The page that asks its server for the texts, and for what has changed since `version`."""
+    return _html(view, overview, {}, version)
+
+
+def as_file(view: kapso.CampaignView) -> str:
+    """The page with the texts in it. The winner's and those of unfinished work get more room."""
+    overview, set_up = Overview(), view.steps(None)
+    packer, bundles = packing.Packer(_ROOM, len(view.nodes)), dict[str, str]()
+    chosen, waiting = {"baseline": details.of_baseline(view)}, dict[str, dict[str, Any]]()
+    last_ids = {node.node_id // _BUNDLE: node.node_id for node in view.nodes}
+
+    def add(node: kapso.SearchNode, steps: Sequence[kapso.StepRecord]) -> None:
+        waiting[str(node.node_id)] = entry = details.of_node(view, node, steps, set_up)
+        if node is view.best:
+            chosen[str(node.node_id)] = entry
+        if node.node_id == last_ids[number := node.node_id // _BUNDLE]:
+            bundles[f"texts-{number}"] = packer.pack(waiting)
+            waiting.clear()
+
+    overview.update(view, add)
+    opened = (row["id"] for row in overview.rows.values() if row["kind"] == "open")
+    chosen |= {str(node_id): details.of_open(view, node_id) for node_id in opened}
+    bundles["texts-chosen"] = packing.Packer(_ROOM // 10, len(chosen)).pack(chosen)
+    return _html(view, overview, bundles, None)
