@@ -74,23 +74,25 @@ EDITS = [
     choose(0, "Take the emptiest bin.", "lambda n: -gaps[n]"),
     choose(0, "Allow a little overflow.", "gaps.get", "gaps[n] + 2 >= size"),
     choose(0, "Take the tightest bin that fits.", "gaps.get"),
-    order(0, "Sort batches of 8, small first.", 8, "size"),
-    order(0, "Sort batches of 8, large first.", 8),
     window(3, 5),
+    order(4, "Sort batches of 8, small first.", 8, "size"),
+    order(4, "Sort batches of 4, large first.", 4),
     Edit(6, "Nothing here seems worth changing."),
-    order(5, "Weigh each size by its rarity.", 8, "size / (items.count(size) - 16)"),
-    window(6, 40),
-    order(5, "Sort batches of 12, large first.", 12),
-    window(6, 10),
-    Edit(11, merge=(10,)),
+    order(6, "Sort batches of 7 by weight.", 7, "-size * size / (size - 8)"),
+    window(4, 40),
+    order(6, "Sort batches of 30, large first.", 30),
+    window(4, 10),
+    Edit(11, merge=(8,)),
     choose(12, "Take the oldest bin that fits.", "int"),
     window(12, 16),
     order(14, "Sort batches of 200.", 200),
 ]
-REPAIRS = {8: order(5, "Guard the weight against zero.", 8, "-size / max(items.count(size), 1)")}
+REPAIRS = {8: order(6, "The weight divided by zero; the size does as well.", 7)}
 
 
 class Script(kapso.Agent):
+    identity = "scripted"
+
     @property
     def roles(self) -> list[kapso.Role]:
         return ["implement", "repair"]
@@ -131,7 +133,7 @@ def run_campaign(folder: Path) -> Path:
         cost_budget=10,
         max_iterations=len(EDITS),
     )
-    subprocess.run([sys.executable, "-m", "kapso", "report", folder / "packing", "-o", folder])
+    subprocess.run([sys.executable, "-m", "kapso", "report", folder / "packing", "-o", folder], check=True)
     return folder / "report.html"
 
 
@@ -146,6 +148,7 @@ def main() -> None:
             page = browser.new_page(viewport={"width": 1280, "height": 900})
             page.goto(f"{report.as_uri()}#node-8")
             page.wait_for_selector("#node h3")
+            page.evaluate("document.activeElement.blur()")
             height = page.evaluate("scrollY + winner.getBoundingClientRect().top") - 8
             page.screenshot(
                 path=Path(__file__).parents[1] / "docs" / "report.png",

@@ -1,21 +1,22 @@
 """`kapso report`: what the page says, read without a browser."""
 
+import base64
 import json
-import math
+import random
 import re
+import zlib
 from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from hypothesis import given, strategies as st
 
 import kapso
 from kapso.__main__ import main
-from kapso_command_report import details, lineage
-from kapso_command_report.plotting import Point, plot
+from kapso_command_report import packing, page as page_module, spending
 from support import COUNTER, make_repo, run_kapso, snapshot
 from support.campaigns import Scripted, count_up, edit_checkpoint, evolve
+from support.reports import planned
 
 MARKUP = "</script><!--<script>alert(1)</script><img src=x onerror=alert(1)>\"'{{7*7}}&amp;"
 
@@ -28,7 +29,7 @@ class Page(HTMLParser):
         self.source, self.tags, self.pieces = done.stdout, [], []
         self.feed(self.source)
         self.text = " ".join(" ".join(self.pieces).split())
-        self.data = self.source.split('type="application/json">')[1].split("</script>")[0]
+        self.data = dict(re.findall(r'id="(.*?)" type="application/json">(.*?)</', self.source))
 
     def handle_starttag(self, tag, attributes):
         self.tags.append((tag, dict(attributes)))
@@ -38,13 +39,17 @@ class Page(HTMLParser):
             self.pieces.append(data)
 
     def node(self, name):
-        entry = json.loads(self.data)[str(name)]
-        return entry | dict(entry["facts"] + entry["texts"])
+        bundle = self.data["texts-chosen" if name == "baseline" else "texts-0"]
+        entry = unpacked(bundle)[str(name)]
+        return entry | entry.get("trouble", {}) | entry.get("said", {}) | entry["texts"]
 
-    def marks(self, kind):
-        """The (x, y) of each mark of a kind in the first chart."""
-        path = next(a["d"] for tag, a in self.tags if tag == "path" and a.get("class") == kind)
-        return [tuple(map(float, pair)) for pair in re.findall(r"M([\d.]+) ([\d.]+)", path)]
+    def row(self, name):
+        return next(row for row in unpacked(self.data["overview"])["rows"] if row["id"] == name)
+
+
+def unpacked(text):
+    value = json.loads(text)
+    return json.loads(zlib.decompress(base64.b64decode(value))) if type(value) is str else value
 
 
 def writing(*values, cost=0.0):
@@ -57,42 +62,37 @@ def writing(*values, cost=0.0):
     return {"coding_agent": Scripted(cost, implement=implement), "max_iterations": len(values)}
 
 
-def test_the_verdict_comes_first_and_the_charts_hold_every_result():
+def test_the_verdict_comes_first_and_every_result_is_there():
     make_repo("repo", COUNTER | {"value.txt": "10\n"})
     evolve(**writing(12, "oops", 11, 15, cost=0.25), holdout="echo score: 9")
     page = Page()
     assert page.text.index("Improved by 5 (50%)") < page.text.index("Score: score 10 → 15")
-    assert "Cost $1.00" in page.text and "Dollars spent" in page.text
+    assert "Cost $1.00" in page.text and page.row(2)["total"] == 0.75
     assert "3 scored, 1 eval failed" in page.text
     assert "Holdout: score 9 → 9" in page.text and "holdout did not improve" in page.text
-    (_, ten), (one, twelve), (three, eleven), best = page.marks("baseline") + page.marks("scores")
-    assert (ten - twelve) / (ten - eleven) == pytest.approx(2, abs=0.01) and best[1] < twelve < ten
-    assert page.marks("failures")[0][0] == pytest.approx((one + three) / 2, abs=0.1)
-    assert page.marks("best") == [best] and len(page.marks("holdouts")) == 3
-    assert f'd="M0 {ten}H{one}V{twelve}H{best[0]}V{best[1]}H1000"' in page.source
     assert "-10 +15" in page.text and "-12\n+15" in page.node(3)["Diff"]
-    assert page.node(1)["Output"] == "score: oops\n" and "Score" not in page.node(1)
+    assert page.node(1)["Output"] == "score: oops\n" and page.row(1)["score"] is None
     assert page.node("baseline")["Output"] == "score: 10\n"
 
 
 def test_an_unknown_cost_is_never_zero_and_a_part_is_not_the_whole():
     evolve()
     page = Page()
-    assert "$0" not in page.text and "Cost unknown" in page.text
-    assert "cost in dollars is unknown" in page.text and page.node(0)["Cost"] == "unknown"
+    assert "Cost $0" not in page.text and "Cost unknown" in page.text
+    assert "$0" not in page.row(0)["costText"] and "implement unknown" in page.text
     agent = 'echo 1 >> value.txt; [ $KAPSO_NODE_ID = 0 ] || echo \'{"cost": 2}\' > "$KAPSO_RESULT"'
     Path("campaign").rename("earlier")
     evolve(agent_command=agent, max_iterations=2)
-    assert "Cost at least $2.00" in Page().text and "1 call is unknown" in Page().text
+    assert "Cost at least $2.00" in Page().text and "implement at least $2.00" in Page().text
 
 
 def test_a_cost_that_no_node_accounts_for_is_not_called_free():
     evolve(**writing(1))
-    assert "No money was spent" in Page().text
+    assert unpacked(Page().data["overview"])["campaign"]["free"]
     edit_checkpoint(lambda state: state.update(cumulative_cost=3.0))
-    assert "Cost $3.00" in Page().text and "No money was spent" not in Page().text
-    edit_checkpoint(lambda state: state["kernel"]["records"][0].update(seconds=0))
-    assert Page().text.count("Score by") == 1
+    page = Page()
+    assert "Cost $3.00" in page.text and not unpacked(page.data["overview"])["campaign"]["free"]
+    assert page.text.count("before a fork or migration $3.00") == 3
 
 
 @pytest.mark.parametrize(
@@ -112,14 +112,7 @@ def test_campaigns_without_nodes_or_without_any_score_have_a_page():
     assert "none yet" in Page().text
     evolve(resume=True, eval_command="false", allow_failing_baseline=True)
     page = Page()
-    assert "No improvement" in page.text and len(page.marks("failures")) == 1
-
-
-def test_a_holdout_in_another_unit_gets_its_own_chart():
-    evolve(holdout="echo loss: 500")
-    page = Page()
-    assert "Holdout loss by iteration" in page.text and "did not improve" not in page.text
-    assert page.marks("holdouts") == []
+    assert "No improvement" in page.text and page.row(0)["kind"] == "failed"
 
 
 def test_outside_text_stays_text_and_nothing_is_fetched(monkeypatch):
@@ -138,22 +131,22 @@ def test_outside_text_stays_text_and_nothing_is_fetched(monkeypatch):
         metric="<img>",
     )
     page = Page()
-    assert "<" not in page.data and f"Goal {MARKUP}" in page.text
+    assert "<" not in "".join(page.data.values()) and f"Goal {MARKUP}" in page.text
     assert all(MARKUP in page.node(0)[part] for part in ("What the agent did", "Diff", "Output"))
     assert "␛[8mhidden␍+fake" in page.text and "<img src=x> é.txt +4" in page.text
     assert "\x1b" not in page.source and "sk-very-secret" not in page.source
     names = [tag for tag, _ in page.tags]
-    assert names.count("script") == 2 and "img" not in names
+    assert names.count("script") == 4 and "img" not in names
     links = [a[key] for _, a in page.tags for key in ("src", "href") if key in a]
     assert all(link.startswith(("#", "data:")) for link in links)
     assert str(Path.cwd()) not in page.source
 
 
 def test_a_long_diff_is_shortened_in_its_node_and_whole_for_the_winner(monkeypatch):
-    monkeypatch.setattr(details, "_ALL_TEXTS", 1)
+    monkeypatch.setattr(page_module, "_ROOM", 3000)
     evolve(agent_command="echo 1 > value.txt; seq 5000 > long.txt")
     page = Page()
-    assert page.node(0)["shortened"] and len(page.node(0)["Diff"]) <= 1000
+    assert page.node(0)["shortened"] and len(page.data["texts-0"]) <= 3000
     assert " ".join(f"+{n}" for n in range(1, 5001)) in page.text
 
 
@@ -163,7 +156,7 @@ def test_after_a_fork_each_output_is_that_of_the_present_measurement():
     page = Page()
     outputs = [page.node(name).get("Output") for name in ("baseline", 0, 5)]
     assert outputs == ["score: 100\n", None, "score: 106\n"]
-    assert "The measurement changed" in page.text and page.marks("failures") == []
+    assert "The measurement changed" in page.text and page.row(0)["kind"] == "idle"
 
 
 def test_a_running_campaign_is_reported_as_such():
@@ -186,46 +179,72 @@ def test_the_page_goes_into_the_campaign_or_where_it_is_told():
     run = CliRunner().invoke
     written = json.loads(run(main, ["report", "campaign", "-o", "new/a b.html", "--json"]).stdout)
     assert Path(written["path"]).samefile("new/a b.html")
-    refused = run(main, ["report", "campaign", "-o", "new"])
+    for folder in ("new", "fresh/", "other/."):
+        assert run(main, ["report", "campaign", "-o", folder]).exit_code == 0
+        assert "Improved by 1" in Path(folder, "report.html").read_text()
+    refused = run(main, ["report", "campaign", "-o", "new/a b.html/"])
     assert refused.exit_code == 1 and "another file with -o" in refused.stderr
     assert run(main, ["report", "repo"]).exit_code == 3
 
 
-@given(
-    st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=8),
-    st.sampled_from(["maximize", "minimize"]),
-)
-def test_any_scores_fit_a_chart_in_their_order_with_distinct_labels(scores, direction):
-    points = [Point(n, n + 1, score) for n, score in enumerate(scores)]
-    chart = plot("", "", points, kapso.Objective(direction=direction), best_id=None)
-    heights = [y for _, _, y in sorted(chart.targets, key=lambda target: -scores[target[0]])]
-    assert heights == sorted(heights) and 0 <= heights[0] <= heights[-1] <= 1000
-    labels = [label for _, label in chart.y_ticks]
-    assert 2 <= len(labels) == len(set(labels))
-
-
-def test_one_very_poor_score_does_not_flatten_the_others():
-    points = [Point(n, n + 1, score) for n, score in enumerate([9, 8, 1e9, 7, 6])]
-    objective = kapso.Objective(direction="minimize", baseline_score=10)
-    chart = plot("", "", points, objective, best_id=4)
-    heights = [y for _, _, y in chart.targets]
-    assert heights[2] == 0 and heights[4] - heights[0] > 500 and "off the scale" in chart.note
-
-
-@given(st.lists(st.integers(0, 1000), max_size=200))
-def test_each_line_of_the_lineage_starts_at_the_parent_and_the_tree_stays_narrow(choices):
-    parents = [
-        None if choice % (n + 1) == n else choice % (n + 1) for n, choice in enumerate(choices)
+@pytest.mark.parametrize(("direction", "sign"), [("maximize", 1), ("minimize", -1)])
+def test_the_shares_of_the_gain_add_up_across_a_merge_and_a_failed_ancestor(direction, sign):
+    plan = [(None, {"a": "2"}), (None, {"b": "x"}), (1, {"b": "3"}), (0, {"c": "0"}), (0, {}, 2)]
+    score = f"echo $(( {sign} * ($(cat a) + $(cat b) + $(cat a) * $(cat b) / 2) )); grep -qv x b"
+    planned(plan, dict.fromkeys("ab", "0"), eval_command=score, direction=direction)
+    table = Page().text.partition("Share Change ")[2].partition(" Where the money")[0]
+    assert re.findall(r"(\d) (?:-?\d|eval failed) (\S+) (\d+)%", table) == [
+        ("0", "+2", "25"),
+        ("1", "0", "0"),
+        ("2", "+3", "38"),
+        ("4", "+3", "38"),
     ]
-    rows = lineage.rows(
-        [kapso.SearchNode(node_id=n, parent_node_id=p) for n, p in enumerate(parents)]
-    )
-    places = {
-        row.node and row.node.node_id: ((row.lane + 1) * lineage.LANE, (at + 0.5) * lineage.ROW)
-        for at, row in enumerate(rows)
-    }
-    assert len(places) == len(rows) == len(parents) + 1
-    for row in rows[1:]:
-        x, y, down, across = map(int, re.findall(r"\d+", row.edge))
-        assert (x, y) == places[row.node.parent_node_id] and y < down
-        assert (across, down) == places[row.node.node_id] and row.lane <= math.log2(len(rows))
+    assert table.count("Came in by a merge") == 2 and "Merges 2 into 0" in table
+
+
+def test_the_trimmed_patch_is_shown_and_a_damaged_one_does_not_cost_the_page():
+    planned([(None, {"value.txt": "1"}), (0, {"value.txt": "2", "idle.txt": "x"})], COUNTER)
+    change = {"files": ["value.txt"], "lines": 2, "worth": 1.5}
+    stored = {"node_id": 1, "commit": kapso.CampaignView("campaign").node(0).commit}
+    stored |= {"kept": [change], "dropped": [{"files": ["idle.txt"], "lines": 1, "worth": None}]}
+    (file := Path("campaign/.kapso/trimmed-1.json")).write_text(json.dumps(stored))
+    part = Page().text.partition("The trimmed patch")[2].partition("The winner's diff")[0]
+    assert "kept 2 1.5 value.txt dropped 1 unknown idle.txt" in part and "-0 +1" in part
+    file.write_text("{")
+    assert "trimmed-1.json cannot be read" in Page().text
+
+
+def test_money_is_split_by_role_by_model_and_by_outcome():
+    def implement(request):
+        (request.workdir / "value.txt").write_text("oops" if request.node_id else "1")
+
+    def repair(request):
+        return kapso.AgentResult(usage=kapso.Usage(4.0), member="large")
+
+    agent = Scripted(1.0, implement=implement, repair=repair)
+    evolve(coding_agent=agent, max_iterations=2)
+    text = Page().text
+    for row in ("repair $4.00", "implement $2.00", "large $4.00", "Scripted $2.00"):
+        assert row in text
+    assert "eval failed $5.00" in text and "scored $1.00" in text
+
+
+def test_the_time_of_a_measurement_within_an_agents_call_counts_once():
+    steps = [
+        kapso.StepRecord(key="", step=name, log_path=Path(), started_at=at, seconds=seconds)
+        for name, at, seconds in [("implement", 0, 10), ("measure", 2, 3), ("measure", 10, 4)]
+    ]
+    charges = spending.charges(kapso.Settings(goal=""), steps, "scored")
+    assert [charge.seconds for charge in charges] == [7, 3, 4]
+
+
+def test_texts_that_do_not_compress_stay_within_their_room_and_errors_outlast_prompts():
+    noise = random.Random(0)
+    packer, size = packing.Packer(200_000, 500), 0
+    for _ in range(10):
+        steps = [[{"gist": "", "texts": {"Prompt": noise.randbytes(2000).hex()}}] for _ in range(50)]
+        bundle = {n: {"trouble": {"Error": "e" * 200}, "steps": s} for n, s in enumerate(steps)}
+        size += len(text := packer.pack(bundle))
+    entry = unpacked(text)["49"]
+    assert 100_000 < size <= 200_000 and entry["shortened"] and not entry["lost"]
+    assert entry["trouble"] == {"Error": "e" * 200}

@@ -50,7 +50,7 @@ function offer(select, choices, chosen) {
 function keepingPlace(parent, replace) {
   const stops = () => [...parent.querySelectorAll("a, summary")];
   const focused = stops().indexOf(document.activeElement);
-  const folds = () => [...parent.querySelectorAll("details")];
+  const folds = () => [...parent.querySelectorAll("details:not(details details)")];
   const open = folds().map((fold) => fold.open);
   replace();
   folds().forEach((fold, at) => (fold.open = open[at] ?? fold.open));

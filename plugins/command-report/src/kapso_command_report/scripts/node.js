@@ -10,10 +10,11 @@ function textBlocks(texts = {}) {
   ]);
 }
 
-// A fold whose content is made when it is first opened.
+// A fold whose content is made each time that it is opened.
 function fold(summary, content) {
-  const made = element("details", element("summary", summary));
-  made.addEventListener("toggle", async () => made.append(...(await content())), { once: true });
+  const body = element("div");
+  const made = element("details", element("summary", summary), body);
+  made.addEventListener("toggle", async () => made.open && body.replaceChildren(...(await content())));
   return made;
 }
 

@@ -1,0 +1,52 @@
+"""Campaigns of a planned shape, and a running `kapso report --serve`."""
+
+import contextlib
+import json
+import signal
+import subprocess
+
+import kapso
+from support import KAPSO, make_repo, write_files
+from support.campaigns import Scripted, evolve
+
+
+class Planned(kapso.SearchStrategy):
+    def __init__(self, plan):
+        self.plan = plan
+
+    def propose(self, context):
+        parent, _, *merge = self.plan[context.node_id]
+        start = kapso.Parent.baseline()
+        start = start if parent is None else kapso.Parent.of(self.node_history[parent])
+        return kapso.Proposal(start, merge=tuple(merge))
+
+
+def planned(plan, files, cost=0.0, **options):
+    """A node for each (parent, files to write or with None to delete, nodes to merge...)."""
+
+    def implement(request):
+        for name, text in plan[request.node_id][1].items():
+            if text is None:
+                (request.workdir / name).unlink()
+            else:
+                write_files(request.workdir, {name: text})
+        return f"Edit {request.node_id}"
+
+    make_repo("repo", files)
+    agent, strategy = Scripted(cost, implement=implement), Planned(plan)
+    return evolve(coding_agent=agent, search_strategy=strategy, max_iterations=len(plan), **options)
+
+
+@contextlib.contextmanager
+def served(*options):
+    """The address of the page of `campaign/`. Ctrl-C has to end the server without a traceback."""
+    command = [*KAPSO, "report", "campaign", "--serve", "--json", *options]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, **pipes) as server:
+        try:
+            yield json.loads(server.stdout.readline())["url"]
+            server.send_signal(signal.SIGINT)
+            errors = server.communicate(timeout=60)[1]
+            assert "ssh -L" in errors and "Traceback" not in errors, errors
+        finally:
+            server.kill()
