@@ -133,7 +133,9 @@ def run_campaign(folder: Path) -> Path:
         cost_budget=10,
         max_iterations=len(EDITS),
     )
-    subprocess.run([sys.executable, "-m", "kapso", "report", folder / "packing", "-o", folder], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "kapso", "report", folder / "packing", "-o", folder], check=True
+    )
     return folder / "report.html"
 
 

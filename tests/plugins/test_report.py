@@ -156,7 +156,8 @@ def test_after_a_fork_each_output_is_that_of_the_present_measurement():
     page = Page()
     outputs = [page.node(name).get("Output") for name in ("baseline", 0, 5)]
     assert outputs == ["score: 100\n", None, "score: 106\n"]
-    assert "The measurement changed" in page.text and page.row(0)["kind"] == "idle"
+    assert "The measurement changed" in page.text
+    assert page.row(0)["kind"] == "out"
 
 
 def test_a_running_campaign_is_reported_as_such():
@@ -191,7 +192,9 @@ def test_the_page_goes_into_the_campaign_or_where_it_is_told():
 def test_the_shares_of_the_gain_add_up_across_a_merge_and_a_failed_ancestor(direction, sign):
     plan = [(None, {"a": "2"}), (None, {"b": "x"}), (1, {"b": "3"}), (0, {"c": "0"}), (0, {}, 2)]
     score = f"echo $(( {sign} * ($(cat a) + $(cat b) + $(cat a) * $(cat b) / 2) )); grep -qv x b"
-    planned(plan, dict.fromkeys("ab", "0"), eval_command=score, direction=direction)
+    planned(
+        plan, {"a": "0", "b": "0", "evaluate.sh": score}, editable=["[abc]"], direction=direction
+    )
     table = Page().text.partition("Share Change ")[2].partition(" Where the money")[0]
     assert re.findall(r"(\d) (?:-?\d|eval failed) (\S+) (\d+)%", table) == [
         ("0", "+2", "25"),
@@ -242,7 +245,9 @@ def test_texts_that_do_not_compress_stay_within_their_room_and_errors_outlast_pr
     noise = random.Random(0)
     packer, size = packing.Packer(200_000, 500), 0
     for _ in range(10):
-        steps = [[{"gist": "", "texts": {"Prompt": noise.randbytes(2000).hex()}}] for _ in range(50)]
+        steps = [
+            [{"gist": "", "texts": {"Prompt": noise.randbytes(2000).hex()}}] for _ in range(50)
+        ]
         bundle = {n: {"trouble": {"Error": "e" * 200}, "steps": s} for n, s in enumerate(steps)}
         size += len(text := packer.pack(bundle))
     entry = unpacked(text)["49"]

@@ -9,7 +9,7 @@ from kapso.judging import Constraint
 from kapso_command_report import words
 from kapso_command_report.steps import gist, output_of
 
-_UNRANKED = {"no_change": "idle", "unmeasured": "idle", "infeasible": "out", "pruned": "out"}
+_UNRANKED = {"no_change": "idle", "unmeasured": "out", "infeasible": "out", "pruned": "out"}
 _SEARCHED = 1_500_000
 """The characters that the rows share for the search to look through."""
 

@@ -13,7 +13,7 @@ const LEGEND = {
   limit: "limit",
   failures: "failed",
   idles: "no change",
-  outs: "ruled out",
+  outs: "not ranked",
 };
 const DOTS = ["holdouts", "unranked", "scores", "start", "best"];
 const TICKS = ["idles", "outs", "failures"];
