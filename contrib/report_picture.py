@@ -91,7 +91,9 @@ REPAIRS = {8: order(6, "The weight divided by zero; the size does as well.", 7)}
 
 
 class Script(kapso.Agent):
-    identity = "scripted"
+    @property
+    def identity(self) -> str:
+        return "scripted"
 
     @property
     def roles(self) -> list[kapso.Role]:

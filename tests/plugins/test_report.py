@@ -78,7 +78,7 @@ def test_the_verdict_comes_first_and_every_result_is_there():
 def test_an_unknown_cost_is_never_zero_and_a_part_is_not_the_whole():
     evolve()
     page = Page()
-    assert "Cost $0" not in page.text and "Cost unknown" in page.text
+    assert "$0" not in page.text and "Cost unknown" in page.text
     assert "$0" not in page.row(0)["costText"] and "implement unknown" in page.text
     agent = 'echo 1 >> value.txt; [ $KAPSO_NODE_ID = 0 ] || echo \'{"cost": 2}\' > "$KAPSO_RESULT"'
     Path("campaign").rename("earlier")

@@ -7,7 +7,7 @@ from typing import Any
 import kapso
 from kapso.judging import Constraint
 from kapso_command_report import words
-from kapso_command_report.steps import gist, output_of
+from kapso_command_report.steps import ROLES, gist, output_of
 
 _UNRANKED = {"no_change": "idle", "unmeasured": "out", "infeasible": "out", "pruned": "out"}
 _SEARCHED = 1_500_000
@@ -58,6 +58,7 @@ def of_node(
     said = [node.idea, node.summary, node.lesson]
     if node.had_error:
         said.insert(0, gist(node.error, output_of(steps, node.commit) if kind == "failed" else ""))
+    text = " \N{MIDDLE DOT} ".join(filter(None, said)) or node.error or node.feedback
     limit = max(200, _SEARCHED // len(view.nodes))
     return {
         "id": node.node_id,
@@ -70,7 +71,7 @@ def of_node(
         "score": node.score if node.eligible else None,
         "metrics": _metrics(view, node),
         "total": record.cumulative_cost,
-        "text": words.one_line(" \N{MIDDLE DOT} ".join(filter(None, said)) or node.error, limit),
+        "text": words.one_line(text, limit),
     } | _spent(node.cost, record.seconds, steps)
 
 
@@ -81,6 +82,8 @@ def of_open(
     node_id, step, wait = candidate["node_id"], candidate["step"], candidate["waiting"]
     proposal, steps = view.proposal(node_id), view.steps(node_id)
     parent = proposal.parent.node_id if proposal else None
+    cost = sum(each.cost or 0.0 for each in steps)
+    unknown = not cost and any(each.cost is None and each.step in ROLES for each in steps)
     if wait:
         until = time.strftime("%H:%M:%S %Z", time.localtime(wait["until"]))
         outcome, text = "waiting", f"Waits until {until}: {wait['reason']}"
@@ -101,7 +104,7 @@ def of_open(
         "score": None,
         "metrics": {},
         "text": words.one_line(text, 400),
-    } | _spent(sum(s.cost or 0.0 for s in steps), sum(s.seconds for s in steps), steps)
+    } | _spent(None if unknown else cost, sum(s.seconds for s in steps), steps)
 
 
 def of_baseline(view: kapso.CampaignView) -> dict[str, Any]:

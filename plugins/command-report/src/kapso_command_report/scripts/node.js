@@ -41,7 +41,8 @@ function factList(row, facts = {}) {
     ["Outcome", row.kind === "open" ? `${row.outcome}. ${row.text}` : row.parent && row.outcome],
     ["Score", number(row.score, Math.max(10, campaign.digits))],
     ["Metrics", others.map(([name, value]) => `${name} ${number(value, 6)}`).join(", ")],
-    ["Cost", row.costText && `${row.costText} in ${row.timeText}`],
+    ["Cost", row.costText],
+    ["Time", row.timeText],
     ...Object.entries(facts),
   ];
   return element("dl", pairs.flatMap(([label, value]) => (value ? [element("dt", label), element("dd", value)] : [])));

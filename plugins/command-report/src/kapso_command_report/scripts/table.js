@@ -34,8 +34,8 @@ function tableRow({ row, lane }, at) {
     `tr.${row.kind}${wins ? ".winning" : ""}`,
     fill(element("td.lineage"), { style: `--lane: ${listed.isTree ? lane : 0}` }, []),
     element("td.id", row.id === "baseline" ? "base" : row.id),
-    element("td.score", row.score === null ? element("i", row.outcome) : number(row.score)),
-    element("td.cost", row.costText),
+    element("td.score", row.score === null ? element("i", row.parent ? row.outcome : "none") : number(row.score)),
+    element("td.cost", row.costText?.replace("at least ", "≥")),
     element("td.seconds", row.timeText),
     element(
       "td.text",
