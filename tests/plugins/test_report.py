@@ -156,7 +156,7 @@ def test_after_a_fork_each_output_is_that_of_the_present_measurement():
     page = Page()
     outputs = [page.node(name).get("Output") for name in ("baseline", 0, 5)]
     assert outputs == ["score: 100\n", None, "score: 106\n"]
-    assert "The measurement changed" in page.text
+    assert "were measured again" in page.text
     assert page.row(0)["kind"] == "out"
 
 
