@@ -28,7 +28,7 @@ from choose import choose
 from order import order
 from window import OPEN_BINS
 
-cases, looks = {}, 0
+total = looks = 0
 for seed in range(int(sys.argv[1]), int(sys.argv[1]) + 4):
     draw, gaps, bins = random.Random(seed), {}, 0
     for size in order([draw.randint(8, 70) for _ in range(1000)]):
@@ -39,9 +39,9 @@ for seed in range(int(sys.argv[1]), int(sys.argv[1]) + 4):
         assert gaps[found[0]] >= 0, "a bin overflows"
         if len(gaps) > OPEN_BINS:
             del gaps[min(gaps, key=gaps.get)]
-    cases[f"orders-{seed}"] = bins
+    total += bins
 with open(os.environ["KAPSO_RESULT"], "w") as file:
-    json.dump({"bins": sum(cases.values()), "looks": looks / 4000, "cases": cases}, file)
+    json.dump({"bins": total, "looks": looks / 4000}, file)
 """,
 }
 
@@ -78,7 +78,7 @@ EDITS = [
     order(4, "Sort batches of 8, small first.", 8, "size"),
     order(4, "Sort batches of 4, large first.", 4),
     Edit(6, "Nothing here seems worth changing."),
-    order(6, "Sort batches of 7 by weight.", 7, "-size * size / (size - 8)"),
+    order(6, "Sort batches of 5 by weight.", 5, "-size * size / (size - 8)"),
     window(4, 40),
     order(6, "Sort batches of 30, large first.", 30),
     window(4, 10),
@@ -87,7 +87,7 @@ EDITS = [
     window(12, 16),
     order(14, "Sort batches of 200.", 200),
 ]
-REPAIRS = {8: order(6, "The weight divided by zero; the size does as well.", 7)}
+REPAIRS = {8: order(6, "Use the plain size.", 5)}
 
 
 class Script(kapso.Agent):

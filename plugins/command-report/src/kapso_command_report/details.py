@@ -47,9 +47,11 @@ def _cases(view: kapso.CampaignView, node_id: int | None) -> list[tuple[str, flo
 
 def _account(node: kapso.SearchNode, steps: Steps) -> dict[str, str]:
     """What the agent said of each edit, since the diff is that of them all."""
-    repairs = [result_of(s) for s in steps if s.step == "repair" and s.status == "finished"]
-    said = {"What the agent did first" if repairs else "What the agent did": node.summary}
-    for turn, repair in enumerate(repairs, 1):
+    edits = [result_of(s) for s in steps if s.step in EDITS and s.status == "finished"]
+    if len(edits) < 2:
+        return {"What the agent did": node.summary}
+    said = {"What the agent did first": edits[0].get("text", "")}
+    for turn, repair in enumerate(edits[1:], 1):
         if error := repair.get("error"):
             said[f"Repair {turn} failed, and is not in the diff"] = error
         else:
