@@ -44,9 +44,10 @@ def served(*options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, text=True, **pipes) as server:
         try:
+            assert "ssh -L" in server.stderr.readline()
             yield json.loads(server.stdout.readline())["url"]
             server.send_signal(signal.SIGINT)
             errors = server.communicate(timeout=60)[1]
-            assert "ssh -L" in errors and "Traceback" not in errors, errors
+            assert "Traceback" not in errors, errors
         finally:
             server.kill()
