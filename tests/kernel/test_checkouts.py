@@ -5,6 +5,7 @@ import os
 import random
 import stat
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -229,3 +230,16 @@ def test_an_editor_runs_its_own_code_after_setup_whose_products_stay_out(tmp_pat
     assert subprocess.check_output(run, shell=True, cwd=candidate.worktree, env=env) == b"233\n"
     kapso.Kapso().submit("campaign", 1)
     assert git("campaign", "diff", "--name-only", "node-0", "node-1") == "src/lib.py"
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="its file systems refuse such names")
+def test_names_that_are_not_utf8_are_added_changed_and_removed():
+    steps = (
+        'n=$(printf "a\\377"); case $KAPSO_NODE_ID in 0) mkdir $n.d; echo > $n; echo > $n.d/$n;;'
+    )
+    steps += " 1) echo x > $n;; 2) rm -r $n $n.d;; esac"
+    evolve(agent_command=f"{INCREMENT}; {steps}", max_iterations=3)
+    assert [node.score for node in nodes()] == [1, 2, 3]
+    listed = [git("campaign", "ls-tree", "-r", "--name-only", n.commit).split() for n in nodes()]
+    assert [len(names) for names in listed] == [4, 4, 2]
+    git("campaign", "fsck", "--strict")

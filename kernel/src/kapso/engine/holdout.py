@@ -122,7 +122,8 @@ class HoldoutSteps:
         """Run the holdout where a node, or with None the baseline, has no result of it yet."""
         state, node_id = self._run.state, node.node_id if node else None
         record = state.record(node_id)
-        if record.holdout or node_id in self._failed_now or not state.settings.holdout:
+        done = record.holdout or record.holdout_cases or node_id in self._failed_now
+        if done or not state.settings.holdout:
             return
         _, mark, rest = record.external_error.partition("iteration_evaluator: ")
         commit = node.commit if node else state.kernel.baseline_commit

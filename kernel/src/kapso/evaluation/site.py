@@ -88,7 +88,8 @@ def _vetted(result: EvaluationResult, job: EvaluationJob) -> EvaluationResult:
         if not 0 <= result.retry < math.inf:
             raise ValueError(f"its retry is {result.retry!r}")
         error = error or "It is not ready."
-    if not error and job.metric not in metrics and (job.metric_required or not metrics):
+    gave_any = bool(metrics or result.cases)
+    if not error and job.metric not in metrics and (job.metric_required or not gave_any):
         if job.metric in seen:
             error = f"The metric {job.metric!r} is {seen[job.metric]!r}, which is no finite number."
         else:

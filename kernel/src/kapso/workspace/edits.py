@@ -11,7 +11,7 @@ import pygit2
 from pygit2.enums import FileMode
 
 from kapso.contracts.text import clip
-from kapso.workspace.entries import Entry, edited_tree, read_entry, refusal
+from kapso.workspace.entries import Entry, edited_tree, is_ignored, read_entry, refusal
 from kapso.workspace.recycling import RecycledFolder
 from kapso.workspace.repository import REGULAR, Workspace, open_repository, write_commit
 
@@ -112,7 +112,7 @@ class Edits:
             return
         if is_folder := found.is_dir(follow_symlinks=False):
             _accessible(Path(found.path))  # or else it passes for ignored
-        if self._ignore_rules.path_is_ignored(path + "/" * is_folder):
+        if is_ignored(self._ignore_rules, path + "/" * is_folder):
             return
         if not is_folder:
             if entry := self._store(path, found, None):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pygit2
-from pygit2.enums import FileMode
+from pygit2.enums import FileMode, ObjectType
 
 MAX_FILE_BYTES = 50 << 20
 MAX_DEPTH = 64
@@ -81,24 +81,39 @@ def edited_tree(
     repo: pygit2.Repository, tree: pygit2.Oid | None, edits: Mapping[str, Entry | None]
 ) -> pygit2.Oid:
     """`tree` with the files in `edits` put in, or for None taken out."""
-    builder = repo.TreeBuilder(tree) if tree else repo.TreeBuilder()
+    old = repo[tree].peel(pygit2.Tree) if tree else ()
+    entries = {os.fsdecode(each.raw_name or b""): Entry(each.filemode, each.id) for each in old}
     inner: dict[str, dict[str, Entry | None]] = {}
     for path, entry in edits.items():
         name, _, rest = path.partition("/")
         if rest:
             inner.setdefault(name, {})[rest] = entry
         elif entry:
-            builder.insert(name, entry.id, entry.mode)
-        elif builder.get(name) is not None:
-            builder.remove(name)
+            entries[name] = entry
+        else:
+            entries.pop(name, None)
     for name in (name for name in inner if not edits.get(name)):
-        old = builder.get(name)
-        below = edited_tree(repo, old.id if isinstance(old, pygit2.Tree) else None, inner[name])
+        folder = entries[name].id if name in entries and _is_tree(entries[name]) else None
+        below = edited_tree(repo, folder, inner[name])
         if len(repo[below].peel(pygit2.Tree)):
-            builder.insert(name, below, FileMode.TREE)
-        elif isinstance(old, pygit2.Tree):
-            builder.remove(name)
-    return builder.write()
+            entries[name] = Entry(FileMode.TREE, below)
+        elif folder:
+            del entries[name]
+    # Written out here, since pygit2's TreeBuilder takes only names in UTF-8.
+    rows = sorted(
+        (os.fsencode(name) + b"/" * _is_tree(entry), os.fsencode(name), entry)
+        for name, entry in entries.items()
+    )
+    content = b"".join(b"%o %s\0%s" % (entry.mode, name, entry.id.raw) for _, name, entry in rows)
+    return repo.write(ObjectType.TREE, content)
+
+
+def _is_tree(entry: Entry) -> bool:
+    return entry.mode == FileMode.TREE
+
+
+def is_ignored(rules: pygit2.Repository, path: str) -> bool:
+    return rules.path_is_ignored(os.fsencode(path).decode(errors="replace"))
 
 
 def inside(root: Path, relative: str) -> Path | None:

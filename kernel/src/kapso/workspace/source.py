@@ -13,7 +13,7 @@ from pygit2.enums import FileMode
 from kapso.contracts.errors import ConfigurationError
 from kapso.contracts.patterns import matches
 from kapso.processes.running import run_process
-from kapso.workspace.entries import MAX_FILE_BYTES
+from kapso.workspace.entries import MAX_FILE_BYTES, is_ignored
 from kapso.workspace.repository import (
     GIT_ERRORS,
     LITTER,
@@ -258,7 +258,7 @@ class Snapshot:
     def _plain_files(self, rules: pygit2.Repository, folder: Path, at: str) -> Iterator[str]:
         for entry in os.scandir(folder / at):
             path = at + entry.name
-            if entry.name == ".git" or not self._wanted(path) or rules.path_is_ignored(path):
+            if entry.name == ".git" or not self._wanted(path) or is_ignored(rules, path):
                 continue
             if entry.is_symlink() or entry.is_file():
                 yield path

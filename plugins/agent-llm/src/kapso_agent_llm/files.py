@@ -44,7 +44,9 @@ def _walk(root: Path) -> Iterator[str]:
         for names, ending in ((folders, "/"), (files, "")):
             for name in list(names):
                 path = Path(folder, name).relative_to(root).as_posix()
-                ignored = repository is not None and repository.path_is_ignored(path + ending)
+                ignored = repository is not None and repository.path_is_ignored(
+                    os.fsencode(path + ending).decode(errors="replace")
+                )
                 if name == ".git" or ignored:
                     names.remove(name)
                 else:

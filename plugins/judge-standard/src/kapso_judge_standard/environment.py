@@ -4,7 +4,7 @@ import glob
 import posixpath
 import re
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 import kapso
 from kapso.secrets import KEYS
@@ -24,12 +24,21 @@ def _hazard(folder: str, files: Collection[str]) -> str | None:
     return next((p for p in files if module_at(p, folder) in sys.stdlib_module_names), None)
 
 
+def _keys_named_in(value: object) -> Iterator[str]:
+    """The variables in which an agent, or a member of it, is told to find its key."""
+    if isinstance(value, Mapping):
+        for name, inner in value.items():
+            if str(name).endswith("key_env") and isinstance(inner, str):
+                yield glob.escape(inner.upper())
+            yield from _keys_named_in(inner)
+    elif isinstance(value, list | tuple):
+        for inner in value:
+            yield from _keys_named_in(inner)
+
+
 def _agents_keys(settings: kapso.Settings) -> Iterator[str]:
-    """The variables in which the agents are told to find their keys, whatever their names."""
-    for agent in filter(None, (settings.coding_agent, *settings.role_agents.values())):
-        for name, value in agent.params.items():
-            if name.endswith("key_env") and isinstance(value, str):
-                yield glob.escape(value.upper())
+    agents = filter(None, (settings.coding_agent, *settings.role_agents.values()))
+    return _keys_named_in([agent.params for agent in agents])
 
 
 def environment_for(
