@@ -1,6 +1,6 @@
 """What a release stored opens, whole, in every later one. The files in formats/ never change.
 
-Each campaign there has four nodes and some guidance, and was killed while it measured a fifth.
+Each campaign there has a few nodes and some guidance, and was killed while it measured one more.
 """
 
 import json
@@ -61,3 +61,16 @@ def test_a_stored_campaign_can_be_forked(name):
     unpack(name)
     kapso.Kapso().fork("campaign", output="fork", iterations=0)
     assert nodes("fork") == nodes()
+
+
+def test_format_2_keeps_merges_long_texts_rejections_artifacts_and_cases():
+    unpack("campaign-2-tree")
+    view = kapso.CampaignView("campaign")
+    assert [node.outcome for node in view.nodes] == [*["scored"] * 3, *["infeasible"] * 2]
+    assert (view.best.merged_from, view.front, view.rejections) == ((1,), {1, 2}, {4: "Too bold."})
+    assert view.node(0).summary.split() == [str(n) for n in range(1, 601)]
+    assert view.artifacts(2)["weights"].read_text() == "3 2\n"
+    assert view.cases(2)["b"] == {"score": 2, "feedback": "Low."}
+    result = kapso.Kapso().resume("campaign", remaining=True).metadata
+    assert (result["best_score"], result["cumulative_cost"]) == (11, 1.25)
+    assert nodes()[5].commit == git("campaign", "rev-parse", "refs/open/5")
