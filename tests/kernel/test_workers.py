@@ -134,8 +134,8 @@ def test_one_workers_error_loses_no_other_workers_edit():
     assert (agent.calls, [node.score for node in nodes()]) == ([(0, "implement")], [1, 1, 1])
 
 
-@pytest.mark.parametrize("strategy", ["generic", "tree"])
+@pytest.mark.parametrize("strategy", ["generic", {"type": "tree", "params": {"merge": False}}])
 def test_many_workers_keep_the_lineage(tmp_path, strategy):
-    evolve(workers=8, iterations=24, strategy=strategy)
+    evolve(workers=8, iterations=24, search_strategy=strategy)
     assert [node.node_id for node in nodes()] == list(range(24))
     assert_lineage(tmp_path)
