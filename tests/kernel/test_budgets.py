@@ -63,6 +63,17 @@ def test_calls_that_were_killed_use_up_the_budget():
     assert agent.calls == []
 
 
+def test_a_call_that_was_killed_before_it_named_its_cost_counts_as_much_as_others():
+    evolve(iterations=1, cost_budget=6)
+    for _ in range(2):
+        doomed = fork(lambda: evolve(Adder(lambda request: crashing.die())))
+        assert exit_status(doomed) == -signal.SIGKILL
+    evolve(iterations=1)
+    result = evolve(iterations=9)
+    assert ending(result) == ("completed", "budget_exhausted", 4)
+    assert "$4.00 of $6.00 are used, and about $2.00 for steps" in result.metadata["stop_detail"]
+
+
 def test_the_edit_that_spends_the_budget_is_measured_but_not_reviewed():
     agent = Adder(roles=("ideate", "implement", "review"))
     assert ending(evolve(agent, cost_budget=1.5)) == ("completed", "budget_exhausted", 2)

@@ -46,7 +46,9 @@ def stop_detail(run: Run, reason: str, error: BaseException | None) -> str:
             used, limit = f"{budget.seconds:.0f} s", f"{settings.time_budget or 0:g} s"
             return f"The time budget (time_budget) is spent: {used} of {limit} are used."
         used, limit = f"${budget.cost:.2f}", f"${settings.cost_budget or 0:.2f}"
-        return f"The cost budget (cost_budget) is spent: {used} of {limit} are used."
+        cut = f", and about ${budget.assumed_cost:.2f} for steps that were cut off"
+        cut *= budget.assumed_cost > 0
+        return f"The cost budget (cost_budget) is spent: {used} of {limit} are used{cut}."
     if reason == "goal_achieved":
         if settings.target is None:
             return "The review found that the goal is met."

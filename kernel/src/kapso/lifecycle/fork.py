@@ -211,6 +211,7 @@ def _inherited_budget(
         call.began,
         cost=stored.settled_cost,
         unpriced_calls=old.unpriced_calls,
+        assumed_cost=old.assumed_cost,
         seconds=old.seconds,
     )
     for journal in journals:

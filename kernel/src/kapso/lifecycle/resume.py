@@ -77,6 +77,7 @@ def _budget(call: Call, lock: WriterLock, stored: Stored, state: CampaignState) 
         call.began,
         cost=stored.settled_cost,
         unpriced_calls=stored.kernel.unpriced_calls,
+        assumed_cost=stored.kernel.assumed_cost,
         seconds=max(stored.kernel.seconds, lock.holder().seconds),
     )
     for owner in journal_owners(lock.campaign):

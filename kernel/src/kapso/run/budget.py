@@ -45,6 +45,7 @@ class Budget:
         *,
         cost: float = 0.0,
         unpriced_calls: int = 0,
+        assumed_cost: float = 0.0,
         seconds: float = 0.0,
     ) -> None:
         """`began` is this call's start on the monotonic clock; the others are of earlier calls."""
@@ -53,6 +54,7 @@ class Budget:
         self._other_steps = ["check", *["stage"] * len(settings.stages), *holdouts]
         self._began, self.earlier_seconds = began, seconds
         self.settled, self.settled_unpriced = cost, unpriced_calls
+        self.settled_assumed = assumed_cost
         self.journals: dict[str, Journal] = {}
         """The open ones by owner."""
         self.verdict_measurements = 0
@@ -74,12 +76,23 @@ class Budget:
                 self._recent[step.step].append(step)
             self.settled = round(self.settled + journal.cost, 10)
             self.settled_unpriced += journal.unpriced_calls
+            self.settled_assumed = round(self.settled_assumed + self._assumed(journal), 10)
 
     @property
     def cost(self) -> float:
         """The known dollars."""
         with self._lock:
             return round(self.settled + sum(j.cost for j in self.journals.values()), 10)
+
+    def _assumed(self, journal: Journal) -> float:
+        cut = (s for s in journal.steps if s.status == "interrupted" and s.cost is None)
+        return sum(self._usual(step.step)[0] for step in cut)
+
+    @property
+    def assumed_cost(self) -> float:
+        """For the steps that were cut off before they named a cost: what their like cost."""
+        with self._lock:
+            return self.settled_assumed + sum(map(self._assumed, self.journals.values()))
 
     @property
     def unpriced_calls(self) -> int:
@@ -112,7 +125,7 @@ class Budget:
                 # A verdict is worth little if nothing is left to find a winner with.
                 pairs = int(limit * _VERDICT_SHARE / (2 * each) + _EPSILON) if each else 0
                 kept = min(self.verdict_measurements, 2 * pairs)
-                used = self.seconds if index else self.cost
+                used = self.seconds if index else self.cost + self.assumed_cost
                 yield _Account(key, limit - used - kept * each, each, each + others, kept)
 
     def spent(self) -> str | None:
@@ -148,14 +161,15 @@ class Budget:
 
     def exceeded(self) -> str | None:
         """The key of a budget that is used up, with all that was kept back."""
-        if self._cost_limit and self.cost >= self._cost_limit - _EPSILON:
+        if self._cost_limit and self.cost + self.assumed_cost >= self._cost_limit - _EPSILON:
             return "cost_budget"
         return "time_budget" if self._time_limit and self.seconds >= self._time_limit else None
 
     def refuse_if_spent(self, key: str) -> None:
         """Raise if earlier calls have used up the budget with this key."""
         if key == "cost_budget":
-            limit, used, amount = self._cost_limit, self.cost, f"${self.cost:g}"
+            limit, used = self._cost_limit, self.cost + self.assumed_cost
+            amount = f"${used:g}"
         else:
             limit, used = self._time_limit, self.earlier_seconds
             amount = f"{used:.0f} s"

@@ -131,6 +131,7 @@ class Run:
         cost = budget.cost
         kernel.open_cost = max(0.0, round(cost - budget.settled, 10))
         kernel.unpriced_calls, kernel.seconds = budget.settled_unpriced, budget.seconds
+        kernel.assumed_cost = budget.settled_assumed
         self.state.save(cost)
         if self.outputs.folder.is_dir():
             again = {f"remeasure-{r.node_id}-{r.remeasured}" for r in kernel.records}

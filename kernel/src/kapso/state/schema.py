@@ -133,6 +133,8 @@ class KernelState:
     """The part of `cumulative_cost` that belongs to no node, and is read anew from journals."""
     unpriced_calls: int = attrs.field(default=0, validator=ge(0))
     """Of the finalized nodes."""
+    assumed_cost: float = attrs.field(default=0.0, validator=ge(0))
+    """What the budget takes their steps to have cost that were cut off before they said."""
     ending: Literal["goal_achieved", "budget_exhausted"] | None = None
     """Why the campaign is over. It is `completed` once it also has its verdict."""
     stopped_reason: str | None = None
