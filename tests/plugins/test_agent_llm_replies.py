@@ -10,7 +10,7 @@ from hypothesis import given, settings, strategies as st
 
 from kapso_agent_llm.blocks import after_reasoning
 from kapso_agent_llm.edits import EditError, apply, parse
-from kapso_agent_llm.files import listing
+from kapso_agent_llm.files import editable_texts
 from support import write_files
 
 OLD, NEW = "def f():\n    if a:\n        return 1\n", "def f():\n    if a:\n        return 2\n"
@@ -214,7 +214,8 @@ BOOK = {"n.ipynb": notebook(PICTURE, cell("x = 1", PLOT), cell("show(x)", "TWO")
 
 
 def test_a_notebook_is_shown_without_its_outputs():
-    shown = listing({"n.ipynb": BOOK["n.ipynb"].encode()}, lambda name: True, 2000)
+    files = {"n.ipynb": BOOK["n.ipynb"].encode()}
+    shown = editable_texts(files, lambda name: True, 2000)["n.ipynb"]
 
     assert "x = 1" in shown and "iVBOR" not in shown and "TWO" not in shown
 
