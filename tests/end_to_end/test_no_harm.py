@@ -279,6 +279,8 @@ class TestLimits:
         limited(*USUAL, "--agent-command", f"{INCREMENT}; seq 2800000 > big.txt")
         for command in ("diff", "report", "apply"):
             limited(command, "campaign")
+        limited("apply", "campaign", "--trim", "--branch", "trimmed")
+        assert git("repo", "diff", "--name-only", "main", "trimmed") == "value.txt"
         assert "too large to show" in (diff := kapso.CampaignView("campaign").diff(0))
         assert "+1" in diff and git("campaign", "cat-file", "-s", "node-0:big.txt") == "21288896"
 

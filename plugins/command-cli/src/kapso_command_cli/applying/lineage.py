@@ -3,21 +3,22 @@
 import pygit2
 
 import kapso
+from kapso_command_cli.applying.parts import is_large
 
 _Line = tuple[str, bytes]
 
 
 def _lines(repo: pygit2.Repository, old: str, new: str) -> tuple[set[_Line], set[_Line]]:
-    """Those added and those removed. A file with no lines to show counts as one."""
+    """Those added and those removed. A large file, or one with no lines to show, counts as one."""
     found: dict[str, set[_Line]] = {"+": set(), "-": set()}
-    for patch in filter(
-        None, repo[old].peel(pygit2.Tree).diff_to_tree(repo[new].peel(pygit2.Tree))
-    ):
-        path = patch.delta.new_file.path
-        if not patch.hunks:
-            for sign, side in (("-", patch.delta.old_file), ("+", patch.delta.new_file)):
+    diff = repo[old].peel(pygit2.Tree).diff_to_tree(repo[new].peel(pygit2.Tree))
+    for number, delta in enumerate(diff.deltas):
+        path, sides = delta.new_file.path, {"-": delta.old_file, "+": delta.new_file}
+        patch = None if is_large(repo, delta) else diff[number]
+        if not (hunks := patch.hunks if patch else []):
+            for sign, side in sides.items():
                 found[sign] |= {(path, b"%o" % side.mode + side.id.raw)} if side.mode else set()
-        for line in (line for hunk in patch.hunks for line in hunk.lines):
+        for line in (line for hunk in hunks for line in hunk.lines):
             if line.origin in found and line.raw_content.strip():
                 found[line.origin].add((path, line.raw_content.strip()))
     return found["+"], found["-"]

@@ -17,6 +17,7 @@ Some = frozenset[int]
 """The numbers of some parts."""
 
 _REGULAR = (FileMode.BLOB, FileMode.BLOB_EXECUTABLE)
+_MOST_BYTES = 2 << 20
 
 
 @attrs.frozen
@@ -41,6 +42,12 @@ class _File:
     endings: int | None = None
     edits: list[tuple[Edit, int]] = attrs.field(factory=list)
     texts: tuple[Text, Text] = (Text("", b""), Text("", b""))
+
+
+def is_large(repo: pygit2.Repository, delta: pygit2.DiffDelta) -> bool:
+    """Whether a file is too large to take apart, which needs far more memory than its size."""
+    sides = (side for side in (delta.old_file, delta.new_file) if side.mode in _REGULAR)
+    return any(repo[side.id].peel(pygit2.Blob).size > _MOST_BYTES for side in sides)
 
 
 def _ending(content: bytes) -> bytes | None:
@@ -69,7 +76,7 @@ class Parts:
         self._words: tuple[set[bytes], set[bytes]] = set(), set()
         diff = repo[base].peel(pygit2.Tree).diff_to_tree(self._tree, DiffOption.INCLUDE_TYPECHANGE)
         diff.find_similar(DiffFind.FIND_RENAMES)
-        self._files = [self._take_apart(_File(d.old_file, d.new_file)) for d in diff.deltas]
+        self._files = [self._take_apart(delta) for delta in diff.deltas]
 
     def _add(self, part: Part, alone: bool = True) -> int:
         self.parts.append(part)
@@ -79,10 +86,11 @@ class Parts:
     def _content(self, side: pygit2.DiffFile) -> bytes:
         return self._repo[side.id].peel(pygit2.Blob).data if side.mode in _REGULAR else b""
 
-    def _take_apart(self, file: _File) -> _File:
-        old, new, path = file.old, file.new, file.new.path
-        before, after = self._content(old), self._content(new)
-        binary = b"\0" in before[:8000] or b"\0" in after[:8000]
+    def _take_apart(self, delta: pygit2.DiffDelta) -> _File:
+        old, new, path = delta.old_file, delta.new_file, delta.new_file.path
+        file, large = _File(old, new), is_large(self._repo, delta)
+        before, after = (b"" if large else self._content(side) for side in (old, new))
+        binary = large or b"\0" in before[:8000] or b"\0" in after[:8000]
         names = [PurePosixPath(side.path).stem.encode(errors="replace") for side in (old, new)]
         words = [set() if binary else set(WORD.findall(content)) for content in (before, after)]
         for known, side, name, own in zip(self._words, (old, new), names, words, strict=True):
