@@ -2,6 +2,7 @@
 
 import collections
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -98,6 +99,8 @@ class Round:
     def outcome(self):
         view = kapso.CampaignView(self.folder)
         steps = [step for node_id in (None, 0, 1) for step in view.steps(node_id)]
+        steps = [step for step in steps if step.step != "control"]  # whose keys count the tries
+        steps = [attrs.evolve(s, prompt=re.sub(r"takes .* s\.", "", s.prompt)) for s in steps]
         lasting = ("status", "stopped_reason", "baseline_score", "best_node_id", "verdict", "gain")
         return {
             "nodes": [attrs.evolve(node, cost=None) for node in view.nodes],

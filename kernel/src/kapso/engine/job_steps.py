@@ -79,13 +79,17 @@ class JobSteps:
     ) -> EvaluationResult:
         """The job's own result, from the journal if it is there. Outages are waited out."""
         key, outage = steps.next_key(step, subject or job.commit[:12]), Outage(self._run, steps)
-        began, hit = time.monotonic(), False
+        began, hit, passed = time.monotonic(), False, False
         keep = _Keep(keep_failure, keep_cases, artifacts=step != "holdout")
         if earlier := steps.journal.finished.get(key):
             result = structure(earlier.result, EvaluationResult)
             if not (result.error and self._is_unexamined(steps, earlier)):
                 return result
             hit = (steps.journal.note("outage") or {}).get("key") == key
+            last = steps.journal.steps[-1]
+            passed = (last.step, last.status) == ("control", "finished") and not last.result.get(
+                "error"
+            )
         else:
             result = self._until_answered(steps, key, step, job, keep, outage)
         if result.error and step == "confirm":  # both sides have passed before
@@ -101,14 +105,14 @@ class JobSteps:
             self._unexamined = None if chance or doubted or hit else control
             if self._unexamined:
                 break
-            if self._was_down(steps, key, control, outage) or hit:
+            if (not passed and self._was_down(steps, key, control, outage)) or hit:
                 doubted = False
             elif doubted or chance == "possible":
                 steps.journal.append("own_failure", key=key)
                 break
             else:  # the outage may have ended between the two
                 doubted = True
-            began, hit = time.monotonic(), False
+            began, hit, passed = time.monotonic(), False, False
             result = self._until_answered(steps, key, step, job, keep, outage)
         if not result.error and job.evaluator:
             self._streak, self._unexamined = [], None

@@ -62,7 +62,9 @@ def figures(brief: Brief, evidence: Evidence) -> list[str]:
             f"{statistics.stdev(samples):.3g}, so a smaller gain will hardly show."
         )
     if evidence.seconds is not None:
-        lines.append(f"One evaluation of it takes {float(f'{evidence.seconds:.2g}'):g} s.")
+        # Milliseconds would only make two runs of one campaign send different prompts.
+        about = f"{float(f'{evidence.seconds:.2g}'):g}" if evidence.seconds >= 1 else "under 1"
+        lines.append(f"One evaluation of it takes {about} s.")
     return lines
 
 
