@@ -43,7 +43,7 @@ def test_a_clean_merge_is_measured_and_calls_no_agent():
 
 
 def test_a_clean_merge_is_made_when_the_budget_pays_for_no_more_calls():
-    agent, _, result = merged(("a", 1), ("b", 2), cost_budget=2.5, max_iterations=9)
+    agent, _, result = merged(("a", 1), ("b", 2), cost_budget=2, max_iterations=9)
     assert len(agent.requests) == 2 and result.metadata["best_score"] == 3
 
 

@@ -72,7 +72,7 @@ class Investigator(kapso.Agent):
 
 def test_an_agent_in_a_campaign_has_history_memory_and_subagents_that_are_paid_for(tmp_path):
     async def script(call, tools):
-        assert set(tools) == HISTORY | MEMORY | SUBAGENTS
+        assert set(tools) == HISTORY | MEMORY | SUBAGENTS | {"measure"}
         assert all(tools[name].annotations.read_only_hint for name in HISTORY)
         assert "- helper: Counts things." in tools["delegate_task"].description
         assert "private" not in tools["delegate_task"].description

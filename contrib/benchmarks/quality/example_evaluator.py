@@ -39,7 +39,7 @@ def speedup(folder: Path) -> float:
 
 def training(folder: Path) -> float:
     """One over the validation error."""
-    return 1 / float(_python(folder, "evaluate.py", "validation").split()[-1])
+    return 1 / float(_python(folder, "evaluate.py", "full").split()[-1])
 
 
 def measure(example: Path, program: str, text: str) -> float:
