@@ -253,3 +253,15 @@ def test_texts_that_do_not_compress_stay_within_their_room_and_errors_outlast_pr
     entry = unpacked(text)["49"]
     assert 100_000 < size <= 200_000 and entry["shortened"] and not entry["lost"]
     assert entry["trouble"] == {"Error": "e" * 200}
+
+
+def test_a_bundle_is_rarely_compressed_twice_and_shorter_texts_get_their_room_back(monkeypatch):
+    noise, calls, compressed = random.Random(0), [], packing.compressed
+    monkeypatch.setattr(packing, "compressed", lambda text: calls.append(1) or compressed(text))
+    packer = packing.Packer(400_000, 1000)
+    for size in [2000] * 50 + [300] * 50:
+        texts = {n: {"Output": noise.randbytes(size).hex()} for n in range(10)}
+        text = packer.pack({n: {"texts": texts[n], "steps": []} for n in texts})
+    assert (
+        len(calls) < 140 and max(len(e["texts"]["Output"]) for e in unpacked(text).values()) > 240
+    )

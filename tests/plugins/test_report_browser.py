@@ -402,3 +402,11 @@ def test_five_thousand_nodes_can_be_walked_in_a_narrow_tree(three_nodes, open_re
     assert tree["y"] <= row["y"] <= tree["y"] + tree["height"] - row["height"] + 1
     assert page.get_attribute("#tree table", "aria-rowcount") == "5002"
     assert page.locator("#gain tbody tr").count() == 31
+    page.evaluate("location.hash = '#node-1&against=2'")
+    reads(page, "#compare h2", "From node 2 to node 1")
+    options = page.locator("[name=against] option")
+    assert options.all_inner_texts() == ["nothing", "Baseline", "Node 2"]
+    page.focus("[name=against]")
+    assert (options.count(), page.input_value("[name=against]")) == (5002, "2")
+    page.keyboard.press("ArrowUp")
+    reads(page, "#compare h2", "From node 1 to node 1")

@@ -1,6 +1,7 @@
 """Campaigns of a planned shape, and a running `kapso report --serve`."""
 
 import contextlib
+import functools
 import json
 import signal
 import subprocess
@@ -42,7 +43,9 @@ def served(*options):
     """The address of the page of `campaign/`. Ctrl-C has to end the server without a traceback."""
     command = [*KAPSO, "report", "campaign", "--serve", "--json", *options]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(command, text=True, **pipes) as server:
+    # Tests that a shell runs in the background inherit an ignored SIGINT.
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, text=True, preexec_fn=heed, **pipes) as server:
         try:
             assert "ssh -L" in server.stderr.readline()
             yield json.loads(server.stdout.readline())["url"]

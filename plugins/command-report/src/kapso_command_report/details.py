@@ -1,18 +1,14 @@
 """What the page shows of one candidate when it is opened. No text is shortened here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import kapso
 from kapso_command_report import diffs
 from kapso_command_report.steps import EDITS, describe, output_of, result_of
-from kapso_command_report.words import number
+from kapso_command_report.words import filled, number
 
 Steps = Sequence[kapso.StepRecord]
-
-
-def _filled(texts: Mapping[str, str]) -> dict[str, str]:
-    return {label: kapso.printable(text) for label, text in texts.items() if text.strip()}
 
 
 def _steps(view: kapso.CampaignView, steps: Steps, start: str | None) -> list[dict[str, Any]]:
@@ -21,7 +17,7 @@ def _steps(view: kapso.CampaignView, steps: Steps, start: str | None) -> list[di
     for step, entry in zip(steps, described, strict=True):
         commit = result_of(step).get("commit")
         if start and commit and step.step in EDITS:
-            entry["texts"] |= _filled({"Diff": diffs.shown(view.diff_commits, start, commit)})
+            entry["texts"] |= filled({"Diff": diffs.shown(view.diff_commits, start, commit)})
             start = start if entry["state"] else commit
     return described
 
@@ -90,11 +86,11 @@ def of_node(
     # The page adds up the diffs between parents and children to compare any two nodes.
     link = diffs.shown(view.diff_between, node.parent_node_id, node_id) if record.base else None
     return {
-        "trouble": _filled(trouble),
-        "facts": _filled(facts),
-        "said": _filled(said),
+        "trouble": filled(trouble),
+        "facts": filled(facts),
+        "said": filled(said),
         "steps": _steps(view, steps, start if several_edits else None),
-        "texts": _filled(texts),
+        "texts": filled(texts),
         "cases": _cases(view, node_id),
     } | ({} if link is None else {"link": {"Diff": link}})
 
@@ -105,7 +101,7 @@ def of_open(view: kapso.CampaignView, node_id: int) -> dict[str, Any]:
     # A followed campaign may have finalized the parent since its checkpoint was read.
     known = parent_id is None or any(node.node_id == parent_id for node in view.nodes)
     return {
-        "said": _filled({"Idea": (proposal and proposal.idea) or ""}),
+        "said": filled({"Idea": (proposal and proposal.idea) or ""}),
         "steps": _steps(view, view.steps(node_id), _start(view, parent_id) if known else None),
     }
 
@@ -123,10 +119,8 @@ def of_baseline(view: kapso.CampaignView) -> dict[str, Any]:
         "External error": view.record(None).external_error,
     }
     return {
-        "facts": _filled(
-            _measured(view, None) | {"Branch": f"main at {view.baseline_commit[:10]}"}
-        ),
+        "facts": filled(_measured(view, None) | {"Branch": f"main at {view.baseline_commit[:10]}"}),
         "steps": _steps(view, steps, None),
-        "texts": _filled(texts),
+        "texts": filled(texts),
         "cases": _cases(view, None),
     }

@@ -7,13 +7,14 @@ from typing import Any
 import attrs
 
 import kapso
+from kapso_command_report.words import printable
 
 
 def literal(text: str) -> str:
     """A text in which no character can hide others or pass for the start of a line."""
     text = kapso.redact(text).replace("\r\n", "\n")
     text = text.replace("\r", "\N{SYMBOL FOR CARRIAGE RETURN}")
-    return kapso.printable(text.replace("\x1b", "\N{SYMBOL FOR ESCAPE}"))
+    return printable(text.replace("\x1b", "\N{SYMBOL FOR ESCAPE}"))
 
 
 def shown(diff: Callable[..., str], *arguments: Any) -> str:

@@ -13,6 +13,8 @@ Details = Mapping[str, Mapping[str, Any]]
 _TEXT_GROUPS = ("trouble", "facts", "said", "texts", "link")
 _LIMITS = (200_000, 50_000, 12_000, 4000, 1500, 600, 240, 100, 0)
 """Characters of one text, from which the largest that fits is taken."""
+_EFFORT = 5
+"""Takes half the time of zlib's default, for 4% more bytes."""
 
 
 def plain(value: Any) -> str:
@@ -22,7 +24,7 @@ def plain(value: Any) -> str:
 
 def compressed(text: str) -> str:
     """A JSON string, by which the page tells it from an object."""
-    return f'"{base64.b64encode(zlib.compress(text.encode())).decode()}"'
+    return f'"{base64.b64encode(zlib.compress(text.encode(), _EFFORT)).decode()}"'
 
 
 def _shortened(entry: Mapping[str, Any], limit: int) -> dict[str, Any]:
@@ -55,13 +57,19 @@ class Packer:
 
     def __init__(self, room: int, candidates: int) -> None:
         self._room, self._candidates, self._level = room, candidates, 0
+        self._growth = 1.0
+        """How much larger a bundle became with the next higher limit, when that was last tried."""
 
     def pack(self, bundle: Details) -> str:
-        share = self._room * len(bundle) // self._candidates
+        share, too_large = self._room * len(bundle) // self._candidates, 0
         for level in range(self._level, len(_LIMITS)):
             text = plain({name: _shortened(one, _LIMITS[level]) for name, one in bundle.items()})
             if len(text) <= share // 2 or len(text := compressed(text)) <= share:
                 break
-        self._level = max(0, level - 1)  # the next bundle is likely to need much the same
+            too_large = len(text)
         self._room, self._candidates = self._room - len(text), self._candidates - len(bundle)
+        self._growth = too_large / len(text) or self._growth
+        # The next bundle is likely to need much the same, so a higher limit is tried if it may fit.
+        may_fit = len(text) * self._growth * self._candidates <= self._room * len(bundle)
+        self._level = max(0, level - may_fit)
         return text

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import kapso
-from kapso_command_report.words import duration, money, number, one_line
+from kapso_command_report.words import duration, filled, money, number, one_line
 
 EDITS = ("implement", "repair")
 ROLES = ("ideate", *EDITS, "review", "subagent")
@@ -72,5 +72,5 @@ def describe(settings: kapso.Settings, step: kapso.StepRecord) -> dict[str, Any]
         "state": _STATES.get(step.status, "failed" if error else ""),
         "facts": one_line(" \N{MIDDLE DOT} ".join(filter(None, facts)), 200),
         "gist": gist(error, output) if error else one_line(said, 120),
-        "texts": {label: kapso.printable(text) for label, text in texts.items() if text.strip()},
+        "texts": filled(texts),
     }

@@ -1,6 +1,9 @@
 // Two candidates side by side: their metrics, their cases and the diff between them.
 const comparison = one("#compare");
+const against = one("[name=against]");
+const LISTED_AT_ONCE = 300;
 let comparing = 0;
+let listIsUsed = false;
 
 function difference(old, fresh, way) {
   if (old === undefined || fresh === undefined || old === fresh) return "";
@@ -41,7 +44,13 @@ async function showComparison() {
   if (content) comparison.replaceChildren(element("h2", `From ${nameOf(ids[0]).toLowerCase()} to ${nameOf(ids[1]).toLowerCase()}`), content);
 }
 
+// A long list is slow to lay out, so it holds only the present choice until the user reaches for it.
 function offerOthers() {
-  const finished = inOrder().filter((row) => row.kind !== "open");
-  offer(one("[name=against]"), [["", "nothing"], ...finished.map((row) => [row.id, nameOf(row.id)])], choice.against ?? "");
+  const whole = listIsUsed || rows.size <= LISTED_AT_ONCE;
+  const others = inOrder().filter((row) => row.kind !== "open" && (whole || row.id === "baseline" || row.id === choice.against));
+  offer(against, [["", "nothing"], ...others.map((row) => [row.id, nameOf(row.id)])], choice.against ?? "");
+}
+
+for (const type of ["pointerdown", "focus"]) {
+  against.addEventListener(type, () => ((listIsUsed = true), offerOthers()), { once: true });
 }

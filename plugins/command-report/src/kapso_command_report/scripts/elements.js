@@ -37,12 +37,15 @@ function sheet(heads, lines) {
 
 // Keeps the options that are right already, since a list that is open closes when it is rebuilt.
 function offer(select, choices, chosen) {
+  const options = [...select.options];
+  const added = new DocumentFragment(); // a list goes through all its options for each that it gets
   choices.forEach(([value, label], at) => {
-    const present = select.options[at];
-    if (!present) select.append(new Option(label, value));
+    const present = options[at];
+    if (!present) added.append(new Option(label, value));
     else if (present.value !== value || present.text !== label) Object.assign(present, { value, text: label });
   });
-  select.length = choices.length;
+  for (const option of options.slice(choices.length)) option.remove();
+  select.append(added);
   if (select.value !== chosen) select.value = chosen;
 }
 

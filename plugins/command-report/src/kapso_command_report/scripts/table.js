@@ -1,7 +1,8 @@
 // The table of candidates: it sorts, filters and searches, and of many rows draws those in view.
 const tree = one("#tree");
 const grid = one("#tree table");
-const SPARE_ROWS = 150;
+const DRAWN_WHOLE = 150;
+const SPARE_ROWS = 40;
 const SORT_KEYS = {
   id: (row) => row.rank,
   score: (row) => row.score,
@@ -53,8 +54,9 @@ function drawRows(always) {
   const top = Math.floor(tree.scrollTop / ROW);
   const bottom = Math.min(laid.length, top + Math.ceil(tree.clientHeight / ROW));
   if (always || top < listed.first || bottom > listed.last) {
-    const first = (listed.first = Math.max(0, Math.min(top, laid.length) - SPARE_ROWS));
-    const last = (listed.last = Math.min(laid.length, bottom + SPARE_ROWS));
+    const spare = laid.length <= DRAWN_WHOLE ? Infinity : SPARE_ROWS;
+    const first = (listed.first = Math.max(0, Math.min(top, laid.length) - spare));
+    const last = (listed.last = Math.min(laid.length, bottom + spare));
     const gap = (count) => (count ? [fill(element("tr"), { style: `height: ${count * ROW}px`, "aria-hidden": true }, [])] : []);
     const lines = laid.slice(first, last).map((place, at) => tableRow(place, first + at));
     grid.tBodies[0].replaceChildren(...gap(first), ...lines, ...gap(laid.length - last));
