@@ -53,6 +53,19 @@ def test_a_resume_goes_on_in_the_same_run_and_adds_what_it_missed():
     assert sorted(os.listdir()) == ["campaign", "repo"]
 
 
+def test_a_node_that_was_measured_again_gets_its_score_on_resume(tmp_path):
+    up = tmp_path / "up"
+    command = f'[ "$KAPSO_NODE_ID" != 0 ] || [ -e {up} ] && sh evaluate.sh'
+    evolve(eval_command=command, reporters=["mlflow"], **MEASURE_ONCE)
+    up.touch()
+    kapso.Kapso().remeasure("campaign", [0])
+    for _ in range(2):
+        kapso.Kapso().resume("campaign", max_iterations=0)
+
+    (run,) = (store := Store("campaign/.kapso/mlflow.db")).runs()
+    assert (store.points(run, "score"), store.points(run, "candidates")) == ([(0, 1)], [(0, 1)])
+
+
 def test_a_fork_is_a_run_of_its_own_and_an_error_shows(monkeypatch, tmp_path):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/shared.db")
     reporters = [{"type": "mlflow", "params": {"experiment": "counting"}}]

@@ -46,7 +46,10 @@ class TrackedRun:
             run = client.create_run(place, tags=tags, run_name=kapso.printable(started.path.name))
             self._id = run.info.run_id
             self._log_settings(started.settings)
-        self._logged = {point.step for point in client.get_metric_history(self._id, _COUNT)}
+        self._logged, self._scored = (
+            {point.step for point in client.get_metric_history(self._id, name)}
+            for name in (_COUNT, "score")
+        )
         self._seen: set[int] = set()
         self._best: float | None = None
 
@@ -66,24 +69,20 @@ class TrackedRun:
     def log_node(
         self, node: kapso.SearchNode, external: Mapping[str, float], objective: kapso.Objective
     ) -> None:
-        """Give every node, in order. One that the run has already counts only toward the best."""
+        """Give every node, in order. One that the run has can still bring its first score."""
         self._seen.add(node.node_id)
         if self._best is None:
             self._best = objective.baseline_score
         if node.eligible and objective.beats(node.score, self._best):
             self._best = node.score
-        if node.node_id in self._logged:
-            return
-        values = {
-            _COUNT: len(self._seen),
-            "score": node.score if node.eligible else None,
-            "best_score": self._best,
-            "cost": node.cost,
-            **_under("metrics", node.metrics),
-            **_under("external", external),
-        }
-        metrics = [_metric(n, v, node.node_id) for n, v in values.items() if v is not None]
-        self._client.log_batch(self._id, metrics=metrics)
+        values: dict[str, float | None] = {}
+        if node.node_id not in self._logged:
+            values |= {_COUNT: len(self._seen), "best_score": self._best, "cost": node.cost}
+        if values or (node.eligible and node.node_id not in self._scored):
+            values["score"] = node.score if node.eligible else None
+            values |= _under("metrics", node.metrics) | _under("external", external)
+        if metrics := [_metric(n, v, node.node_id) for n, v in values.items() if v is not None]:
+            self._client.log_batch(self._id, metrics=metrics)
 
     def end(self, status: Mapping[str, Any]) -> None:
         step = max(self._seen, default=0)
