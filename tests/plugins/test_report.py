@@ -209,10 +209,13 @@ def test_the_trimmed_patch_is_shown_and_a_damaged_one_does_not_cost_the_page():
     planned([(None, {"value.txt": "1"}), (0, {"value.txt": "2", "idle.txt": "x"})], COUNTER)
     change = {"files": ["value.txt"], "lines": 2, "worth": 1.5}
     stored = {"node_id": 1, "commit": kapso.CampaignView("campaign").node(0).commit}
-    stored |= {"kept": [change], "dropped": [{"files": ["idle.txt"], "lines": 1, "worth": None}]}
+    needed = {"files": ["a", "b"], "lines": 3, "worth": None, "line": 7, "what": "+<b>bold</b>"}
+    stored["kept"] = [change, needed]
+    stored["dropped"] = [{"files": ["idle.txt"], "lines": 1, "worth": None}]
     (file := Path("campaign/.kapso/trimmed-1.json")).write_text(json.dumps(stored))
     part = Page().text.partition("The trimmed patch")[2].partition("The winner's diff")[0]
-    assert "kept 2 1.5 value.txt dropped 1 unknown idle.txt" in part and "-0 +1" in part
+    assert "kept 2 1.5 value.txt kept 3 needed a:7, b +<b>bold</b> dropped 1 nothing idle" in part
+    assert "-0 +1" in part
     file.write_text("{")
     assert "trimmed-1.json cannot be read" in Page().text
 

@@ -14,6 +14,7 @@ from click.testing import CliRunner
 
 import kapso
 from kapso.__main__ import main
+from kapso.state.rejections import Rejections
 from kapso_command_report import page as page_module
 from support import COUNTER, git, make_repo
 from support.campaigns import Scripted, count_up, edit_checkpoint, evolve
@@ -311,6 +312,18 @@ def test_the_diff_of_any_two_nodes_turns_the_one_into_the_other(open_report, mon
     assert "binary" in page.evaluate("diffBetween('3', '9')")
     monkeypatch.setattr(page_module, "_ROOM", 1000)
     reads(open_report("#node-8&against=7"), "#compare .notice", "--serve")
+
+
+def test_a_rejection_is_in_its_row_and_a_holdout_metric_has_its_direction(open_report):
+    plan = [(None, {"value.txt": f"{pair}\n"}) for pair in ("2 5", "4 9")]
+    holdout = "echo size: $(cut -d ' ' -f 2 value.txt)"
+    options = {"evaluator": Sized(), "trade_off": {"size": "minimize"}, "holdout": holdout}
+    planned(plan, {"value.txt": "1 10\n"}, **options)
+    Rejections(Path("campaign")).add(1, MARKUP)
+    page = open_report("#node-0&against=baseline")
+    reads(page, "#compare", "holdout size")
+    assert "holdout size\t10\t5\t-5 better" in page.inner_text("#compare")
+    assert MARKUP in page.inner_text("#row-1")
 
 
 def test_the_keyboard_reaches_everything(three_nodes, open_report):

@@ -8,6 +8,7 @@ import attrs
 import kapso
 
 _MOST_SHOWN = 30
+_STORED = ("files", "lines", "worth", "line", "what")
 
 
 @attrs.frozen
@@ -66,6 +67,9 @@ class Change:
     files: tuple[str, ...]
     lines: int
     worth: float | None
+    """None for a dropped change, and for one that the rest fails without."""
+    line: int | None = None
+    what: str = ""
 
 
 @attrs.frozen
@@ -81,7 +85,7 @@ def trimmed(view: kapso.CampaignView, node: kapso.SearchNode) -> Trimmed | None:
     try:
         stored = json.loads(path.read_bytes())
         changes = [
-            {"kept": key == "kept"} | {name: change[name] for name in ("files", "lines", "worth")}
+            {"kept": key == "kept"} | {name: change[name] for name in _STORED if name in change}
             for key in ("kept", "dropped")
             for change in stored[key]
         ]

@@ -58,13 +58,14 @@ class Overview:
         earlier, found = self._nodes, {}
         for node in view.nodes:
             record, known = view.record(node.node_id), earlier.get(node.node_id)
-            if known is None or known.source != (node, record):
+            source = node, record, view.rejections.get(node.node_id)
+            if known is None or known.source != source:
                 steps, outcome = view.steps(node.node_id), words.outcome(node)
                 charges = spending.charges(view.settings, steps, outcome)
                 if not steps and (node.cost or record.seconds):
                     charges = [spending.inherited(node.cost or 0.0, record.seconds, outcome)]
                 row = rows.of_node(view, node, iterations[node.node_id], steps)
-                known = _Read((node, record), row, charges)
+                known = _Read(source, row, charges)
                 on_read(node, steps)
             found[node.node_id] = known
         wins = view.verdict.verdict != "no_improvement"
@@ -76,7 +77,7 @@ class Overview:
         self, view: kapso.CampaignView, status: standing.Status, opened: list[dict[str, Any]]
     ) -> None:
         paid = [charge for node in self._nodes.values() for charge in node.charges]
-        paid += spending.charges(view.settings, view.steps(None), "set-up and verdict")
+        paid += spending.charges(view.settings, view.steps(None), "set-up, verdict, trim")
         for row in opened:
             paid += spending.charges(view.settings, view.steps(row["id"]), row["outcome"])
         outcomes = Counter(row["outcome"] for name, row in self.rows.items() if name != "baseline")

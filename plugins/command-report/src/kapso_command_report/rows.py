@@ -58,6 +58,7 @@ def of_node(
     said = [node.idea, node.summary, node.lesson]
     if node.had_error:
         said.insert(0, gist(node.error, output_of(steps, node.commit) if kind == "failed" else ""))
+    said.insert(0, view.rejections.get(node.node_id, ""))
     text = " \N{MIDDLE DOT} ".join(filter(None, said)) or node.error or node.feedback
     limit = max(200, _SEARCHED // len(view.nodes))
     return {
@@ -126,7 +127,7 @@ def directions(view: kapso.CampaignView) -> dict[str, Any]:
     objective, rules = view.objective, [Constraint.parse(r) for r in view.settings.constraint]
     ways = {rule.metric: "minimize" if rule.at_most else "maximize" for rule in rules}
     ways |= {**view.settings.trade_off, objective.metric: objective.direction}
-    ways[f"holdout {objective.metric}"] = objective.direction
+    ways |= {f"holdout {name}": way for name, way in ways.items()}
     known = (rule for rule in rules if not rule.relative or rule.metric in view.baseline_metrics)
     return {
         "metric": kapso.printable(objective.metric),

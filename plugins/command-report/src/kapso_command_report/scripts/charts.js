@@ -89,7 +89,7 @@ function tradeOff(history, xMetric, yMetric) {
 // At first: a metric that the user limits or trades against the score, or else any other.
 function chosenAxes(metrics) {
   const others = metrics.filter((name) => name !== campaign.metric && name !== `holdout ${campaign.metric}`);
-  const rival = others.find(wayOf);
+  const rival = others.find((name) => wayOf(name) && !name.startsWith("holdout "));
   const other = others.find((name) => name.startsWith("holdout ")) ?? others[0];
   const known = choice.x === "#iteration" || choice.x === "#cost" || metrics.includes(choice.x);
   return {
