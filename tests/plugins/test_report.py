@@ -14,6 +14,7 @@ from click.testing import CliRunner
 import kapso
 from kapso.__main__ import main
 from kapso_command_report import packing, page as page_module, spending
+from kapso_command_report.overview import Overview
 from support import COUNTER, make_repo, run_kapso, snapshot
 from support.campaigns import Scripted, count_up, edit_checkpoint, evolve
 from support.reports import planned
@@ -196,13 +197,20 @@ def test_the_shares_of_the_gain_add_up_across_a_merge_and_a_failed_ancestor(dire
         plan, {"a": "0", "b": "0", "evaluate.sh": score}, editable=["[abc]"], direction=direction
     )
     table = Page().text.partition("Share Change ")[2].partition(" Where the money")[0]
-    assert re.findall(r"(\d) (?:-?\d|eval failed) (\S+) (\d+)%", table) == [
+    assert re.findall(r"(\d) -?\d (\S+) (\d+)%", table) == [
         ("0", "+2", "25"),
-        ("1", "0", "0"),
         ("2", "+3", "38"),
         ("4", "+3", "38"),
     ]
+    assert "1 eval failed Has no score" in table
     assert table.count("Came in by a merge") == 2 and "Merges 2 into 0" in table
+
+
+def test_the_metrics_of_a_stage_are_kept_apart_from_those_of_the_evaluation():
+    stages = [{"eval": "sh evaluate.sh", "reach": 5}]
+    planned([(None, {"value.txt": "1"})], COUNTER, stages=stages)
+    (overview := Overview()).update(kapso.CampaignView("campaign"))
+    assert overview.rows[0]["metrics"] == {"stage score": 1}
 
 
 def test_the_trimmed_patch_is_shown_and_a_damaged_one_does_not_cost_the_page():

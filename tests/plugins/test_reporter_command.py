@@ -39,6 +39,13 @@ def test_the_command_hears_of_each_new_best_and_of_the_end_as_data():
     assert not Path("planted").exists()
 
 
+def test_the_end_names_the_budget_that_is_spent():
+    reporters = [{"type": "command", "params": {"command": "cat > last.json"}}]
+    evolve(coding_agent=Scripted(1.0), cost_budget=1, time_budget=3600, reporters=reporters)
+
+    assert "(its cost budget is spent)" in json.loads(Path("last.json").read_text())["text"]
+
+
 def test_a_long_wait_is_told_once_and_a_short_one_never():
     stop, ends = kapso.StopToken(), iter([0.2, 3600])
 

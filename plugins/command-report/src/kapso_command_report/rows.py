@@ -21,6 +21,8 @@ def _named(metrics: Mapping[str, float]) -> dict[str, float]:
 def _metrics(view: kapso.CampaignView, node: kapso.SearchNode | None) -> dict[str, float]:
     record = view.record(node.node_id if node else None)
     own = node.metrics if node else view.baseline_metrics
+    if node and node.outcome == "pruned":  # not to be compared with those of a full evaluation
+        own = {f"stage {name}": value for name, value in own.items()}
     score = node.score if node else view.objective.baseline_score
     return _named(
         {

@@ -59,7 +59,7 @@ def totals(paid: Iterable[Charge], whole_cost: float) -> dict[str, list[tuple[st
         rows: dict[str, Total] = defaultdict(Total)
         for charge in paid:
             total = rows[str(charge[column])]
-            total.cost += charge.cost
+            total.cost = round(total.cost + charge.cost, 10)  # as the campaign's own sum is
             total.seconds += charge.seconds
             total.unpriced += charge.unpriced
         tables[title] = sorted(rows.items(), key=lambda row: (-row[1].cost, -row[1].seconds))

@@ -82,7 +82,10 @@ class CommandReporter(Reporter):
             self._send("waiting", text, **attrs.asdict(event))
 
     def _ending(self, status: dict[str, Any]) -> str:
-        text = f"The run has ended ({status['stopped_reason']})."
+        reason = status["stopped_reason"]
+        if reason == "budget_exhausted" and status.get("spent_budget"):
+            reason = f"its {status['spent_budget'].replace('_', ' ')} is spent"
+        text = f"The run has ended ({reason})."
         if (score := status.get("best_score")) is not None:
             text += f" Best: {self._standing(score)} ({status['verdict']})."
         if "cumulative_cost" in status:
