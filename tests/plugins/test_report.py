@@ -14,6 +14,7 @@ from click.testing import CliRunner
 import kapso
 from kapso.__main__ import main
 from kapso_command_report import packing, page as page_module, spending
+from kapso_command_report.overview import Overview
 from support import COUNTER, make_repo, run_kapso, snapshot
 from support.campaigns import Scripted, count_up, edit_checkpoint, evolve
 from support.reports import planned
@@ -196,23 +197,33 @@ def test_the_shares_of_the_gain_add_up_across_a_merge_and_a_failed_ancestor(dire
         plan, {"a": "0", "b": "0", "evaluate.sh": score}, editable=["[abc]"], direction=direction
     )
     table = Page().text.partition("Share Change ")[2].partition(" Where the money")[0]
-    assert re.findall(r"(\d) (?:-?\d|eval failed) (\S+) (\d+)%", table) == [
+    assert re.findall(r"(\d) -?\d (\S+) (\d+)%", table) == [
         ("0", "+2", "25"),
-        ("1", "0", "0"),
         ("2", "+3", "38"),
         ("4", "+3", "38"),
     ]
+    assert "1 eval failed Has no score" in table
     assert table.count("Came in by a merge") == 2 and "Merges 2 into 0" in table
+
+
+def test_the_metrics_of_a_stage_are_kept_apart_from_those_of_the_evaluation():
+    stages = [{"eval": "sh evaluate.sh", "reach": 5}]
+    planned([(None, {"value.txt": "1"})], COUNTER, stages=stages)
+    (overview := Overview()).update(kapso.CampaignView("campaign"))
+    assert overview.rows[0]["metrics"] == {"stage score": 1}
 
 
 def test_the_trimmed_patch_is_shown_and_a_damaged_one_does_not_cost_the_page():
     planned([(None, {"value.txt": "1"}), (0, {"value.txt": "2", "idle.txt": "x"})], COUNTER)
     change = {"files": ["value.txt"], "lines": 2, "worth": 1.5}
     stored = {"node_id": 1, "commit": kapso.CampaignView("campaign").node(0).commit}
-    stored |= {"kept": [change], "dropped": [{"files": ["idle.txt"], "lines": 1, "worth": None}]}
+    needed = {"files": ["a", "b"], "lines": 3, "worth": None, "line": 7, "what": "+<b>bold</b>"}
+    stored["kept"] = [change, needed]
+    stored["dropped"] = [{"files": ["idle.txt"], "lines": 1, "worth": None}]
     (file := Path("campaign/.kapso/trimmed-1.json")).write_text(json.dumps(stored))
     part = Page().text.partition("The trimmed patch")[2].partition("The winner's diff")[0]
-    assert "kept 2 1.5 value.txt dropped 1 unknown idle.txt" in part and "-0 +1" in part
+    assert "kept 2 1.5 value.txt kept 3 needed a:7, b +<b>bold</b> dropped 1 nothing idle" in part
+    assert "-0 +1" in part
     file.write_text("{")
     assert "trimmed-1.json cannot be read" in Page().text
 
@@ -253,3 +264,15 @@ def test_texts_that_do_not_compress_stay_within_their_room_and_errors_outlast_pr
     entry = unpacked(text)["49"]
     assert 100_000 < size <= 200_000 and entry["shortened"] and not entry["lost"]
     assert entry["trouble"] == {"Error": "e" * 200}
+
+
+def test_a_bundle_is_rarely_compressed_twice_and_shorter_texts_get_their_room_back(monkeypatch):
+    noise, calls, compressed = random.Random(0), [], packing.compressed
+    monkeypatch.setattr(packing, "compressed", lambda text: calls.append(1) or compressed(text))
+    packer = packing.Packer(400_000, 1000)
+    for size in [2000] * 50 + [300] * 50:
+        texts = {n: {"Output": noise.randbytes(size).hex()} for n in range(10)}
+        text = packer.pack({n: {"texts": texts[n], "steps": []} for n in texts})
+    assert (
+        len(calls) < 140 and max(len(e["texts"]["Output"]) for e in unpacked(text).values()) > 240
+    )

@@ -14,6 +14,7 @@ from click.testing import CliRunner
 
 import kapso
 from kapso.__main__ import main
+from kapso.state.rejections import Rejections
 from kapso_command_report import page as page_module
 from support import COUNTER, git, make_repo
 from support.campaigns import Scripted, count_up, edit_checkpoint, evolve
@@ -313,6 +314,18 @@ def test_the_diff_of_any_two_nodes_turns_the_one_into_the_other(open_report, mon
     reads(open_report("#node-8&against=7"), "#compare .notice", "--serve")
 
 
+def test_a_rejection_is_in_its_row_and_a_holdout_metric_has_its_direction(open_report):
+    plan = [(None, {"value.txt": f"{pair}\n"}) for pair in ("2 5", "4 9")]
+    holdout = "echo size: $(cut -d ' ' -f 2 value.txt)"
+    options = {"evaluator": Sized(), "trade_off": {"size": "minimize"}, "holdout": holdout}
+    planned(plan, {"value.txt": "1 10\n"}, **options)
+    Rejections(Path("campaign")).add(1, MARKUP)
+    page = open_report("#node-0&against=baseline")
+    reads(page, "#compare", "holdout size")
+    assert "holdout size\t10\t5\t-5 better" in page.inner_text("#compare")
+    assert MARKUP in page.inner_text("#row-1")
+
+
 def test_the_keyboard_reaches_everything(three_nodes, open_report):
     page = open_report()
     for _ in range(6):  # the winner's link, two axes, the search, the filter and the table
@@ -402,3 +415,11 @@ def test_five_thousand_nodes_can_be_walked_in_a_narrow_tree(three_nodes, open_re
     assert tree["y"] <= row["y"] <= tree["y"] + tree["height"] - row["height"] + 1
     assert page.get_attribute("#tree table", "aria-rowcount") == "5002"
     assert page.locator("#gain tbody tr").count() == 31
+    page.evaluate("location.hash = '#node-1&against=2'")
+    reads(page, "#compare h2", "From node 2 to node 1")
+    options = page.locator("[name=against] option")
+    assert options.all_inner_texts() == ["nothing", "Baseline", "Node 2"]
+    page.focus("[name=against]")
+    assert (options.count(), page.input_value("[name=against]")) == (5002, "2")
+    page.keyboard.press("ArrowUp")
+    reads(page, "#compare h2", "From node 1 to node 1")

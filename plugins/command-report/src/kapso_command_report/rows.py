@@ -21,6 +21,8 @@ def _named(metrics: Mapping[str, float]) -> dict[str, float]:
 def _metrics(view: kapso.CampaignView, node: kapso.SearchNode | None) -> dict[str, float]:
     record = view.record(node.node_id if node else None)
     own = node.metrics if node else view.baseline_metrics
+    if node and node.outcome == "pruned":  # not to be compared with those of a full evaluation
+        own = {f"stage {name}": value for name, value in own.items()}
     score = node.score if node else view.objective.baseline_score
     return _named(
         {
@@ -58,6 +60,7 @@ def of_node(
     said = [node.idea, node.summary, node.lesson]
     if node.had_error:
         said.insert(0, gist(node.error, output_of(steps, node.commit) if kind == "failed" else ""))
+    said.insert(0, view.rejections.get(node.node_id, ""))
     text = " \N{MIDDLE DOT} ".join(filter(None, said)) or node.error or node.feedback
     limit = max(200, _SEARCHED // len(view.nodes))
     return {
@@ -126,7 +129,7 @@ def directions(view: kapso.CampaignView) -> dict[str, Any]:
     objective, rules = view.objective, [Constraint.parse(r) for r in view.settings.constraint]
     ways = {rule.metric: "minimize" if rule.at_most else "maximize" for rule in rules}
     ways |= {**view.settings.trade_off, objective.metric: objective.direction}
-    ways[f"holdout {objective.metric}"] = objective.direction
+    ways |= {f"holdout {name}": way for name, way in ways.items()}
     known = (rule for rule in rules if not rule.relative or rule.metric in view.baseline_metrics)
     return {
         "metric": kapso.printable(objective.metric),
