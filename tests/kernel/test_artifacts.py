@@ -9,7 +9,17 @@ import pytest
 
 import kapso
 from kapso.evaluation import artifacts
-from support import MEASURE_ONCE, crashing, kapso_json, run_kapso, snapshot, write_files
+from support import (
+    COUNTER,
+    MEASURE_ONCE,
+    crashing,
+    git,
+    kapso_json,
+    make_repo,
+    run_kapso,
+    snapshot,
+    write_files,
+)
 from support.campaigns import Notices, evolve, nodes
 
 TRAIN = "mkdir -p out; cp value.txt out/weights; sh evaluate.sh"
@@ -110,6 +120,16 @@ def test_a_fork_that_adds_artifacts_measures_the_best_again():
     more = {"artifact": ["out/"], "holdout": OWN["holdout"]}
     kapso.Kapso().fork("campaign", output="fork", max_iterations=0, **more)
     assert (holdouts(kapso.CampaignView("fork")), stored("fork")) == ([1, 2], [0, 1, 2])
+
+
+def test_a_fork_onto_a_later_commit_keeps_only_the_files_of_its_own_measurements():
+    make_repo("repo", COUNTER | {"weights.sh": "cat value.txt"})
+    train(max_iterations=7, eval_command=TRAIN.replace("cp value.txt", "sh weights.sh >"))
+    git(write_files("repo", {"weights.sh": "echo 1$(cat value.txt)"}), "commit", "-qam", "Mend")
+    kapso.Kapso().fork("campaign", output_path="fork", onto="HEAD", max_iterations=0)
+    view = kapso.CampaignView("fork")
+    assert holdouts(view) == [None, None, 13, 14, 15, 16, 17]
+    assert contents(view, 6) == {"out/weights": "17\n"} and stored("fork") == [10, 15, 16, 17]
 
 
 def test_the_iteration_evaluator_gets_the_files_too():

@@ -65,6 +65,28 @@ def test_a_changed_limit_is_a_change_of_measurement():
     assert kapso.Kapso().fork("campaign", output_path="fork", **options).metadata["gain"] == 89
 
 
+def forked(**options):
+    options |= {"output_path": "fork", "coding_agent": Scripted(), "iterations": 0}
+    return kapso.Kapso().fork("campaign", **options).metadata
+
+
+def test_a_tighter_limit_finds_the_best_node_that_keeps_it():
+    trying("12 3 0", *(f"{score} 9 0" for score in range(20, 25)))
+    assert forked(constraint="size <= 5")["best_score"] == 12
+
+
+def test_a_looser_limit_finds_the_best_node_that_keeps_it_and_no_old_figure_stays():
+    trying("99 14 0", *(f"{score} 30 0" for score in range(20, 25)), constraint="size <= 11")
+    assert forked(constraint="size <= 20")["best_score"] == 99
+    assert [node.outcome for node in nodes("fork")[1:3]] == ["unmeasured", "infeasible"]
+    assert not nodes("fork")[1].metrics and not any("most 11" in n.error for n in nodes("fork"))
+
+
+def test_other_stages_give_a_pruned_node_another_chance():
+    trying("99 1 7", stages=[{"eval": "sh smoke.sh", "reach": 8}])
+    assert forked(stages=[{"eval": "sh smoke.sh", "reach": 5}])["best_score"] == 99
+
+
 def test_the_front_has_the_nodes_that_no_other_beats_on_every_metric():
     trying("20 9 0", "15 3 0", "14 4 0", trade_off={"size": "minimize"})
     assert [node["on_front"] for node in kapso_json("log", "campaign")] == [True, True, False]

@@ -17,11 +17,10 @@ from kapso.config.plugin_set import PluginRecord, PluginSet, assemble
 from kapso.contracts.codec import unstructure
 from kapso.contracts.errors import ConfigurationError
 from kapso.contracts.events import Notice
-from kapso.contracts.nodes import SearchNode
 from kapso.contracts.settings import Settings, keys_of
 from kapso.engine.candidate import opening_of
-from kapso.engine.job_steps import FAILED_EVALUATION
 from kapso.lifecycle.baseline import Baseline
+from kapso.lifecycle.inherited import measure_inherited
 from kapso.lifecycle.output_folder import hold_output, setting_up, setup_identity
 from kapso.lifecycle.preflight import (
     check_surroundings,
@@ -38,12 +37,10 @@ from kapso.state.locate import absolute, open_workspace
 from kapso.state.nodes import CampaignState
 from kapso.state.rejections import Rejections, marked
 from kapso.state.resume_check import check_state_versions, stored_wanted
-from kapso.state.schema import KernelState, Record, Stored, reaches_target
+from kapso.state.schema import KernelState, Stored, reaches_target
 from kapso.workspace.links import changed_files, links_of
-from kapso.workspace.merging import conflicts
 from kapso.workspace.repository import Workspace
 
-REMEASURED = 5
 _NOT_COPIED = (
     *("lock", "run_state.json*", "subagents.json*", "setup", "setup-ready"),
     *("*.tmp", "*.html", "installs", "incoming", "trimmed-*.json", "node_texts.jsonl"),
@@ -126,68 +123,6 @@ def _carry_over(
             old.judge_memory,
             [n for n in old.suspects if n < old.next_node_id],
         )
-
-
-def _remeasure(baseline: Baseline, nodes: list[SearchNode], stored: Stored) -> list[SearchNode]:
-    """Measure the best few again. The others lose their scores, so that none are mixed.
-
-    On a new commit of the user's, so are the latest paid edits that had no score.
-    """
-    run, kernel, old = baseline.run, baseline.kernel, stored.kernel.baseline_commit
-    same_metric = stored.settings.metric == run.settings.metric
-    chosen = (run.state.objective if same_metric else stored.objective).ranked(nodes)
-    chosen = [node for node in chosen if node.duplicate_of is None][:REMEASURED]
-    commits = {None: old} | {node.node_id: node.commit for node in nodes}
-    moved, conflicting = baseline.source != old, []
-    if moved or stored.settings.constraint != run.settings.constraint:
-        kinds = (*FAILED_EVALUATION, "unmeasured") * moved + ("infeasible",)
-        edits = (n for n in nodes if n.outcome in kinds and n.commit != commits[n.parent_node_id])
-        chosen += [node for node in edits if not node.rejected_by_user][-REMEASURED:]
-    lost: dict[str, Any] = {
-        "outcome": "unmeasured",
-        "score": None,
-        "metrics": {},
-        "duplicate_of": None,
-    }
-    fresh = {n.node_id: attrs.evolve(n, **lost) if n.outcome == "scored" else n for n in nodes}
-    blank: dict[str, Any] = {"holdout": {}, "holdout_cases": "", "external_error": ""}
-    records = {r.node_id: attrs.evolve(r.measured_as(Record()), **blank) for r in kernel.records}
-    for node in nodes if moved else ():
-        base = records[node.node_id].base or commits[node.parent_node_id]
-        records[node.node_id] = attrs.evolve(records[node.node_id], base=base)
-    for node in chosen:
-        if moved and (paths := conflicts(run.workspace, kernel.baseline_commit, node.commit)):
-            conflicting.append(f"node {node.node_id} in {', '.join(paths[:3])}")
-            continue
-        kernel.records = list(records.values())
-        run.state.take(list(fresh.values()))
-        commit = run.base_commit(node)
-        finding = baseline.maker.measures.assess(baseline.steps, commit, node.node_id)
-        found = finding.assessment
-        kernel.judge_memory = found.memory or kernel.judge_memory
-        fresh[node.node_id] = attrs.evolve(
-            node,
-            commit=commit,
-            outcome=found.outcome,
-            score=found.score,
-            metrics=found.metrics,
-            error=found.error,
-            feedback=node.feedback if node.score is not None else found.error,
-            duplicate_of=None,
-            had_error=found.score is None,
-        )
-        record = records[node.node_id].measured_as(finding.kept)
-        record = attrs.evolve(record, base=kernel.baseline_commit) if moved else record
-        records[node.node_id] = baseline.maker.holdout.holdout(baseline.steps, record, commit)
-    kernel.records = list(records.values())
-    change = "moved to another commit" if moved else "changed its measurement"
-    kernel.notes += [
-        f"This campaign {change} when it was forked. The baseline and the best "
-        f"{len(chosen) - len(conflicting)} nodes were measured again; the others have no score."
-    ]
-    if conflicting:
-        kernel.notes.append(f"Not carried along, because of a conflict: {'; '.join(conflicting)}.")
-    return list(fresh.values())
 
 
 def _same_measurement(stored: Stored, kernel: KernelState, settings: Settings) -> bool:
@@ -292,7 +227,7 @@ def fork(call: Call, source: Path, given: Mapping[str, Any], onto: str | None) -
         if onto is None:
             warn_of_changed_files(run)
         if not same:
-            nodes = _remeasure(baseline, nodes, stored)
+            nodes = measure_inherited(baseline, nodes, stored)
         for node in nodes:
             workspace.set_branch(node.branch_name, node.commit)
         run.branches.expect({node.branch_name: node.commit for node in nodes})
