@@ -214,6 +214,7 @@ def test_doctor_holds_limits_stages_and_artifacts_against_the_baseline():
     assert "constraint ok: `size <= 110%` holds: the baseline has 30, and the limit is 33" in told
     assert "artifact ok: `out/*` keeps out/weights, of 3 bytes" in told
     assert "artifact warning: Of the baseline, no file is kept for `absent.bin`" in told
+    assert told.count("absent.bin") == 1
     assert "stages warning: At stage 1 the baseline has 1" in told and "keep warning" not in told
     assert "Metrics seen: score, size" in doctor("--constraint", "sise <= 1", status=1)
 
@@ -221,3 +222,10 @@ def test_doctor_holds_limits_stages_and_artifacts_against_the_baseline():
 def test_doctor_warns_where_a_holdout_could_read_another_nodes_files():
     configure(COUNTER["evaluate.sh"], keep=["out"], holdout="echo score: 1")
     assert "put `artifact: out` in the place of `keep`" in doctor()
+
+
+@pytest.mark.parametrize(("artifact", "warns"), [("out/log", True), ("out/w*", False)])
+def test_doctor_finds_a_holdout_that_reads_a_kept_file_beside_the_artifacts(artifact, warns):
+    script = f"{COUNTER['evaluate.sh']}mkdir -p out; echo score: 1 | tee out/log > out/weights"
+    configure(script, keep=["out"], artifact=[artifact], holdout="cat o*/weights")
+    assert ("keep warning" in doctor()) == warns

@@ -249,14 +249,13 @@ class JobSteps:
             self._run.call.warn(f"Left out of the artifacts of {who}: {problems.read_text()}.")
         for pattern in (pattern for pattern in job.artifacts if pattern[0] != "!"):
             if not any(matches(name, [pattern]) for name in found):
-                self._run.call.warn(
-                    f"The artifact {pattern} of {who} is missing: "
-                    + (
-                        "no such file is kept."
-                        if problems.exists()
-                        else "its evaluation wrote no such file."
-                    )
+                why = (
+                    "no such file is kept"
+                    if problems.exists()
+                    else "its evaluation wrote no such file"
                 )
+                text = f"The artifact {pattern} of {who} is missing: {why}."
+                self._run.call.say(text, warning=True, topic="artifact")
 
     def _attempt(
         self, steps: Steps, key: str, step: str, job: EvaluationJob, keep: _Keep

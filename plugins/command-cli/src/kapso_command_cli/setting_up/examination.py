@@ -11,6 +11,7 @@ from kapso.folders import temporary_folder
 from kapso_command_cli.setting_up.agent_checks import check_agents
 from kapso_command_cli.setting_up.findings import Finding
 from kapso_command_cli.setting_up.metric_names import likely_direction, likely_objective
+from kapso_command_cli.setting_up.rule_checks import check_kept_files
 from kapso_command_cli.setting_up.score_checks import measurements
 
 _NO_AGENT = ("coding_agent=none", "role_agents=null")
@@ -83,14 +84,22 @@ def examine(
                 yield Finding("set-up", "failed", str(real.error))
             return
         for notice in real.notices:
-            if notice.warning and notice.topic not in (*_FAILING, "noise", "holdout"):
+            if notice.warning and notice.topic not in (*_FAILING, "noise", "holdout", "artifact"):
                 yield Finding("set-up", "warning", notice.text)
         if real.error:
             yield Finding("baseline", "failed", f"{real.error}{_advice(str(real.error))}")
             return
         if rules := [n.text for n in real.notices if n.topic == "guards"]:
             yield Finding("guards", "ok", "\n".join(rules))
-        yield from measurements(kapso.CampaignView(real.folder), settings)
+
+        def holdout_needs_keep() -> bool:
+            bare = _SetUp(config, given, Path(scratch, "bare"), stop, (*overrides, "keep=null"))
+            return not bare.error and bool(
+                kapso.CampaignView(bare.folder).record(None).holdout_error
+            )
+
+        yield from measurements(view := kapso.CampaignView(real.folder), settings)
+        yield from check_kept_files(view, holdout_needs_keep)
 
 
 def _agents(dry: _SetUp) -> str:

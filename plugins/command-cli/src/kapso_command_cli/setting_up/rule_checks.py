@@ -1,6 +1,6 @@
 """The checks of `kapso doctor` on constraints, stages and artifacts, against the baseline."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import kapso
 from kapso.judging import Constraint
@@ -58,18 +58,29 @@ def _artifacts(view: kapso.CampaignView) -> Iterator[Finding]:
         yield Finding("artifact", "ok", f"`{pattern}` keeps {which}, of {size:,} bytes.")
 
 
-def _kept_files(view: kapso.CampaignView) -> Iterator[Finding]:
+def check_kept_files(
+    view: kapso.CampaignView, holdout_needs_keep: Callable[[], bool]
+) -> Iterator[Finding]:
+    """`holdout_needs_keep` measures the baseline again, so it is asked only where in doubt."""
     settings, own = view.settings, view.artifacts(None)
-    for path in (path.removeprefix("./").rstrip("/") for path in settings.keep):
-        is_covered = any(f"{name}/".startswith(f"{path}/") for name in own)
-        # Beside artifacts, a kept path that the holdout does not name is taken for a cache.
-        if settings.holdout and not is_covered and (not own or path in settings.holdout):
-            told = (
-                f"`keep` leaves in {path} what any candidate wrote last. If the holdout reads a "
-                "result there, such as weights, it may score another node's. To give it the "
-                f"node's own, put `artifact: {path}` in the place of `keep`."
-            )
-            yield Finding("keep", "warning", told)
+    if not (holdout := settings.holdout):
+        return
+    paths = [path.removeprefix("./").rstrip("/") for path in settings.keep]
+    paths = [p for p in paths if p not in own and not kapso.matches(f"{p}/x", settings.artifact)]
+    # Beside artifacts, a kept path may well be a cache.
+    plain = [
+        path
+        for path in paths
+        if not own or (path in holdout and not any(name.startswith(f"{path}/") for name in own))
+    ]
+    passed = view.objective.baseline_score is not None and not view.record(None).holdout_error
+    for path in plain or (paths if paths and passed and holdout_needs_keep() else ()):
+        told = (
+            f"`keep` leaves in {path} what any candidate wrote last. If the holdout reads a "
+            "result there, such as weights, it may score another node's. To give it the "
+            f"node's own, put `artifact: {path}` in the place of `keep`."
+        )
+        yield Finding("keep", "warning", told)
 
 
 def check_rules(view: kapso.CampaignView, full_seconds: float) -> Iterator[Finding]:
@@ -77,4 +88,3 @@ def check_rules(view: kapso.CampaignView, full_seconds: float) -> Iterator[Findi
     yield from _constraints(view)
     yield from _stages(view, full_seconds)
     yield from _artifacts(view)
-    yield from _kept_files(view)
