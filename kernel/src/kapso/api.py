@@ -12,6 +12,7 @@ from kapso.contracts.codec import structure
 from kapso.contracts.errors import (
     CampaignInUseError,
     ConfigurationError,
+    RunCheckpointIncompatibleError,
     RunCheckpointMissingError,
     RunStoppedError,
 )
@@ -191,12 +192,15 @@ class Kapso:
         view = CampaignView(path)
         rejections, node_id = Rejections(view.path), view.node(node_id).node_id
         rejections.undo(node_id) if undo else rejections.add(node_id, reason)
-        with (
-            contextlib.suppress(CampaignInUseError),
-            self._loop(view.path, options, "amend") as loop,
-        ):
-            return loop.close()
-        return None
+        try:
+            with self._loop(view.path, options, "amend") as loop:
+                return loop.close()
+        except CampaignInUseError:
+            return None
+        except RunCheckpointIncompatibleError as error:
+            raise RunCheckpointIncompatibleError(
+                f"The ranking is changed, but the verdict cannot be made anew. {error}"
+            ) from None
 
     @contextlib.contextmanager
     def variants(self, path: PathLike | None, node_id: int, **options: Any) -> Iterator[Variants]:

@@ -234,7 +234,8 @@ class CampaignView:
         `repository` holds the commit, by default the campaign's own, and is only read.
         """
         plugins = PluginSet(
-            stored_wanted(self._stored, {}) | {"coding_agent": None, "role_agents": None},
+            stored_wanted(self._stored, {}, only_measures=True)
+            | {"coding_agent": None, "role_agents": None},
             self.settings,
         )
         with contextlib.ExitStack() as stack:

@@ -11,6 +11,7 @@ from typing import Any
 import attrs
 
 import kapso
+from kapso.config.absent import Absent
 from kapso.config.layers import SECTIONS, lay_over, read_section
 from kapso.contracts.agent import Agent, AgentProbe, Availability, Role, ToolProvider
 from kapso.contracts.codec import Unparsed, plain_json, structure, unstructure
@@ -117,7 +118,10 @@ class PluginSet:
         self._refuse_keys()
 
     def _build(self, key: str, kind: str, section: Mapping[str, Any]) -> PluginSpec:
-        if isinstance(plugin := section["type"], Plugin):
+        if isinstance(plugin := section["type"], Absent):
+            self._built[key], self.records[key] = plugin, plugin.record
+            return plugin.spec
+        if isinstance(plugin, Plugin):
             if not isinstance(plugin, getattr(kapso, base := base_class(kind))):
                 raise ConfigurationError(f"{key!r} must be a kapso.{base}, not {plugin.identity}.")
             if key not in SECTIONS:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import attrs
 
+from kapso.config.absent import AbsentStrategy
 from kapso.contracts.errors import ConfigurationError
 from kapso.contracts.nodes import SearchNode
 from kapso.contracts.text import clip
@@ -13,6 +14,8 @@ from kapso.run.opened import Run
 
 def check_failed(run: Run, node_ids: Sequence[int]) -> None:
     """Refuse nodes that have nothing to measure again."""
+    if isinstance(strategy := run.plugins.strategy, AbsentStrategy):  # whose state has the nodes
+        raise strategy.refusal
     for node in map(run.state.node, node_ids):
         if node.score is not None:
             raise ConfigurationError(

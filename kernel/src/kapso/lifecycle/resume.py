@@ -10,6 +10,7 @@ from kapso.checkpoint.journal import Journal, journal_owners
 from kapso.checkpoint.lock import WriterLock
 from kapso.checkpoint.store import CheckpointStore, RunCheckpoint
 from kapso.checkpoint.validation import validate_resume
+from kapso.config.absent import AbsentStrategy
 from kapso.config.fingerprint import config_fingerprint, storable
 from kapso.config.plugin_set import PluginSet
 from kapso.contracts.errors import (
@@ -39,6 +40,9 @@ from kapso.workspace.worktrees import make_links
 
 def _load_strategy(stored: Stored, plugins: PluginSet) -> list[SearchNode]:
     strategy, state = plugins.strategy, dict(stored.checkpoint.strategy_state)
+    if isinstance(strategy, AbsentStrategy):
+        strategy.state = state
+        return stored.nodes()
     strategy.objective = stored.objective
     try:
         version = stored.kernel.plugins["search_strategy"].state_version
@@ -102,10 +106,8 @@ def resume(
     if checkpoint is None or checkpoint.kernel is None:
         return migrate(call, lock, workspace, given, checkpoint)
     stored = Stored(folder, checkpoint)
-    kernel, plugins = (
-        stored.kernel,
-        compare(folder, stored, given, restated, call.iteration_evaluator),
-    )
+    kernel, amends = stored.kernel, call.purpose == "amend"
+    plugins = compare(folder, stored, given, restated, call.iteration_evaluator, amends)
     try:
         validate_resume(
             checkpoint,

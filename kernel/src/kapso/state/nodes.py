@@ -10,6 +10,7 @@ import attrs
 
 from kapso.checkpoint.encoding import Document, Encoded, ListEncoder, encode
 from kapso.checkpoint.store import CheckpointStore, RunCheckpoint
+from kapso.config.absent import AbsentStrategy
 from kapso.config.fingerprint import config_fingerprint
 from kapso.config.plugin_set import PluginSet
 from kapso.contracts.codec import plain_json, unstructure
@@ -134,8 +135,12 @@ class CampaignState:
         """Put in new versions of finalized nodes, and show all nodes to a fresh strategy."""
         for record in records:
             self.replace_record(record)
-        self.plugins.reset_strategy()
-        self.replay([changed.get(node.node_id, node) for node in self.nodes])
+        nodes = [changed.get(node.node_id, node) for node in self.nodes]
+        if isinstance(self.plugins.strategy, AbsentStrategy):
+            self.take(nodes)
+        else:
+            self.plugins.reset_strategy()
+            self.replay(nodes)
 
     def replace_record(self, new: Record) -> None:
         if new.node_id is None:
@@ -191,6 +196,8 @@ class CampaignState:
 
     def _strategy_state(self) -> Document:
         strategy, label = self.plugins.strategy, self.plugins.label("search_strategy")
+        if isinstance(strategy, AbsentStrategy):
+            return Document(strategy.state)
         self._note_changes(label)
         if type(strategy).dump_state is not SearchStrategy.dump_state:
             state = plain_json(strategy.dump_state())

@@ -11,6 +11,7 @@ import attrs
 
 from kapso.checkpoint.validation import describe_change
 from kapso.config import fingerprint
+from kapso.config.absent import ABSENT
 from kapso.config.fingerprint import as_wanted
 from kapso.config.layers import SECTIONS, merge
 from kapso.config.plugin_set import PluginRecord, PluginSet
@@ -70,8 +71,27 @@ def _with_stored_defaults(new: PluginSet, old: Settings, stated: list[str]) -> S
     return structure(after, Settings)
 
 
-def stored_wanted(stored: Stored, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The stored settings, with the caller's objects in the places of their identities."""
+def _refusal(record: PluginRecord) -> RunCheckpointIncompatibleError | None:
+    """Why a stored plugin cannot be built, if that is so."""
+    if record.distribution is None:
+        return RunCheckpointIncompatibleError(
+            f"The campaign's {record.kind} is the object {record.name}. Pass it again from Python."
+        )
+    if record.name not in plugin_names(record.kind):
+        return RunCheckpointIncompatibleError(
+            f"The campaign needs the {record.kind} {record.name!r}, which is not installed. "
+            f"Install the distribution {record.distribution} (it had {record.version})."
+        )
+    return None
+
+
+def stored_wanted(
+    stored: Stored, given: Mapping[str, Any], only_measures: bool = False
+) -> dict[str, Any]:
+    """The stored settings, with the caller's objects in the places of their identities.
+
+    A call that `only_measures` does without the agent and the strategy.
+    """
     wanted = copy.deepcopy(as_wanted(stored.settings))
     for key, record in stored.kernel.plugins.items():
         offered = (given.get(key) or {}).get("type")
@@ -79,16 +99,11 @@ def stored_wanted(stored: Stored, given: Mapping[str, Any]) -> dict[str, Any]:
             wanted[key] = {"type": offered, "params": {}}
         elif key in SECTIONS and offered not in (None, record.name):
             wanted[key] = None  # about to be replaced, so it need not be installed
-        elif record.distribution is None:
-            raise RunCheckpointIncompatibleError(
-                f"The campaign's {record.kind} is the object {record.name}. "
-                "Pass it again from Python."
-            )
-        elif record.name not in plugin_names(record.kind):
-            raise RunCheckpointIncompatibleError(
-                f"The campaign needs the {record.kind} {record.name!r}, which is not installed. "
-                f"Install the distribution {record.distribution} (it had {record.version})."
-            )
+        elif refusal := _refusal(record):
+            if not (only_measures and key in ABSENT):
+                raise refusal
+            absent = ABSENT[key](getattr(stored.settings, key), record, refusal)
+            wanted[key] = {"type": absent, "params": {}}
         else:
             _fit_parameters(wanted, key, record, [*stored.kernel.explicit, *stored.kernel.stated])
     return wanted
@@ -136,12 +151,13 @@ def compare(
     given: Mapping[str, Any],
     restated: bool,
     callback: Callable[..., Any] | None,
+    only_measures: bool = False,
 ) -> PluginSet:
     """The plugins to go on with, if the call's settings agree with the stored ones.
 
     A call that is `restated` has to give all that the first call gave; any other adds to it.
     """
-    kernel, base = stored.kernel, stored_wanted(stored, given)
+    kernel, base = stored.kernel, stored_wanted(stored, given, only_measures)
     asked = merge(base, given)
     if restated:
         # What no user set, such as the agent that was chosen or the evaluator that was written.
@@ -180,6 +196,8 @@ def compare(
         callback,
     )
     attached |= {"eval_dir": kernel.attachments["eval_dir"]} if trusted else {}
+    if only_measures and not callback:  # which is called for new nodes alone
+        attached["iteration_evaluator"] = kernel.attachments.get("iteration_evaluator")
     changes += fingerprint.attachment_differences(kernel.attachments, attached)
     if new.settings.data_dir and not stored.settings.data_dir:
         changes.append(describe_change("data_dir", None, str(new.settings.data_dir)))
