@@ -5,13 +5,14 @@ import signal
 import subprocess
 from pathlib import Path
 
+import attrs
 import pytest
 from click.testing import CliRunner
 
 import kapso
 from kapso.__main__ import main
 from support import KAPSO, MEASURE_ONCE, git, make_repo, wait_for, write_files
-from support.campaigns import evolve
+from support.campaigns import Scripted, evolve
 
 GAP = ": 1\n: 2\n: 3\n: 4\n"
 OLD = f"a=0\n{GAP}b=0\n{GAP}size=10\n{GAP}c=0\n"
@@ -146,6 +147,46 @@ def test_verify_gives_another_node_a_verdict_of_its_own():
     assert message(applied("--node", "0")).startswith("Raise score from 0 to 1, unconfirmed")
     facts = applied("--node", "0", "--verify")
     assert facts["verdict"] == "improved" and "a gain of 1" in message(facts)
+    spent = evaluations()
+    assert message(applied("--node", "0")).startswith("Raise score from 0 to 1\n")
+    assert "improved, a gain of 1" in CliRunner().invoke(main, ["show", "campaign", "0"]).stdout
+    assert applied("--node", "0", "--trim")["gain"] == 1
+    assert evaluations() == spent + 1  # without its one change
+    assert kapso.CampaignView("campaign").status()["gain"] == 7
+
+
+def test_objects_that_only_the_search_needs_are_not_asked_for():
+    class Counting(kapso.SearchStrategy):
+        @attrs.define
+        class State:
+            seen: list[int] = attrs.field(factory=list)
+
+        def propose(self, context):
+            return kapso.Proposal(kapso.Parent.baseline())
+
+        def observe(self, node):
+            super().observe(node)
+            self.state.seen += [node.node_id] * node.eligible
+
+    def edit(request):
+        write_files(request.workdir, {"value.txt": f"{request.node_id + 1}\n", "junk": "x"})
+        return "long " * 500
+
+    def go_on(**options):
+        metrics = lambda context: kapso.IterationEvaluationResult({"x": 1})  # noqa: E731
+        own = {"coding_agent": Scripted(implement=edit), "iteration_evaluator": metrics}
+        evolve(strategy=(strategy := Counting()), **own, **options)
+        return strategy.state.seen
+
+    assert go_on(max_iterations=2) == [0, 1]
+    summary = kapso.CampaignView("campaign").node(0).summary
+    assert applied("--trim", "--verify")["files"] == ["value.txt"]
+    assert kapso.Kapso().reject("campaign", 1).metadata["gain"] == 1
+    assert kapso.Kapso().confirm("campaign")["node_id"] == 0
+    with pytest.raises(kapso.RunCheckpointIncompatibleError, match="strategy is the object"):
+        kapso.Kapso().remeasure("campaign", [0])
+    assert go_on(resume=True) == [0, 2]
+    assert kapso.CampaignView("campaign").node(0).summary == summary
 
 
 def test_the_commit_lists_some_cases_and_its_subject_fits():

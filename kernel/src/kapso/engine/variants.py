@@ -1,5 +1,6 @@
 """Measures commits that were made from a node, on the campaign's executor and in a journal."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -10,7 +11,7 @@ import pygit2
 from kapso.checkpoint.encoding import encode
 from kapso.checkpoint.files import STATE_FOLDER, remove_unfinished, write_atomically
 from kapso.contracts.evaluation import EvaluationJob, EvaluationResult, Evaluator
-from kapso.contracts.judge import Assessment, Standing
+from kapso.contracts.judge import Assessment, Standing, Verdict
 from kapso.contracts.nodes import SearchNode
 from kapso.contracts.steps import StepCancelled, derive_seed
 from kapso.engine.assessing import Finding
@@ -107,6 +108,20 @@ class Variants:
             record = attrs.evolve(record, artifacts=jobs.perform(steps, "measure", job).artifacts)
         return HoldoutSteps(run, jobs).holdout(steps, record, commit, again=True)
 
+    def _verdict(self, commit: str, standing: Standing, thorough: bool) -> Verdict:
+        """That on the node itself is the campaign's, which `kapso confirm` adds to."""
+        node, state, owner = self.node, self._run.state, f"verdict-{self.node.node_id}"
+        if commit != node.commit or not node.eligible:
+            owner += f"-{commit[:12]}"
+            return self._measures.verdict(owner, commit, standing, None, thorough, math.inf)
+        known = state.kernel.verdict_on(node)
+        if known and known.verdict != "unconfirmed" and (known.interval or not thorough):
+            return known
+        own = state.standing(node)
+        verdict = self._measures.verdict(owner, commit, own, known, thorough, math.inf)
+        state.kernel.note_verdict(node, verdict, state.best)
+        return verdict
+
     def conclude(self, commit: str, thorough: bool) -> dict[str, Any]:
         """A commit's own verdict against the baseline, in the fields of `status`.
 
@@ -117,8 +132,7 @@ class Variants:
         if (found := finding.assessment).score is None:
             raise ValueError(f"the commit {commit[:12]} has no score: {found.error}")
         standing = Standing(node_id=self.node.node_id, score=found.score, samples=found.samples)
-        owner = f"verdict-{self.node.node_id}-{commit[:12]}"
-        verdict = self._measures.verdict(owner, commit, standing, None, thorough, float("inf"))
+        verdict = self._verdict(commit, standing, thorough)
         steps = run.steps(f"{self._owner}-{commit[:12]}", self.node.node_id)
         if not steps.journal.note("concluded"):  # the files of cases and artifacts do not last
             cases = {name: c["score"] for name, c in run.outputs.cases(finding.kept.cases).items()}
@@ -128,6 +142,8 @@ class Variants:
             held = {"holdout": dict(record.holdout), "external_error": record.external_error}
             steps.journal.append("concluded", durable=True, cases=cases, held=held)
         note = steps.journal.note("concluded") or {}
+        if commit == self.node.commit:
+            run.save()
         own = attrs.evolve(kernel, records=[Record(node_id=self.node.node_id, **note["held"])])
         caveats = caveats_on(own, run.settings, attrs.evolve(self.node, score=found.score))
         verdict = attrs.evolve(verdict, note="\n".join([verdict.note, *caveats]))

@@ -198,7 +198,7 @@ def apply(
             files = sorted({delta.new_file.path for delta in merge.diff().deltas})
             text = b"".join(change.data for change in merge.diff() if change) if patch else b""
             if files and verify:
-                if node.eligible and not result.verdict:
+                if result.lacks_verdict:
                     result = measuring.with_verdict(view, result)
                 say("Measuring HEAD and the merged result ...", err=True)
                 sides = merge.measurable(merge.before), merge.measurable(merge.after)

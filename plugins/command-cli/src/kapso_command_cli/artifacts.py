@@ -37,7 +37,8 @@ def _stored(view: "kapso.CampaignView", node_id: int | None, who: str) -> dict[s
         whole = (n.node_id for n in view.nodes if all(view.artifacts(n.node_id).values() or [None]))
         raise kapso.ConfigurationError(
             f"The artifacts of {who} are no longer kept. Those of the baseline, the best few and "
-            f"the front stay. Nodes that have theirs: {', '.join(map(str, whole)) or 'none'}."
+            f"the front stay. Nodes that have theirs: {', '.join(map(str, whole)) or 'none'}. "
+            "`kapso fork` with another --seed measures the best nodes again, and keeps theirs."
         )
     for pattern in (pattern for pattern in view.settings.artifact if pattern[0] != "!"):
         if not any(kapso.matches(name, [pattern]) for name in files):

@@ -8,11 +8,12 @@ from typing import Any
 import click
 
 import kapso
-from kapso_command_cli import options
-from kapso_command_cli.cases import changed_cases
+from kapso_command_cli import options, summary
+from kapso_command_cli.cases import case_scores, changed_cases
 from kapso_command_cli.terminal import (
     clean,
     duration,
+    first,
     labelled,
     money,
     number,
@@ -22,8 +23,9 @@ from kapso_command_cli.terminal import (
     typed,
 )
 
-_SHORT = 2000
+_SHORT, _LISTED_CASES = 2000, 10
 _WORDS = ("idea", "summary", "lesson", "error", "feedback")
+_VERDICT = ("verdict", "verdict_note", "gain", "relative_gain", "gain_interval")
 
 
 def _step(step: "kapso.StepRecord") -> dict[str, Any]:
@@ -58,6 +60,8 @@ def _gather(view: "kapso.CampaignView", node_id: int | None) -> dict[str, Any]:
         return found | {"steps": list(map(_step, steps))}
     else:
         found |= view.log()[[n.node_id for n in view.nodes].index(view.node(node_id).node_id)]
+        own = view.evidence(node_id) if view.node(node_id).eligible else None
+        found |= {key: own and own[key] for key in _VERDICT}
     record = view.record(node_id)
     return found | {
         "samples": list(record.samples),
@@ -91,6 +95,7 @@ def _head(found: Mapping[str, Any]) -> list[tuple[str, str]]:
         *rows,
         ("Commit", found["commit"]),
         ("Score", number(found["score"], 10)),
+        ("Verdict", summary.verdict(found) if found.get("verdict") else ""),
         ("Samples", ", ".join(map(number, samples))),
         ("Metrics", metrics(found.get("metrics", {}))),
         ("External", f"{metrics(found['external_metrics'])}\n{found['external_error']}"),
@@ -109,7 +114,9 @@ def _cases(view: "kapso.CampaignView", found: Mapping[str, Any]) -> list[tuple[s
     parent = found["parent_node_id"]
     if parent is not None and not view.cases(parent):
         parent = None
-    better, worse = changed_cases(view.objective, view.cases(parent), cases)
+    old, new = case_scores(view, parent), case_scores(view, found["node_id"])
+    changed = changed_cases(view.objective, old, new, "{}: {}")
+    better, worse = (first(lines, _LISTED_CASES) for lines in changed)
     against = "the baseline" if parent is None else f"node {parent}"
     head = f"{len(cases)}, which --json lists. Against {against}:"
     return [("Cases", head), ("Better", better or "none"), ("Worse", worse or "none")]

@@ -49,7 +49,7 @@ def baseline(score: float | None, metric: str, direction: str, digits: int = 6) 
     return f"{number(score, digits)} ({metric}, {way} is better)"
 
 
-def _verdict(status: Mapping[str, Any]) -> str:
+def verdict(status: Mapping[str, Any]) -> str:
     words = status["verdict"].replace("_", " ")
     if (gain := status["gain"]) is not None and status["verdict"] != "no_improvement":
         words += f", a gain of {gain:.4g}"
@@ -71,7 +71,7 @@ def gain(
     own = " -> ".join(number(value, digits_for(found)) for value in found)
     own += " were the search's own scores. Those above are means of fresh pairs."
     return [
-        ("Verdict", _verdict(evidence)),
+        ("Verdict", verdict(evidence)),
         ("Baseline", baseline(before, objective.metric, objective.direction, digits)),
         ("Best" if name else "Score", f"{number(after, digits)} {name}"),
         ("Searched", own if evidence["gain_interval"] else ""),

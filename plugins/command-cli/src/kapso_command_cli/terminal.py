@@ -76,6 +76,11 @@ def typed(path: str | Path) -> str:
     return shlex.quote(f"./{near}" if near.startswith("-") else near)
 
 
+def first(lines: Sequence[str], limit: int) -> str:
+    """At most `limit` of the lines, and how many more there are."""
+    return "\n".join([*lines[:limit], *[f"and {len(lines) - limit} more"] * (len(lines) > limit)])
+
+
 def labelled(rows: Iterable[tuple[str, str]], width: int = 10) -> list[str]:
     """Labels in a column, with each line of their texts beside them. Empty texts are left out."""
     return [

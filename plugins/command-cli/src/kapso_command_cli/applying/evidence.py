@@ -8,7 +8,8 @@ import attrs
 
 import kapso
 from kapso_command_cli import summary
-from kapso_command_cli.terminal import count, digits_for, number, one_line
+from kapso_command_cli.cases import case_scores, changed_cases
+from kapso_command_cli.terminal import count, digits_for, first, number, one_line
 
 Rows = list[tuple[str, str]]
 _LISTED_METRICS, _LISTED_CASES = 8, 5
@@ -37,12 +38,19 @@ class Result:
             verdict=view.evidence(node.node_id) if node.eligible else None,
             metrics=node.metrics,
             holdout=view.record(node.node_id).holdout,
-            cases={name: case["score"] for name, case in view.cases(node.node_id).items()},
+            cases=case_scores(view, node.node_id),
         )
 
     @property
     def word(self) -> str | None:
         return self.verdict["verdict"] if self.verdict else None
+
+    @property
+    def lacks_verdict(self) -> bool:
+        """Also a winner does, if the call was stopped before its gain was measured."""
+        found = self.verdict
+        untested = not found or (self.word == "unconfirmed" and found["gain"] is None)
+        return untested and self.node.eligible and not self.trimmed
 
     def scores(self, objective: kapso.Objective) -> tuple[float | None, float | None]:
         """The baseline's and its own: those that the verdict rests on, if it has any."""
@@ -93,17 +101,12 @@ def _change(*values: float | None) -> str:
     return " -> ".join(number(value, digits_for(values)) for value in values)
 
 
-def _first(items: Sequence[str], limit: int, separator: str = "\n") -> str:
-    more = [f"and {len(items) - limit} more"] * (len(items) > limit)
-    return separator.join([*items[:limit], *more])
-
-
 def _standing(view: kapso.CampaignView, result: Result) -> Rows:
     """A verdict is about one commit, and says nothing of any other."""
     objective, node, found = view.objective, result.node, result.verdict
     way = "higher" if objective.direction == "maximize" else "lower"
     if found:
-        verdict = dict(summary.gain(found, objective, result.score))["Verdict"]
+        verdict = summary.verdict(found)
     elif node.eligible:
         verdict = "none: this is not the campaign's best node, and its score was not confirmed"
     else:
@@ -134,20 +137,20 @@ def _metrics(view: kapso.CampaignView, result: Result) -> str:
         + (f" ({', '.join(remarks[name])})" if name in remarks else "")
         for name in [*remarks, *sorted(others, key=lambda name: before.get(name) == after[name])]
     ]
-    return _first(lines, max(_LISTED_METRICS, len(remarks)))
+    noisy = lines and result.verdict and result.verdict["gain_interval"]
+    remark = "\nThese are not from the fresh pairs." * bool(noisy)
+    return first(lines, max(_LISTED_METRICS, len(remarks))) + remark
 
 
 def _cases(view: kapso.CampaignView, result: Result) -> Rows:
-    before = {name: case["score"] for name, case in view.cases(None).items()}
-    shared = (name for name in result.cases if name in before)
-    gains = {name: view.objective.utility(result.cases[name] - before[name]) for name in shared}
-    rows = []
-    for label, sign in (("Better", 1), ("Worse", -1)) if gains else ():
-        names = sorted((n for n in gains if sign * gains[n] > 0), key=lambda n: -abs(gains[n]))
-        lines = [f"{one_line(n, 40)} {_change(before[n], result.cases[n])}" for n in names]
-        total = f"{len(names)} of {count(len(gains), 'case')}"
-        rows.append((label, f"{total}\n{_first(lines, _LISTED_CASES)}"))
-    return rows
+    before = case_scores(view, None)
+    if not (shared := len(before.keys() & result.cases.keys())):
+        return []
+    changed = changed_cases(view.objective, before, result.cases, "{} {}")
+    return [
+        (label, f"{len(lines)} of {count(shared, 'case')}\n{first(lines, _LISTED_CASES)}")
+        for label, lines in zip(("Better", "Worse"), changed, strict=True)
+    ]
 
 
 def evidence(view: kapso.CampaignView, result: Result, verified: Verification | None) -> Rows:
@@ -157,7 +160,7 @@ def evidence(view: kapso.CampaignView, result: Result, verified: Verification | 
         *_standing(view, result),
         ("Metrics", _metrics(view, result)),
         *_cases(view, result),
-        ("Holdout", _first(held, 5)),
+        ("Holdout", first(held, 5)),
         ("Verified", str(verified or "")),
     ]
 
@@ -168,12 +171,12 @@ def changes(listed: Sequence[Mapping[str, Any]], limit: int, width: int = 100) -
     for change in listed:
         place, *others = (one_line(name, 200) for name in change["files"])
         place += f":{change['line']}" if change["line"] else ""
-        words = [place, *_first(others, 2).splitlines()]
+        words = [place, *first(others, 2).splitlines()]
         words += [count(change["lines"], "line")] * bool(change["lines"])
         words += [f"worth {change['worth']:.4g}"] if change.get("worth") is not None else []
         what = one_line(change["what"], width - 2)
         lines.append(", ".join(words) + (f"\n  {what}" if what[0] in "+-" else f": {what}"))
-    return _first(lines, limit)
+    return first(lines, limit)
 
 
 def ranking(kept: Sequence[Mapping[str, Any]], limit: int, width: int = 100) -> str:
