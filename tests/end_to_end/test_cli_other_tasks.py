@@ -10,6 +10,7 @@ from click.testing import CliRunner
 import kapso
 from kapso.__main__ import main
 from support import COUNTER, EVALUATE, MEASURE_ONCE, make_repo, write_files
+from support.model_server import ModelServer
 
 KEY = "dummy-0123456789-written-out"
 MARKED = "// EVOLVE-BLOCK-START\n4\n// EVOLVE-BLOCK-END\n"
@@ -108,10 +109,26 @@ def test_an_openevolve_task_in_another_language_runs_with_its_cascade():
     assert [(node.outcome, node.score) for node in nodes] == [("pruned", None), ("scored", 7)]
 
 
-def test_a_last_stage_of_its_own_gives_the_score():
-    module = MODULE.replace("return evaluate(path)", "return {}")
+@pytest.mark.parametrize("returned", ["{}", "scaled(evaluate(path))", "evaluate(path, runs=9)"])
+def test_a_last_stage_of_its_own_gives_the_score(returned):
+    module = MODULE.replace("return evaluate(path)", f"return {returned}")
     settings, _ = init(OPENEVOLVE | {"evaluator.py": module})
     assert settings["evaluator"]["params"]["function"] == "evaluate_stage2"
+
+
+def test_the_pool_runs_and_a_feature_of_an_early_stage_is_left_out():
+    def answer(call):
+        value = {"tiny-mini": 3, "large": 7}[call.body["model"]]
+        return f"initial_program.rs\n<<<<<<< FILE\n{MARKED.replace('4', str(value))}>>>>>>> END\n"
+
+    with ModelServer(answer) as server:
+        models = [{"name": "large"}, {"name": "tiny-mini"}]
+        config = {"llm": {"api_base": f"{server.url}/v1", "models": models}}
+        config["database"] = {"feature_dimensions": ["runs", "code_size"]}
+        settings, left_out = init(OPENEVOLVE | {"config.yaml": json.dumps(config)})
+        assert [*settings["trade_off"]] == ["code_size"] and "features runs" in left_out
+        found = kapso.Kapso().evolve(max_iterations=2, **MEASURE_ONCE).metadata
+    assert server.calls[0].body["model"] == "tiny-mini" and found["best_score"] == 7
 
 
 @pytest.mark.parametrize(
@@ -138,6 +155,30 @@ def test_in_a_shinka_task_the_incorrect_fails_and_the_private_stays_unseen(tmp_p
     nodes = evolve("initial.go", [5, 99, 6], f"cat >> {prompts}; ")
     assert [node.score for node in nodes] == [5, None, 6]
     assert "Raise it." in prompts.read_text() and "98765" not in prompts.read_text()
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [
+        'def main(): Config(task_sys_msg=TASK)\nTASK: str = """\nRaise it to 9.\n""".strip()',
+        'n = 9\ntask = "Raise " + "it"\ntask += f" to {n}."\nConfig(**{"task_sys_msg": task})',
+        'config["task_sys_msg"] = textwrap.dedent("  Raise it to 9.")',
+    ],
+)
+def test_a_launchers_statement_is_worked_out(launcher):
+    files = {
+        "run_evo.py": f"import shinka\n{launcher}",
+        "a.yaml": "evo_config: {task_sys_msg: Old}",
+    }
+    assert init(SHINKA | files)[0]["goal"] == "Raise it to 9."
+
+
+def test_a_launchers_arguments_carry_over_and_what_only_running_tells_is_listed():
+    given = f"extra_cmd_args={{'runs': 3, 'model': args.model, 'api_key': '{KEY}'}}"
+    launcher = f"import shinka\nConfig(task_sys_msg=open('task').read(), {given})"
+    settings, left_out = init(SHINKA | {"run_evo.py": launcher})
+    assert settings["evaluator"]["params"]["args"] == ["--runs", "3"]
+    assert all(name in left_out for name in ("task_sys_msg", "--model", "--api_key"))
 
 
 MAKEFILE = "CC := cc\nall: sort\nbench test: all\n\t./$@\n"

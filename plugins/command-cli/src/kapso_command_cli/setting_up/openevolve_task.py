@@ -5,7 +5,7 @@ import itertools
 import math
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeGuard
 
 import kapso
@@ -15,6 +15,7 @@ from kapso_command_cli.setting_up.metric_names import likely_direction
 from kapso_command_cli.setting_up.openevolve_models import coding_agent
 from kapso_command_cli.setting_up.project import Project
 
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
 _THRESHOLDS = [0.5, 0.75]
 _OWN_FEATURES = ("complexity", "diversity", "score", "combined_score")
 """Those that are no further metric of the evaluator's."""
@@ -61,13 +62,32 @@ def _calls(function: ast.AST | None, name: str) -> bool:
     return any(isinstance(node, ast.Name) and node.id == name for node in nodes)
 
 
+def _functions(module: ast.Module) -> dict[str, _Function]:
+    return {node.name: node for node in module.body if isinstance(node, _Function)}
+
+
+def _only_evaluates(function: _Function) -> bool:
+    match function.body[bool(ast.get_docstring(function)) :]:
+        case [ast.Return(ast.Call(ast.Name("evaluate"), [ast.Name()], []))]:
+            return True
+    return False
+
+
+def _of_stages_alone(module: ast.Module, stages: Iterable[str]) -> set[object]:
+    """The texts that stand only in stages which nothing else in the module calls."""
+    defined = _functions(module)
+    apart = [defined[name] for name in stages if not _calls(module, name)]
+
+    def texts(nodes: Iterable[ast.AST]) -> set[object]:
+        inner = (each for node in nodes for each in ast.walk(node))
+        return {node.value for node in inner if isinstance(node, ast.Constant)}
+
+    return texts(apart) - texts(node for node in module.body if node not in apart)
+
+
 def _cascade(module: ast.Module, config: Config, spec: Mapping[str, Any]) -> dict[str, Any]:
     """The stages, and the evaluator. In OpenEvolve the last of several stages gives the score."""
-    defined = {
-        node.name: node
-        for node in module.body
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
-    }
+    defined = _functions(module)
     names = [*itertools.takewhile(defined.__contains__, (f"evaluate_stage{n}" for n in (1, 2, 3)))]
     config.use("evaluator.cascade_evaluation")
     if not names or config.get("evaluator.cascade_evaluation") is False:
@@ -84,7 +104,7 @@ def _cascade(module: ast.Module, config: Config, spec: Mapping[str, Any]) -> dic
     names, settings = names[: len(thresholds) + 1], dict[str, Any]()
     if len(names) > 1:
         last = names.pop()
-        if not (_calls(defined[last], "evaluate") or _calls(defined.get("evaluate"), last)):
+        if not (_only_evaluates(defined[last]) or _calls(defined.get("evaluate"), last)):
             settings["evaluator"] = calling(last)
     settings["stages"] = [
         {"evaluator": calling(name, cascade=True), "reach": threshold}
@@ -93,14 +113,16 @@ def _cascade(module: ast.Module, config: Config, spec: Mapping[str, Any]) -> dic
     return settings
 
 
-def _trade_off(config: Config, metric: str | None) -> dict[str, str]:
+def _trade_off(config: Config, metric: str | None, unseen: set[object]) -> dict[str, str]:
     if not isinstance(features := config.get("database.feature_dimensions"), list):
         return {}
     config.use("database.feature_dimensions")
     if own := [name for name in features if name in _OWN_FEATURES]:
         config.note(f"the features {', '.join(own)}, which OpenEvolve works out by itself")
-    names = (str(name) for name in features if name not in (*_OWN_FEATURES, metric))
-    return {name: likely_direction(name) for name in names}
+    names = [str(name) for name in features if name not in (*_OWN_FEATURES, metric)]
+    if early := [name for name in names if name in unseen]:
+        config.note(f"the features {', '.join(early)}, which only an early stage gives")
+    return {name: likely_direction(name) for name in names if name not in early}
 
 
 def guess(project: Project, given: Mapping[str, str]) -> Guess | None:
@@ -127,8 +149,11 @@ def guess(project: Project, given: Mapping[str, str]) -> Guess | None:
         module=(module, "evaluator.py"),
         program=(program.path, "initial_program.py"),
     )
-    settings |= {"evaluator": spec, "trade_off": _trade_off(config, given.get("metric"))}
-    settings |= _cascade(project.syntax(module), config, spec)
+    settings |= {"evaluator": spec} | _cascade(syntax := project.syntax(module), config, spec)
+    stages = (stage["evaluator"]["params"]["function"] for stage in settings.get("stages", ()))
+    settings["trade_off"] = _trade_off(
+        config, given.get("metric"), _of_stages_alone(syntax, stages)
+    )
     if given.get("direction") == "minimize" and settings.pop("stages", None):
         config.note("the cascade, whose thresholds are for a score that is maximized")
     return Guess(settings, config.left_out())
