@@ -216,6 +216,17 @@ def test_a_rejected_node_is_refused_and_an_infeasible_one_is_called_so():
     assert "built on node 0, which was rejected (It cheats)" in said and "0 --undo" in said
 
 
+def test_where_the_baseline_breaks_a_limit_the_best_node_that_keeps_it_is_the_result():
+    small = OLD.replace("size=10", "size=9").replace("a=0", "a=-1")
+    options = {"constraint": ["size <= 9"], "artifact": ["weights"], **MEASURE_ONCE}
+    campaign(({"code.sh": small}, ""), score=f"echo $size > weights; {SCORE}", **options)
+    assert "kapso apply" in CliRunner().invoke(main, ["status", "campaign"]).stdout
+    assert message(applied()).startswith("Meet the limits, with score from 0 to -1\n")
+    assert code(applied("--trim")) == OLD.replace("size=10", "size=9")
+    CliRunner().invoke(main, ["artifacts", "campaign", "-o", "kept"])
+    assert Path("kept/weights").read_text() == "9\n"
+
+
 def test_a_node_that_a_fork_did_not_carry_undoes_no_later_commit():
     campaign(({"code.sh": OLD.replace("a=0", "a=1")}, ""), **MEASURE_ONCE)
     for text in (OLD.replace("a=0", "a=-1"), OLD):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import kapso
-from kapso_command_cli import options
+from kapso_command_cli import limits, options
 from kapso_command_cli.terminal import (
     count,
     is_terminal,
@@ -47,12 +47,15 @@ def _chosen(view: "kapso.CampaignView", node_id: int | None) -> "kapso.SearchNod
         if node.outcome == "infeasible":
             say(f"Warning: node {node_id} breaks a constraint. {node.error}", err=True)
         return node
-    if view.best is None or view.verdict.verdict == "no_improvement":
-        raise kapso.KapsoError(
-            f"The campaign has no winner. {view.verdict.note} To apply a node all the same, "
-            f"name it with --node; `kapso log {typed(view.path)}` lists them."
-        )
-    return view.best
+    if view.best and view.verdict.verdict != "no_improvement":
+        return view.best
+    if view.best and limits.baseline_is_infeasible(view):
+        say(limits.ONLY_FEASIBLE.format(view.best.node_id), err=True)
+        return view.best
+    raise kapso.KapsoError(
+        f"The campaign has no winner. {view.verdict.note} To apply a node all the same, "
+        f"name it with --node; `kapso log {typed(view.path)}` lists them."
+    )
 
 
 def _no_repository(view: "kapso.CampaignView") -> "kapso.KapsoError":

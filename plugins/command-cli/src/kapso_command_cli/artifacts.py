@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 import kapso
-from kapso_command_cli import options
+from kapso_command_cli import limits, options
 from kapso_command_cli.terminal import say, say_json
 
 _NO_FILE = "its evaluation wrote no file for {}, or none within the limits"
@@ -17,6 +17,9 @@ _NO_FILE = "its evaluation wrote no file for {}, or none within the limits"
 def _winner(view: "kapso.CampaignView") -> int | None:
     best, objective = view.best, view.objective
     if best and not objective.beats(objective.baseline_score, best.score):
+        return best.node_id
+    if best and limits.baseline_is_infeasible(view):
+        say(limits.ONLY_FEASIBLE.format(best.node_id), err=True)
         return best.node_id
     say("No candidate beats the baseline, so the baseline is the winner.", err=True)
     return None

@@ -7,6 +7,7 @@ from os.path import exists
 from typing import Any
 
 import kapso
+from kapso_command_cli.limits import baseline_is_infeasible
 from kapso_command_cli.terminal import (
     count,
     digits_for,
@@ -131,6 +132,13 @@ def _has_several_parts(status: Mapping[str, Any]) -> bool:
     return any(len(re.findall(start, diff, re.MULTILINE)) > 1 for start in starts)
 
 
+def _has_result(status: Mapping[str, Any], settings: "kapso.Settings") -> bool:
+    if status["verdict"] != "no_improvement":
+        return True
+    may = status["best_node_id"] is not None and bool(settings.constraint)
+    return may and baseline_is_infeasible(kapso.CampaignView(status["output_path"]))
+
+
 def next_commands(status: Mapping[str, Any], settings: "kapso.Settings") -> str:
     """What the user may want to type now, a command a line."""
     folder, rows = typed(status["output_path"]), []
@@ -145,7 +153,7 @@ def next_commands(status: Mapping[str, Any], settings: "kapso.Settings") -> str:
         rows.append((f"kapso resume {folder}{rest}", "go on"))
     if status["verdict"] == "unconfirmed" and status.get("driver") != "live":
         rows.append((f"kapso confirm {folder}", "measure the gain in more pairs"))
-    if status["verdict"] != "no_improvement":
+    if _has_result(status, settings):
         rows.append((f"kapso diff {folder}", "what the best candidate changed"))
         if settings.initial_repo:
             rows.append((f"kapso apply {folder}", "take it to a branch of your repository"))

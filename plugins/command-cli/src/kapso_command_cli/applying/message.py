@@ -5,20 +5,24 @@ import textwrap
 import kapso
 from kapso_command_cli.applying import evidence, lineage
 from kapso_command_cli.applying.evidence import Result, Verification
+from kapso_command_cli.limits import baseline_is_infeasible
 from kapso_command_cli.terminal import count, digits_for, labelled, money, number, one_line
 
 _WIDTH, _LABEL = 72, 9
 _LISTED_STEPS, _LISTED_CHANGES = 12, 20
 
 
-def subject(objective: kapso.Objective, result: Result) -> str:
+def subject(view: kapso.CampaignView, result: Result) -> str:
+    objective = view.objective
     before, after = result.scores(objective)
     doubt = "" if result.word == "improved" else ", unconfirmed"
     if after is None or not result.node.eligible:
         return f"Apply Kapso's node {result.node.node_id}, which has no valid score"
     digits = 4 if number(before, 4) != number(after, 4) else digits_for([before, after])
     figures = f"from {number(before, digits)} to {number(after, digits)}"
-    if before is None:
+    if not objective.beats(after, before) and baseline_is_infeasible(view):
+        verb, doubt = "Meet the limits, with", ""
+    elif before is None:
         verb, figures = "Bring", f"to {number(after, digits)}"
     elif before == after:
         verb, figures, doubt = "Keep", f"at {number(after, digits)}", ""
@@ -68,4 +72,4 @@ def message(
     ]
     trailer = f"Kapso-Commit: {result.commit}"  # by which a later `apply` finds this one
     body = [*labelled(wrapped, _LABEL), *_steps(view, result)]
-    return "\n".join([subject(view.objective, result), "", *body, "", trailer]) + "\n"
+    return "\n".join([subject(view, result), "", *body, "", trailer]) + "\n"
