@@ -130,3 +130,14 @@ def test_the_summary_offers_to_trim_a_diff_of_several_parts():
     edit = "echo 1 > value.txt; echo x > notes.txt"
     evolve(output_path="two", agent_command=edit, **MEASURE_ONCE)
     assert "kapso apply two --trim" in run_kapso("status", "two").stdout
+
+
+def test_a_node_in_conflict_is_measured_only_with_a_warning_and_shows_no_change_of_the_users():
+    evolve(agent_command="echo 5 > value.txt; echo x > own.txt", **MEASURE_ONCE)
+    commit({"value.txt": "2\n", "users.txt": "x\n"})
+    kapso.Kapso().fork("campaign", output_path="fork", onto="HEAD", iterations=0)
+    assert "before `fork --onto`" in run_kapso("apply", "fork", "--node", 0, status=1).stderr
+    kapso.Kapso(on_event=(notices := Notices())).remeasure("fork", [0])
+    assert notices.mention("Node 0 conflicts", "value.txt") and nodes("fork")[0].score == 2
+    diff = kapso.CampaignView("fork").diff(0)
+    assert "own.txt" in diff and "users.txt" not in diff

@@ -10,6 +10,7 @@ from kapso.contracts.nodes import SearchNode
 from kapso.contracts.text import clip
 from kapso.engine.candidate import TEXT_LIMIT, CandidateMaker
 from kapso.run.opened import Run
+from kapso.workspace.merging import common_base, conflicts
 
 
 def check_failed(run: Run, node_ids: Sequence[int]) -> None:
@@ -30,6 +31,14 @@ def remeasure(run: Run, maker: CandidateMaker, node_id: int) -> SearchNode:
     state, node, record = run.state, run.state.node(node_id), run.state.record(node_id)
     steps = run.steps(f"remeasure-{node_id}-{record.remeasured}", node_id)
     commit = run.base_commit(node)
+    main = state.kernel.baseline_commit
+    if state.kernel.rebased and common_base(run.workspace, main, node.commit) != main:
+        record = attrs.evolve(record, base=main)
+        if paths := conflicts(run.workspace, main, node.commit):
+            run.call.warn(
+                f"Node {node_id} conflicts with the baseline in {', '.join(paths[:3])}. It is "
+                f"measured without those changes, which the commit {node.commit[:12]} still has."
+            )
     finding = maker.measures.duplicate(commit)
     if not finding or finding.assessment.score is None:
         finding = maker.measures.assess(steps, commit, node_id, node.parent_node_id)

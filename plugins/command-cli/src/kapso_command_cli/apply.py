@@ -102,10 +102,13 @@ def _new_branch(target: "Target", given: str | None, stem: str) -> str:
 
 def _conflict(view: "kapso.CampaignView", node_id: int, merge: "Merge") -> "kapso.KapsoError":
     start = f"the commit {view.origin.commit[:12]}" if view.origin.commit else "the code"
+    start += " that the campaign started from"
+    if view.baseline_of(node_id) != view.baseline_commit:
+        start = "the commit that the node was made on, before `fork --onto`"
     return kapso.WorkspaceError(
         "\n  ".join([f"Node {node_id} conflicts with HEAD in:", *merge.conflicts])
-        + f"\nNothing was changed. To settle it by hand, check out {start} that the campaign "
-        "started from, apply there, and merge the new branch."
+        + f"\nNothing was changed. To settle it by hand, check out {start}, apply there, and merge "
+        "the new branch."
     )
 
 
