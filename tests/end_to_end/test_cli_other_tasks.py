@@ -86,8 +86,9 @@ def evolve(program, values, before=""):
     return kapso.CampaignView("out").nodes
 
 
-def test_an_openevolve_configuration_carries_over_without_its_key():
-    settings, left_out = init(OPENEVOLVE | {"config.yaml": CONFIG})
+@pytest.mark.parametrize("name", ["config.yaml", "configs/large.yml"])
+def test_an_openevolve_configuration_carries_over_without_its_key(name):
+    settings, left_out = init(OPENEVOLVE | {name: CONFIG})
     assert settings["goal"].startswith("Raise the number.\nBe brief")
     assert (settings["eval_timeout"], settings["strategy"]) == (90, "tree")
     assert settings["trade_off"] == {"code_size": "minimize"}

@@ -16,6 +16,7 @@ from kapso_command_cli.setting_up.openevolve_models import coding_agent
 from kapso_command_cli.setting_up.project import Project
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
+_CONFIGS = ("*config*", "config/*", "configs/*")
 _THRESHOLDS = [0.5, 0.75]
 _OWN_FEATURES = ("complexity", "diversity", "score", "combined_score")
 """Those that are no further metric of the evaluator's."""
@@ -129,8 +130,8 @@ def guess(project: Project, given: Mapping[str, str]) -> Guess | None:
     if not (found := _find(project)):
         return None
     module, program = found
-    names = project.matching("/*config*.yaml", "/*config*.yml")
-    names.sort(key=lambda name: name not in ("config.yaml", "config.yml"))
+    names = project.matching(*(f"/{p}.{e}" for p in _CONFIGS for e in ("yaml", "yml")))
+    names.sort(key=lambda name: ("/" in name, not kapso.matches(name, ["config.*"])))
     config = Config(project, names, ("llm", "prompt", "evaluator", "database", "max_iterations"))
     statement = None if "goal" in given else _statement(project, config)
     settings: dict[str, Any] = {
