@@ -109,6 +109,13 @@ def test_no_finished_measurement_is_repeated_after_a_stop(number):
     assert not set(finished) & set(Path("tally").read_text().splitlines()[len(before) :])
 
 
+def test_a_trimmed_commit_has_the_interval_of_its_own_holdout():
+    cases = '{"cases": {"x": %s, "y": %s, "z": %s}}'
+    campaign(holdout=f". ./code.s?; printf '{cases}' $b $c $size > $KAPSO_RESULT")
+    assert "3 cases the gain is 2 " in message(applied())
+    assert "3 cases the gain is 2.333 " in message(applied("--trim"))
+
+
 def test_a_score_that_varies_with_the_seed_is_trimmed_in_pairs():
     edit = {"code.sh": OLD.replace("b=0", "b=50"), "notes.txt": "x"}
     campaign((edit, ""), score='echo "score: $((b + KAPSO_SEED % 7))"', check=[])

@@ -10,6 +10,7 @@ import attrs
 
 from kapso.contracts.codec import plain_json
 from kapso.contracts.errors import IterationEvaluationError
+from kapso.contracts.judge import Verdict
 from kapso.contracts.nodes import SearchNode
 from kapso.contracts.plugin import PluginSpec, SavedState, blaming
 from kapso.contracts.steps import derive_seed
@@ -135,16 +136,20 @@ class HoldoutSteps:
         text = f"{record.external_error}\n{mark}{rest}".strip()
         state.replace_record(attrs.evolve(record, external_error=text))
 
+    def verdict_on_cases(self, record: Record) -> Verdict | None:
+        """Have the judge pair the holdout's cases of a record with the baseline's."""
+        run, records = self._run, (self._run.state.kernel.baseline, record)
+        before, after = (run.outputs.cases(each.holdout_cases) for each in records)
+        if not (names := [name for name in before if name in after]):
+            return None
+        scores = ([cases[name]["score"] for name in names] for cases in (before, after))
+        with blaming(run.plugins.label("judge")):
+            return run.plugins.judge.compare_cases(run.state.objective, *scores)
+
     def compare_cases(self, node: SearchNode) -> None:
-        """Have the judge pair the holdout's cases of a winner with the baseline's."""
-        run, kernel = self._run, self._run.state.kernel
-        records = kernel.baseline, run.state.record(node.node_id)
-        before, after = (run.outputs.cases(record.holdout_cases) for record in records)
-        if names := [name for name in before if name in after]:
-            scores = ([cases[name]["score"] for name in names] for cases in (before, after))
-            with blaming(run.plugins.label("judge")):
-                if verdict := run.plugins.judge.compare_cases(run.state.objective, *scores):
-                    kernel.holdout_verdicts[str(node.node_id)] = verdict
+        state = self._run.state
+        if verdict := self.verdict_on_cases(state.record(node.node_id)):
+            state.kernel.holdout_verdicts[str(node.node_id)] = verdict
 
     def callback(self, steps: Steps, record: Record, node: SearchNode, iteration: int) -> Record:
         run, callback = self._run, self._run.call.iteration_evaluator

@@ -137,16 +137,20 @@ class Variants:
         if not steps.journal.note("concluded"):  # the files of cases and artifacts do not last
             cases = {name: c["score"] for name, c in run.outputs.cases(finding.kept.cases).items()}
             record = run.state.record(self.node.node_id)
-            if commit != self.commit or not record.holdout:
+            if commit != self.commit or not (record.holdout or record.holdout_cases):
                 record = self._holdout(steps, commit)
             held = {"holdout": dict(record.holdout), "external_error": record.external_error}
-            steps.journal.append("concluded", durable=True, cases=cases, held=held)
+            paired = HoldoutSteps(run, self._jobs).verdict_on_cases(record)
+            remarks = [paired.note] if paired else []
+            steps.journal.append("concluded", durable=True, cases=cases, held=held, remarks=remarks)
         note = steps.journal.note("concluded") or {}
         if commit == self.node.commit:
             run.save()
         own = attrs.evolve(kernel, records=[Record(node_id=self.node.node_id, **note["held"])])
         caveats = caveats_on(own, run.settings, attrs.evolve(self.node, score=found.score))
-        verdict = attrs.evolve(verdict, note="\n".join([verdict.note, *caveats]))
+        verdict = attrs.evolve(
+            verdict, note="\n".join([verdict.note, *note.get("remarks", ()), *caveats])
+        )
         return evidence_from(verdict, kernel.baseline_score) | {
             "caveats": caveats,
             "score": found.score,
