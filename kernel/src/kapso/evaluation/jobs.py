@@ -52,8 +52,14 @@ class Jobs:
             self.rules = plugins.judge.prepare(survey)
         self.site = EvaluationSite(workspace.path, scratch, self._objects)
         self.links = links_of(settings, kernel.origin)
-        self.left_out = [".kapso", *self.links, *(str(Path(path)) for path in settings.keep)]
-        """The paths of a checkout that are never committed."""
+        self._committed = survey.files
+
+    @property
+    def left_out(self) -> list[str]:
+        """The paths of a checkout that are never committed. An agent may run the evaluation."""
+        kept = (str(Path(path)) for path in self.plugins.settings.keep)
+        written = (name for name in self.kernel.baseline.artifacts if name not in self._committed)
+        return [".kapso", *self.links, *kept, *written]
 
     def job(self, commit: str, node_id: int | None, seed: int, **fields: Any) -> EvaluationJob:
         """A job for the campaign's evaluator, unless `fields` say otherwise."""
