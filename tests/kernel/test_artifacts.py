@@ -104,6 +104,26 @@ def test_a_rejected_winner_keeps_its_files_for_an_undo():
     assert stored() == [0, 1, 2, 3]
 
 
+@pytest.mark.parametrize("holdout_on", ["all", "winner"])
+def test_a_winner_by_rejection_gets_its_files_back_and_the_holdout_scores_those(holdout_on):
+    varying = TRAIN.replace("cp value.txt", "echo $KAPSO_SEED$(cat value.txt) >")
+    view = train(eval_command=varying, max_iterations=5, holdout_on=holdout_on)
+    assert contents(view, 0) == {"out/weights": None}
+    found = kapso.Kapso().reject("campaign", 1).metadata
+    weights = contents(kapso.CampaignView("campaign"), 0)["out/weights"]
+    assert found["best_node_id"] == 0 and found["external_metrics"] == {"score": int(weights)}
+
+
+def test_an_agent_that_runs_the_evaluation_commits_no_artifact():
+    agent = f"echo 1 > value.txt; {TRAIN}; echo x > out/own"
+    view = train(agent_command=agent, eval_command=TRAIN.replace("value.", "v*."), editable=None)
+    assert git("campaign", "diff", "--name-only", "main", "node-0").split() == [
+        "out/own",
+        "value.txt",
+    ]
+    assert contents(view, 0) == {"out/weights": "1\n"}
+
+
 def test_only_the_baseline_and_each_winner_pay_for_the_holdout_and_a_fork_has_the_files():
     program = "mkdir out; echo echo score: $(cat value.txt) > out/run; chmod +x out/run; out/run"
     view = train(eval_command=program, holdout="out/run", holdout_on="winner", max_iterations=2)

@@ -119,9 +119,28 @@ class HoldoutSteps:
             record = attrs.evolve(record, holdout_state=SavedState(version, result.state))
         return attrs.evolve(record, holdout=result.metrics, holdout_cases=result.cases_id)
 
+    def _restore_artifacts(self, node: SearchNode) -> None:
+        """A rejection can make a winner of a node whose files were removed long before."""
+        run, record = self._run, self._run.state.record(node.node_id)
+        if self._artifacts(record).keys() == record.artifacts.keys():
+            return
+        run.call.say(f"The artifacts of node {node.node_id} are gone, so it is measured again.")
+        # A new journal each time, since the files of an earlier try may be gone too.
+        tries = sum(owner.startswith("artifacts-") for owner in list(run.budget.journals))
+        steps = run.steps(f"artifacts-{tries}", node.node_id)
+        seed = derive_seed(run.settings.seed, node.node_id)
+        job = run.jobs.job(node.commit, node.node_id, seed, artifacts=run.settings.artifact)
+        if (result := self._jobs.perform(steps, "measure", job)).error:
+            run.call.warn(f"Node {node.node_id} failed this time: {clip(result.error, 300)}")
+        elif result.artifacts != record.artifacts:
+            record = attrs.evolve(record, artifacts=result.artifacts, holdout={}, holdout_cases="")
+            run.state.replace_record(self.holdout(steps, record, node.commit, again=True))
+
     def retry(self, node: SearchNode | None) -> None:
         """Run the holdout where a node, or with None the baseline, has no result of it yet."""
         state, node_id = self._run.state, node.node_id if node else None
+        if node:
+            self._restore_artifacts(node)
         record = state.record(node_id)
         done = record.holdout or record.holdout_cases or node_id in self._failed_now
         if done or not state.settings.holdout:
