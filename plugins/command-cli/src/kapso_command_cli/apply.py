@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import kapso
-from kapso_command_cli import options
+from kapso_command_cli import limits, options
 from kapso_command_cli.terminal import (
     count,
     is_terminal,
@@ -47,12 +47,15 @@ def _chosen(view: "kapso.CampaignView", node_id: int | None) -> "kapso.SearchNod
         if node.outcome == "infeasible":
             say(f"Warning: node {node_id} breaks a constraint. {node.error}", err=True)
         return node
-    if view.best is None or view.verdict.verdict == "no_improvement":
-        raise kapso.KapsoError(
-            f"The campaign has no winner. {view.verdict.note} To apply a node all the same, "
-            f"name it with --node; `kapso log {typed(view.path)}` lists them."
-        )
-    return view.best
+    if view.best and view.verdict.verdict != "no_improvement":
+        return view.best
+    if view.best and limits.baseline_is_infeasible(view):
+        say(limits.ONLY_FEASIBLE.format(view.best.node_id), err=True)
+        return view.best
+    raise kapso.KapsoError(
+        f"The campaign has no winner. {view.verdict.note} To apply a node all the same, "
+        f"name it with --node; `kapso log {typed(view.path)}` lists them."
+    )
 
 
 def _no_repository(view: "kapso.CampaignView") -> "kapso.KapsoError":
@@ -99,10 +102,13 @@ def _new_branch(target: "Target", given: str | None, stem: str) -> str:
 
 def _conflict(view: "kapso.CampaignView", node_id: int, merge: "Merge") -> "kapso.KapsoError":
     start = f"the commit {view.origin.commit[:12]}" if view.origin.commit else "the code"
+    start += " that the campaign started from"
+    if view.baseline_of(node_id) != view.baseline_commit:
+        start = "the commit that the node was made on, before `fork --onto`"
     return kapso.WorkspaceError(
         "\n  ".join([f"Node {node_id} conflicts with HEAD in:", *merge.conflicts])
-        + f"\nNothing was changed. To settle it by hand, check out {start} that the campaign "
-        "started from, apply there, and merge the new branch."
+        + f"\nNothing was changed. To settle it by hand, check out {start}, apply there, and merge "
+        "the new branch."
     )
 
 
@@ -198,7 +204,7 @@ def apply(
             files = sorted({delta.new_file.path for delta in merge.diff().deltas})
             text = b"".join(change.data for change in merge.diff() if change) if patch else b""
             if files and verify:
-                if node.eligible and not result.verdict:
+                if result.lacks_verdict:
                     result = measuring.with_verdict(view, result)
                 say("Measuring HEAD and the merged result ...", err=True)
                 sides = merge.measurable(merge.before), merge.measurable(merge.after)

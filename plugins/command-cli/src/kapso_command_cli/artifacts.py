@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 import kapso
-from kapso_command_cli import options
+from kapso_command_cli import limits, options
 from kapso_command_cli.terminal import say, say_json
 
 _NO_FILE = "its evaluation wrote no file for {}, or none within the limits"
@@ -17,6 +17,9 @@ _NO_FILE = "its evaluation wrote no file for {}, or none within the limits"
 def _winner(view: "kapso.CampaignView") -> int | None:
     best, objective = view.best, view.objective
     if best and not objective.beats(objective.baseline_score, best.score):
+        return best.node_id
+    if best and limits.baseline_is_infeasible(view):
+        say(limits.ONLY_FEASIBLE.format(best.node_id), err=True)
         return best.node_id
     say("No candidate beats the baseline, so the baseline is the winner.", err=True)
     return None
@@ -37,7 +40,8 @@ def _stored(view: "kapso.CampaignView", node_id: int | None, who: str) -> dict[s
         whole = (n.node_id for n in view.nodes if all(view.artifacts(n.node_id).values() or [None]))
         raise kapso.ConfigurationError(
             f"The artifacts of {who} are no longer kept. Those of the baseline, the best few and "
-            f"the front stay. Nodes that have theirs: {', '.join(map(str, whole)) or 'none'}."
+            f"the front stay. Nodes that have theirs: {', '.join(map(str, whole)) or 'none'}. "
+            "`kapso fork` with another --seed measures the best nodes again, and keeps theirs."
         )
     for pattern in (pattern for pattern in view.settings.artifact if pattern[0] != "!"):
         if not any(kapso.matches(name, [pattern]) for name in files):
