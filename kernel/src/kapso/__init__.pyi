@@ -106,7 +106,6 @@ from .engine.holdout import (
     IterationEvaluationContext as IterationEvaluationContext,
     IterationEvaluationResult as IterationEvaluationResult,
 )
-from .engine.solution import OpenCandidate as OpenCandidate, Solution as Solution
 from .evaluation.site import EvaluationSite as EvaluationSite
 from .plugins import build_plugin as build_plugin, list_plugins as list_plugins
 from .processes.running import (
@@ -115,6 +114,7 @@ from .processes.running import (
     run_process as run_process,
 )
 from .run.call import StopToken as StopToken
+from .run.solution import OpenCandidate as OpenCandidate, Solution as Solution
 from .secrets import redact as redact
 from .state.locate import find_campaign as find_campaign
 from .state.steering import Steering as Steering

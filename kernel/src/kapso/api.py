@@ -21,11 +21,11 @@ from kapso.contracts.settings import Settings
 from kapso.contracts.steps import StepCancelled
 from kapso.engine import amending, manual
 from kapso.engine.loop import Loop
-from kapso.engine.solution import OpenCandidate, Solution
 from kapso.engine.variants import Variants
 from kapso.lifecycle import fork as forking, resume as resuming, start as starting
 from kapso.run.call import Call, Purpose, StopToken
 from kapso.run.opened import Run
+from kapso.run.solution import OpenCandidate, Solution
 from kapso.state.locate import find_campaign
 from kapso.state.rejections import Rejections
 from kapso.state.status import evidence_of

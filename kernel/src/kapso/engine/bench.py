@@ -14,8 +14,8 @@ from kapso.contracts.plugin import SavedState
 from kapso.contracts.workflow import Brief, Evidence, Reply
 from kapso.engine.agent_steps import AgentSteps, Answer, Task
 from kapso.engine.assessing import Finding
-from kapso.engine.evidence import evidence_of
 from kapso.engine.tries import Tries
+from kapso.run.evidence import evidence_of
 from kapso.run.opened import Run
 from kapso.run.replay import Steps, Suspended
 from kapso.subagents.records import MAX_TURNS

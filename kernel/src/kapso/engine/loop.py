@@ -26,9 +26,9 @@ from kapso.engine.candidate import (
     propose,
 )
 from kapso.engine.job_steps import FAILED_EVALUATION
-from kapso.engine.solution import Solution, solution_of
 from kapso.engine.stopping import Streaks, stop_detail
 from kapso.run.opened import Run
+from kapso.run.solution import Solution, solution_of
 from kapso.secrets import redact
 from kapso.state.history_file import HistoryFile
 from kapso.state.locate import resume_hint

@@ -17,10 +17,10 @@ from kapso.contracts.steps import StepCancelled
 from kapso.contracts.strategy import Proposal
 from kapso.engine.agent_steps import Answer, Task, commit_edits
 from kapso.engine.loop import Loop
-from kapso.engine.solution import OpenCandidate, Solution
 from kapso.folders import remove
 from kapso.run.opened import OPEN_WORKTREE, open_folder
 from kapso.run.replay import Done, Steps, Suspended
+from kapso.run.solution import OpenCandidate, Solution
 from kapso.secrets import redact
 from kapso.workspace.edits import Built
 from kapso.workspace.worktrees import Worktree
