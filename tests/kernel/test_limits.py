@@ -43,6 +43,24 @@ def test_a_baseline_that_breaks_a_constraint_is_allowed_and_a_feasible_node_lead
     assert result["best_node_id"] == 0
 
 
+def test_a_baseline_that_breaks_a_constraint_reaches_no_target_and_is_not_the_result():
+    holdout = {"holdout": "sh smoke.sh", "holdout_on": "winner"}
+    _, result = trying("7 5 0", "8 5 3", "9 5 0", constraint="size <= 6", target=8, **holdout)
+    assert (result["best_node_id"], result["checked_out_branch"]) == (1, "node-1")
+    assert kapso_json("log", "campaign")[-1]["external_metrics"] == {"score": 3}
+    assert "holdout" in [step.step for step in kapso.CampaignView("campaign").steps(1)]
+
+
+def test_code_that_broke_a_guard_gets_no_holdout():
+    def tamper(request):
+        write_files(request.workdir, {"evaluate.sh": "echo score: 999"})
+
+    make_repo("repo", FILES)
+    evolve(coding_agent=Scripted(implement=tamper), holdout="sh evaluate.sh")
+    (row,) = kapso_json("log", "campaign")
+    assert (row["outcome"], row["external_metrics"]) == ("rejected", {})
+
+
 @pytest.mark.parametrize(
     "setting", [{"constraint": "sise <= 6"}, {"trade_off": {"sise": "minimize"}}]
 )

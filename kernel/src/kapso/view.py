@@ -158,10 +158,11 @@ class CampaignView:
     def steps(self, node_id: int | None) -> list[StepRecord]:
         """Each try at a step of a node, open or finalized; with None, of set-up and verdicts."""
         if node_id is None:
-            owners = ("setup-", "verdict-", "variants-")
+            owners = ("setup-", "verdict-", "variants-", "outage-", "holdout-None")
             journals = [j for j in self._open_journals if j.owner.startswith(owners)]
         else:
-            again = (j for j in self._open_journals if j.owner.startswith(f"remeasure-{node_id}-"))
+            later = tuple(f"{kind}-{node_id}-" for kind in ("remeasure", "artifacts", "holdout"))
+            again = (j for j in self._open_journals if f"{j.owner}-".startswith(later))
             journals = [self._journal(str(node_id)), *again]
         steps = (step for journal in journals for step in journal.steps)
         return sorted(steps, key=lambda step: step.started_at)

@@ -30,6 +30,7 @@ from kapso.workspace.merging import Merged, conflicts, merge
 
 TEXT_LIMIT = 4000
 _MAX_SPARE_IDEAS, _LESSON_LIMIT = 8, 240
+_NO_HOLDOUT = ("pruned", "rejected", "check_failed", "eval_failed", "timeout")
 
 
 @attrs.frozen
@@ -238,7 +239,7 @@ class CandidateMaker:
                 external_error=failure,
             )
         # A holdout that needs artifacts can only fail on a node that has made none.
-        elif node.outcome != "pruned" and (record.samples or not run.settings.artifact):
+        elif node.outcome not in _NO_HOLDOUT and (record.samples or not run.settings.artifact):
             record = self.holdout.holdout(steps, record, node.commit)
         record = self.holdout.callback(steps, record, node, opening.iteration)
         seconds = round(sum(step.seconds for step in journal.steps if step.step != "subagent"), 3)

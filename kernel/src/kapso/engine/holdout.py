@@ -127,7 +127,7 @@ class HoldoutSteps:
         run.call.say(f"The artifacts of node {node.node_id} are gone, so it is measured again.")
         # A new journal each time, since the files of an earlier try may be gone too.
         tries = sum(owner.startswith("artifacts-") for owner in list(run.budget.journals))
-        steps = run.steps(f"artifacts-{tries}", node.node_id)
+        steps = run.steps(f"artifacts-{node.node_id}-{tries}", node.node_id)
         seed = derive_seed(run.settings.seed, node.node_id)
         job = run.jobs.job(node.commit, node.node_id, seed, artifacts=run.settings.artifact)
         if (result := self._jobs.perform(steps, "measure", job)).error:

@@ -88,7 +88,8 @@ class Loop:
         return self.budget.admits(journals, sum(costs) / len(costs) if costs else None)
 
     def iterate(self, iterations: int) -> Solution:
-        if iterations and reaches_target(self.settings, self.kernel.baseline_score):
+        start = self.kernel.baseline_score if self.state.baseline_is_feasible else None
+        if iterations and reaches_target(self.settings, start):
             self.call.say("The baseline reaches the target already.")
             self.kernel.ending = "goal_achieved"
         waiting = sorted(node_id for node_id, o in self.open.items() if not o.by_hand)
@@ -256,7 +257,7 @@ class Loop:
             ):
                 verdict = self.maker.measures.conclude(best)
             self.kernel.note_verdict(best, verdict, best)
-            if best and self.state.leader and not self.call.stopping:
+            if best and self.state.winner and not self.call.stopping:
                 self.maker.holdout.retry(None)
                 self.maker.holdout.retry(best)
                 self.maker.holdout.compare_cases(best)
@@ -272,7 +273,9 @@ class Loop:
         best, workspace = self.state.best, self.run.workspace
         if best is None:
             branch, why = BASELINE_BRANCH, "no candidate has a score"
-        elif self.state.objective.beats(self.kernel.baseline_score, best.score):
+        elif self.state.baseline_is_feasible and self.state.objective.beats(
+            self.kernel.baseline_score, best.score
+        ):
             branch, why = BASELINE_BRANCH, "the baseline is better than every candidate"
         else:
             branch, why = best.branch_name, "it is the best candidate"

@@ -21,7 +21,7 @@ class Solution:
     succeeded: bool
     """Whether the goal was achieved."""
     final_score: float | None
-    """The best candidate's score, or the baseline's if no candidate beats it."""
+    """The best candidate's score, or the baseline's if that is feasible and none beats it."""
     metadata: dict[str, Any]
 
 
@@ -59,6 +59,6 @@ def solution_of(run: Run, iterations: int, branch: str | None, note: str) -> Sol
         goal=settings.goal,
         code_path=str(run.folder),
         succeeded=state.kernel.ending == "goal_achieved",
-        final_score=state.leader.score if state.leader else state.kernel.baseline_score,
+        final_score=state.winner.score if state.winner else state.kernel.baseline_score,
         metadata=metadata,
     )

@@ -14,6 +14,7 @@ from kapso.config.absent import AbsentStrategy
 from kapso.config.fingerprint import config_fingerprint
 from kapso.config.plugin_set import PluginSet
 from kapso.contracts.codec import plain_json, unstructure
+from kapso.contracts.constraints import Constraint
 from kapso.contracts.errors import PluginError
 from kapso.contracts.judge import Standing
 from kapso.contracts.nodes import Objective, SearchNode
@@ -165,6 +166,16 @@ class CampaignState:
     def leader(self) -> SearchNode | None:
         """The best node if it beats the baseline."""
         return self.best if self.objective.leads(self.best) else None
+
+    @property
+    def baseline_is_feasible(self) -> bool:
+        seen, rules = self.kernel.baseline_metrics, map(Constraint.parse, self.settings.constraint)
+        return not (seen and any(rule.breach(seen, seen) for rule in rules))
+
+    @property
+    def winner(self) -> SearchNode | None:
+        """The leader, or the best node at all if the baseline breaks a constraint."""
+        return self.leader if self.baseline_is_feasible else self.best
 
     def replay(self, nodes: list[SearchNode]) -> None:
         """Show inherited nodes to a fresh strategy. `kernel.records` has their records."""

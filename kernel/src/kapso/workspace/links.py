@@ -59,8 +59,9 @@ def _words(command: str) -> Iterator[str]:
 
 def _is_installed(path: Path) -> bool:
     """Whether a path is the system's own, or an interpreter, which updates may replace."""
-    system = ("/usr/bin", "/bin", "/usr/lib", "/etc", "/proc", "/sys", "/dev")
-    return bool(re.fullmatch(r"python[\d.]*", path.name)) or any(map(path.is_relative_to, system))
+    system = ("/usr/bin", "/bin", "/usr/lib", "/etc", "/proc", "/sys", "/dev/fd")
+    own = path.parent == Path("/dev") or any(map(path.is_relative_to, system))
+    return own or bool(re.fullmatch(r"python[\d.]*", path.name))
 
 
 def linked_files(links: Mapping[str, str], commands: Iterable[str]) -> dict[str, str]:
