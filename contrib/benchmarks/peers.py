@@ -22,7 +22,7 @@ class Peer:
         self.environment = {"HOME": str(cache), "PYTHONHASHSEED": "0", "PATH": os.defpath}
         if not (cache / "installed").exists():
             venv.create(cache / "venv", with_pip=True, clear=True, symlinks=True)
-            install = ["install", "-q", "openevolve==0.4.0"]
+            install = ["install", "-q", "openevolve==0.4.1"]
             subprocess.run([self.programs / "pip", *install], check=True, stdout=sys.stderr)
             (cache / "installed").touch()
 

@@ -20,6 +20,8 @@ from kapso_executor_dask import DaskExecutor, files, objects
 from support import EVALUATE, INCREMENT, KAPSO, MEASURE_ONCE, git, make_repo, wait_for, write_files
 from support.campaigns import Notices
 
+pytestmark = pytest.mark.slow
+
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 # Records where it runs and, the first time that it sees the value 1, hangs.
 HANG_ONCE = """

@@ -10,6 +10,8 @@ import kapso
 from support import COUNTER, INCREMENT, MEASURE_ONCE, make_repo
 from support.campaigns import Notices, evolve
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _mlflow(monkeypatch):

@@ -17,6 +17,8 @@ from quality.model import Assumptions, Model
 from quality.reading import Unreadable, read
 from quality.server import Endpoint
 
+pytestmark = pytest.mark.slow
+
 TASK = tasks.task("systems", 0)
 OWN, OTHER = list(TASK.techniques)[:2]
 STAGE = {name: technique.stage for name, technique in TASK.techniques.items()}

@@ -118,7 +118,9 @@ def _own_scratch(tmp_path, monkeypatch):
     monkeypatch.setenv("LEDGER", os.devnull)
 
 
-@pytest.mark.parametrize("scenario", [whole_campaign, written_evaluation])
+@pytest.mark.parametrize(
+    "scenario", [pytest.param(whole_campaign, marks=pytest.mark.slow), written_evaluation]
+)
 def test_a_kill_at_any_durable_write_changes_nothing_and_repeats_no_finished_step(
     tmp_path, scenario
 ):

@@ -29,6 +29,7 @@ def succeeds(command):
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", pages_with("sh"))
 def test_the_commands_of_a_page_succeed_in_order(name, monkeypatch, tmp_path):
     script = "".join(blocks(name, "sh"))

@@ -13,6 +13,8 @@ from packaging.requirements import Requirement
 
 from support import EVALUATE, INCREMENT, ROOT, make_repo, snapshot, write_files
 
+pytestmark = pytest.mark.slow
+
 
 class Environment:
     """A virtual environment with one thing installed in it."""

@@ -75,6 +75,7 @@ def run_to_the_end(folder):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["No space left on device", "Read-only file system"])
 def test_trouble_from_any_write_on_gives_a_clear_error_and_records_nothing_wrong(
     with_small_disk, tmp_path, fault
