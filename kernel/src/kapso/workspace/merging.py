@@ -15,9 +15,12 @@ class Merged(NamedTuple):
 
 
 def conflicts(workspace: Workspace, ours: str, theirs: str) -> tuple[str, ...]:
-    with git_errors(f"merge {theirs[:12]}"):
-        found = workspace.repo.merge_commits(ours, theirs).conflicts or ()
-        return tuple(sorted({str(entry.path) for sides in found for entry in sides if entry}))
+    if (paths := workspace.known_conflicts.get((ours, theirs))) is None:
+        with git_errors(f"merge {theirs[:12]}"):
+            found = workspace.repo.merge_commits(ours, theirs).conflicts or ()
+            paths = tuple(sorted({str(entry.path) for sides in found for entry in sides if entry}))
+        workspace.known_conflicts[ours, theirs] = paths
+    return paths
 
 
 def merge(workspace: Workspace, ours: str, theirs: str, message: str) -> Merged:

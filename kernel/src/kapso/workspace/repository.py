@@ -132,6 +132,8 @@ class Workspace:
         self.path = path
         self._local = threading.local()
         self.listing = functools.lru_cache(_CACHED_TREES)(self._listing)
+        self.known_conflicts: dict[tuple[str, str], tuple[str, ...]] = {}
+        """By pair of commits, since a strategy may ask about the same before each candidate."""
         with git_errors(f"open the repository {path}"):
             self.git = Path(self.repo.path)
 

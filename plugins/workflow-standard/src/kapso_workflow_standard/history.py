@@ -1,6 +1,7 @@
 """What a prompt tells of earlier nodes. It stays bounded however many there are."""
 
 import functools
+import itertools
 import math
 
 from kapso import Brief, Objective, SearchNode, printable
@@ -105,8 +106,8 @@ class History:
             for node in brief.history
             if node.node_id not in known and node.duplicate_of is None and not node.merged_from
         )
-        gained = [node for node in others if objective.beats(node.score, self._before(node))]
-        return gained[:_RIVALS] or others[:1]
+        gained = (node for node in others if objective.beats(node.score, self._before(node)))
+        return [*itertools.islice(gained, _RIVALS)] or others[:1]
 
     def last_sibling(self) -> SearchNode | None:
         """The last node, if it started from the same code."""
