@@ -105,17 +105,28 @@ def test_model_mode_and_tools_reach_it_and_secrets_stay_out_of_the_log(call, tmp
     assert log.count("[redacted]") == 2 and KEY not in log and TOKEN not in log
 
 
-@pytest.mark.parametrize("fresh", [800, 1000])
-def test_tokens_are_priced_whether_or_not_the_input_includes_the_cache(call, fresh):
+@pytest.mark.parametrize(("fresh", "said"), [(800, 100), (1000, 100), (800, 60), (1000, 60)])
+@pytest.mark.parametrize(
+    "sends",
+    ["result['usage'] = {}", "update('usage_update', used=1, size=9, cumulativeUsage={})"],
+)
+def test_tokens_are_priced_whether_or_not_they_include_cache_and_thoughts(call, sends, fresh, said):
     usage = {
         "inputTokens": fresh,
         "cachedReadTokens": 200,
-        "outputTokens": 100,
+        "outputTokens": said,
+        "thoughtTokens": 40,
         "totalTokens": 1100,
     }
-    result = call(agent_that(f"result['usage'] = {usage}", prices=PRICES))
+    result = call(agent_that(sends.format(usage), prices=PRICES))
 
     assert result.usage == kapso.Usage(pytest.approx(COST), 1000, 100)
+
+
+def test_a_total_alone_has_no_price(call):
+    result = call(agent_that("result['usage'] = {'totalTokens': 9}", prices=PRICES))
+
+    assert (result.error, result.usage.cost) == (None, None)
 
 
 @pytest.mark.parametrize(("amount", "cost"), [(0.25, 0.25), (0, None)])

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 import subprocess
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 import attrs
@@ -26,6 +26,7 @@ class Pipes:
     _sink: asyncio.WriteTransport
     _source: asyncio.StreamReader
     _transcript: Transcript
+    _on_message: Callable[[dict[str, Any]], None]
 
     async def send(self, message: dict[str, Any]) -> None:
         if self._sink.is_closing():
@@ -38,6 +39,7 @@ class Pipes:
                 case {"params": {"update": {"sessionUpdate": kind}}} if kind not in _WANTED_UPDATES:
                     pass
                 case dict():
+                    self._on_message(message)
                     return message
                 case _:
                     self._transcript.add(line.decode(errors="replace").rstrip())
@@ -50,9 +52,11 @@ class Pipes:
 
 @contextlib.asynccontextmanager
 async def pipes_of(
-    process: "subprocess.Popen[bytes]", transcript: Transcript
+    process: "subprocess.Popen[bytes]",
+    transcript: Transcript,
+    on_message: Callable[[dict[str, Any]], None],
 ) -> AsyncIterator[Pipes]:
-    """Meanwhile, the process's error stream goes to `transcript`."""
+    """Meanwhile, its error stream goes to `transcript`, and each message to `on_message`."""
     loop = asyncio.get_running_loop()
     async with contextlib.AsyncExitStack() as stack:
 
@@ -67,7 +71,7 @@ async def pipes_of(
         copying = asyncio.create_task(transcript.copy(await read(process.stderr)))
         stack.callback(copying.cancel)
         sink, _ = await loop.connect_write_pipe(asyncio.Protocol, process.stdin)
-        pipes = Pipes(sink, await read(process.stdout), transcript)
+        pipes = Pipes(sink, await read(process.stdout), transcript, on_message)
         stack.push_async_callback(pipes.close)
         try:
             yield pipes

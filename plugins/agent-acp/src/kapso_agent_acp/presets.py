@@ -13,16 +13,9 @@ from typing import Any
 import attrs
 
 import kapso
+from kapso_agent_acp.tokens import Tokens
 from kapso_plugin_support.programs import LONGEST_TIMER
 from kapso_plugin_support.replies import parse_json
-
-
-@attrs.frozen
-class Tokens:
-    read: int
-    written: int
-    cached: int
-    """Among those that were `read`."""
 
 
 @attrs.frozen

@@ -13,7 +13,7 @@ from acp import schema
 
 import kapso
 from kapso_agent_acp.pipes import pipes_of
-from kapso_agent_acp.presets import Tokens
+from kapso_agent_acp.tokens import Tokens, tokens_in
 from kapso_agent_acp.transcript import Transcript
 from kapso_plugin_support.results import is_spent
 
@@ -64,7 +64,7 @@ class Session:
         mode: str | None,
     ) -> str:
         """Put the prompt to the agent, and return its reason for stopping."""
-        async with pipes_of(process, self._transcript) as pipes:
+        async with pipes_of(process, self._transcript, self._count) as pipes:
             self._agent = acp.connect_to_agent(cast(acp.Client, self), pipes)
             try:
                 await self._open(model, mode)
@@ -72,6 +72,9 @@ class Session:
             finally:
                 self._end_message()
                 await self._agent.close()
+
+    def _count(self, message: dict[str, Any]) -> None:
+        self.tokens = tokens_in(message) or self.tokens
 
     async def _open(self, model: str | None, mode: str | None) -> None:
         agent = self._agent
@@ -109,14 +112,6 @@ class Session:
             parts.append(f"End with one JSON value that meets:\n{json.dumps(request.final_schema)}")
         block = schema.TextContentBlock(type="text", text="\n\n".join(parts))
         reply = await self._unless_stuck(self._agent.prompt(session_id=self.id, prompt=[block]))
-        if used := reply.usage:
-            cached = used.cached_read_tokens or 0
-            apart = cached + (used.cached_write_tokens or 0)
-            # Agents differ in whether their input includes the cache; the total tells.
-            read = used.input_tokens
-            if used.total_tokens >= read + apart + used.output_tokens + (used.thought_tokens or 0):
-                read += apart
-            self.tokens = Tokens(read, used.output_tokens + (used.thought_tokens or 0), cached)
         return str(reply.stop_reason)
 
     async def _unless_stuck(self, prompting: Coroutine[Any, Any, Any]) -> Any:
