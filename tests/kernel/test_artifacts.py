@@ -181,6 +181,7 @@ def test_what_passes_a_limit_is_named_and_the_rest_is_kept(monkeypatch):
     assert said.mention("node 0", "out/big has 11,811,160,064 bytes", "10 GiB", "out/y passes")
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_write_loses_no_artifact_and_repeats_no_finished_training(tmp_path):
     runs, folder = tmp_path / "runs", tmp_path / "campaign"
     train(eval_command=f"echo $KAPSO_NODE_ID >> {runs}; {TRAIN}", max_iterations=0)

@@ -19,6 +19,7 @@ RELEASE = "56340d3"
 START = ["evolve", "-g", "Count up", "--initial-repo", "repo", "-o", "campaign", "--eval", EVALUATE]
 
 
+@pytest.mark.slow
 def test_every_released_name_argument_option_and_json_field_is_there():
     printed = subprocess.check_output([sys.executable, "-P", ROOT / "tests/support/interface.py"])
     now = set(printed.decode().splitlines())
@@ -54,6 +55,7 @@ def released(sources):
     return lambda *words: subprocess.run([*KAPSO, *words], env=env, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_the_released_plugins_work_with_this_kernel(sources):
     make_repo("repo")
     old = {"env": using(sources[1])}
@@ -65,6 +67,7 @@ def test_the_released_plugins_work_with_this_kernel(sources):
     assert kapso_json("demo", "-o", "demo", "-i", "5", **old)["completed_iterations"] == 5
 
 
+@pytest.mark.slow
 def test_an_open_edit_of_the_release_is_submitted_and_reading_upgrades_nothing(released):
     released(*START, "--agent-command", INCREMENT, "-i", "1")
     worktree = Path(json.loads(released("next", "campaign", "--json").stdout)["worktree"])
@@ -80,6 +83,7 @@ def test_an_open_edit_of_the_release_is_submitted_and_reading_upgrades_nothing(r
     assert "Upgrade Kapso" in released("status", "campaign").stderr
 
 
+@pytest.mark.slow
 def test_a_campaign_that_the_release_left_in_mid_candidate_goes_on_by_its_own_command(released):
     agent = f"echo >> {Path.cwd()}/calls; {INCREMENT}"
     check = f"test x$KAPSO_NODE_ID != x1 || ! mkdir {Path.cwd()}/killed || kill -9 $PPID"
