@@ -1,5 +1,6 @@
 """Trouble that is not the candidate's costs no iteration and no money."""
 
+import json
 import shlex
 import signal
 import time
@@ -63,6 +64,16 @@ def test_a_silent_outage_is_found_and_the_edits_that_it_hit_get_their_scores():
     evolve(**options, max_iterations=5, on_event=back_up)
     assert [node.score for node in nodes()] == [1, 3, 4, 5, 10]
     assert "Xyzzy" not in agent.prompts("implement")[-1]
+
+
+def test_a_node_that_leads_once_it_is_measured_again_is_announced():
+    (agent := going_down()).cost = 0
+    options = {"coding_agent": agent, "eval_command": unless_down("exit 1")}
+    evolve(**options, max_iterations=2)
+    Path("down").unlink()
+    evolve(**options, max_iterations=0, resume=True, notify="cat >> heard")
+    heard = [json.loads(line) for line in Path("heard").read_text().splitlines()]
+    assert [(e["node_id"], e["score"]) for e in heard if e["event"] == "best"] == [(0, 1), (1, 2)]
 
 
 def test_no_repair_is_paid_for_a_silent_outage():

@@ -200,7 +200,8 @@ class Driver:
     def _unreachable(self) -> kapso.RunStoppedError:
         return kapso.RunStoppedError(
             f"The Dask scheduler at {self.address} cannot be reached. Start it or correct the "
-            "executor's 'address' and run again, or go on with --executor local."
+            "executor's 'address' and run again, or give --executor local to `kapso evolve`, "
+            "`resume` or `fork`."
         )
 
     def _explained(self, error: Exception) -> kapso.RunStoppedError:

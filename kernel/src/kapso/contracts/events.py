@@ -62,6 +62,14 @@ class NodeFinalized(Event):
 
 
 @attrs.frozen(kw_only=True)
+class NodeRemeasured(Event):
+    """A node that had failed was measured again, and is in the checkpoint with its new result."""
+
+    node: SearchNode
+    is_best: bool
+
+
+@attrs.frozen(kw_only=True)
 class Waiting(Event):
     """A provider or the evaluator is down, or an agent met a rate or usage limit."""
 

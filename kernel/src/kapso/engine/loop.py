@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import attrs
 
 from kapso.contracts.errors import KapsoError, RunStoppedError
-from kapso.contracts.events import BaselineMeasured, CallEnded, NodeFinalized
+from kapso.contracts.events import BaselineMeasured, CallEnded, NodeFinalized, NodeRemeasured
 from kapso.contracts.nodes import BASELINE_BRANCH
 from kapso.contracts.plugin import blaming
 from kapso.contracts.steps import StepCancelled
@@ -239,6 +239,7 @@ class Loop:
                 node.outcome if node.score is None else f"{self.settings.metric} {node.score:.10g}"
             )
             self.call.say(f"Node {node_id} was measured again: {outcome}.")
+            self.call.emit(NodeRemeasured(node=node, is_best=self.state.leader is node))
             self.kernel.stall *= self.state.leader is not node
             if node.eligible and reaches_target(self.settings, node.score):
                 self.kernel.ending = self.kernel.ending or "goal_achieved"

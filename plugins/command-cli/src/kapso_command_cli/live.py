@@ -11,6 +11,7 @@ from rich.live import Live
 from rich.text import Text
 
 import kapso
+from kapso.reporting import NodeRemeasured
 from kapso_command_cli import summary
 from kapso_command_cli.progress import Progress, remark, result
 from kapso_command_cli.terminal import clean, digits_for, duration, number, one_line, write
@@ -53,7 +54,7 @@ class LiveProgress(Progress):
     def __init__(self) -> None:
         super().__init__()
         self._steps: list[tuple[int | None, str, float]] = []
-        self._scores: list[float | None] = []
+        self._scores: dict[int, float | None] = {}
         self._recent: deque[kapso.SearchNode] = deque(maxlen=_RECENT)
         self._leader: kapso.SearchNode | None = None
         self._began, self._closed = time.monotonic(), False
@@ -96,6 +97,12 @@ class LiveProgress(Progress):
                     self._note(node)
                 best = objective.best(self.started.history)
                 self._leader = best if objective.leads(best) else None
+            case NodeRemeasured(node=node, is_best=is_best):
+                self._scores[node.node_id] = node.score if node.eligible else None
+                others = (node if each.node_id == node.node_id else each for each in self._recent)
+                self._recent = deque(others, maxlen=_RECENT)
+                if is_best:
+                    self._leader, self._best[1:] = node, [node.score]
             case kapso.StepStarted():
                 self._steps.append((event.node_id, event.step, time.monotonic()))
             case kapso.StepFinished():
@@ -104,7 +111,7 @@ class LiveProgress(Progress):
                     self._steps.remove(step)
 
     def _note(self, node: kapso.SearchNode) -> None:
-        self._scores.append(node.score if node.eligible else None)
+        self._scores[node.node_id] = node.score if node.eligible else None
         self._recent.append(node)
 
     def _rows(self, label: str, lines: Sequence[Text | str]) -> list[Text]:
@@ -134,7 +141,7 @@ class LiveProgress(Progress):
     def _results(self) -> list[Text]:
         if not (self.objective and self._scores):
             return []
-        scores = [self.objective.baseline_score, *self._scores]
+        scores = [self.objective.baseline_score, *self._scores.values()]
         bars = trend(scores, self.objective, self._console.width - _LABEL - 2, self._bars)
         lines = [
             Text.assemble(

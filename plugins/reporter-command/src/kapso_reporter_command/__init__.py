@@ -9,7 +9,7 @@ import attrs
 from attrs.validators import ge, gt
 
 import kapso
-from kapso.reporting import CallEnded, Reporter
+from kapso.reporting import CallEnded, NodeRemeasured, Reporter
 from kapso_plugin_support.amounts import digits_for, duration, money, number
 
 __all__ = ["CommandReporter"]
@@ -54,7 +54,7 @@ class CommandReporter(Reporter):
                 self._campaign["baseline_score"] = objective.baseline_score
             case kapso.StepFinished():
                 self._campaign["cumulative_cost"] = event.cumulative_cost
-            case kapso.NodeFinalized(node=node):
+            case kapso.NodeFinalized(node=node) | NodeRemeasured(node=node):
                 self._waiting_since, self._told = None, False
                 if event.is_best:
                     text = f"Node {node.node_id} is the new best: {self._standing(node.score)}."
