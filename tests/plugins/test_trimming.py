@@ -136,3 +136,13 @@ def test_many_losses_that_noise_hides_do_not_add_up():
 
 def test_nothing_is_dropped_where_noise_allows_no_evidence():
     assert simulate(World(noise=100), 0) == (0, 1, 24)
+
+
+def test_a_change_that_noise_kept_is_not_called_needed():
+    outcomes = []
+    for seed in range(100):
+        diff = BENCHMARK["Diff"](World((100,), noise=8), seed)
+        hunks = [frozenset(diff.worths), frozenset([-1])]
+        found = Trimmer(diff, hunks, []).noisy(1100, 100)
+        outcomes.append("dropped" if len(found.changes) == 1 else found.note or "needed")
+    assert "needed" not in outcomes and outcomes.count("dropped") >= 95

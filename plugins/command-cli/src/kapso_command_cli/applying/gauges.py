@@ -20,6 +20,7 @@ FEWEST_PAIRS, _MOST_PAIRS = 3, 24
 """For one try of the search."""
 _LOOKS = (6, 12, 24, 40, 64)
 _ONE_SIDED_95 = 1.67
+_UNCLEAR = "Nothing was dropped: the noise hides whether the changes of least worth are needed."
 
 
 class Meter(Protocol):
@@ -130,7 +131,7 @@ class Trimmer:
         return Found(list(zip(changes, worths, strict=True)))
 
     def noisy(self, score: float, gain: float) -> Found:
-        """Search with few pairs, then test the result with fresh ones; if it lost, search again."""
+        """Search with few pairs, then test the result with fresh ones; in doubt, search again."""
         whole, pairs = union(self.hunks), _Pairs(self.meter, self.map)
         self.tell("Measuring the noise.")
         if not (noise := pairs.losses(whole, whole, _CALIBRATION_PAIRS, "noise")):
@@ -143,6 +144,7 @@ class Trimmer:
         wanted = max(FEWEST_PAIRS, math.ceil(3 * (spreads[0] / small) ** 2) if small else 0)
         rounds = [(min(wanted, _MOST_PAIRS // 2), 1.7), (min(3 * wanted, _MOST_PAIRS), 1.3)]
         changes: list[Some] = []
+        found = self._untouched("no smaller diff could be shown to lose little")
         for count, errors in rounds[: 1 if wanted > 3 * _MOST_PAIRS else 2]:
             self.foresee(count)
             bar = max(small / 4, errors * spreads[0] / math.sqrt(count)) if spreads[0] else 0.0
@@ -151,12 +153,16 @@ class Trimmer:
             screen = _Screen(pairs, whole, settled, spreads, bar, count)
             changes = Search(screen, self.hunks, self.links, self.workers, self.map).run()
             if (kept := union(changes)) == whole:
-                return self._ranked(pairs, changes, None)
+                found = self._ranked(pairs, changes, None)
+                if all(worth is None or worth > spreads[0] for _, worth in found.changes):
+                    break
+                found = attrs.evolve(found, note=_UNCLEAR)
+                continue
             self.tell("Testing what is left against the whole node, in fresh pairs.")
             if (bound := _loss_bound(pairs, kept, whole, small, f"test {count}")) is not None:
                 return self._ranked(pairs, changes, bound)
             self.tell("That may have lost too much.")
-        return self._untouched("no smaller diff could be shown to lose little")
+        return found
 
     def _untouched(self, reason: str) -> Found:
         return Found([(hunk, None) for hunk in self.hunks], f"Nothing was dropped: {reason}.")
