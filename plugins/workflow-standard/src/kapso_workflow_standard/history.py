@@ -8,7 +8,7 @@ from kapso import Brief, Objective, SearchNode, printable
 
 RECENT_NODES = 8
 _OLDER_NODES, _OLDEST_NODES, _OLDER_CHARACTERS = 80, 40, 8000
-_RIVALS = 2
+_RIVALS, _RIVALS_AMONG = 2, 500
 
 
 def number(value: float) -> str:
@@ -91,19 +91,20 @@ class History:
         return list(lines.values())
 
     def rivals(self) -> list[SearchNode]:
-        """The best nodes whose changes the candidate lacks, those that gained first.
+        """The best of the last nodes whose changes the candidate lacks, those that gained first.
 
         A candidate that starts from the baseline is to be independent, and gets none.
         """
         brief, objective = self._brief, self._objective
         if brief.parent is None or brief.proposal.merge:
             return []
-        merged = {other for node in brief.history for other in node.merged_from}
+        last = brief.history[-_RIVALS_AMONG:]
+        merged = {other for node in last for other in node.merged_from}
         merged.update(other for each in brief.in_flight.values() for other in each.merge)
         known = self._held | merged | {node.node_id for node in brief.inspirations}
         others = objective.ranked(
             node
-            for node in brief.history
+            for node in last
             if node.node_id not in known and node.duplicate_of is None and not node.merged_from
         )
         gained = (node for node in others if objective.beats(node.score, self._before(node)))
