@@ -7,7 +7,7 @@ import pytest
 
 import kapso
 from kapso_plugin_support.amounts import duration, money
-from kapso_plugin_support.faults import cause_of, named_end, refusal
+from kapso_plugin_support.faults import cause_of, named_end, refusal, suggests_outage
 from kapso_plugin_support.programs import check_version
 from kapso_plugin_support.replies import last_json, object_with
 from kapso_plugin_support.results import masked
@@ -83,7 +83,19 @@ PLAN = "You exceeded your current quota, please check your plan and billing deta
         (403, "Forbidden.", "access"),
         (None, "Unable to connect: self-signed certificate detected", "certificate"),
         (400, "This model's maximum context length is 2048 tokens.", "context"),
-        (500, "Context size has been exceeded.", "context"),
+        (500, "The prompt is longer than the context length.", "context"),
+        (400, "request (5000 tokens) exceeds the available context size (4096)", "context"),
+        (500, "Context size has been exceeded.", "limit"),
+        (402, "This would exceed your credits given your current in-flight requests.", "limit"),
+        (402, "This request requires more credits, or fewer max_tokens.", "credit"),
+        (403, "Budget limit exceeded (weekly limit).", "credit"),
+        (403, 'm requires moderation. Your input was flagged for "violence".', "moderation"),
+        (400, "The prompt triggered Azure's content management policy.", "moderation"),
+        (429, "Your prepayment credits are depleted. RESOURCE_EXHAUSTED", "credit"),
+        (500, "model requires more system memory (9.1 GiB) than is available (3 GiB)", "memory"),
+        (None, "curl: (6) Could not resolve host: example", "unreachable"),
+        (None, "ConnectionResetError(104)", "outage"),
+        (400, "This response_format type is unavailable.", None),
         (400, "Malformed.", None),
         (None, "SyntaxError in line 503", None),
     ],
@@ -93,10 +105,30 @@ def test_refusals_are_sorted(status, words, cause):
 
     result = refusal(words, cause, {})
     kinds = {"limit": "rate_limited", "outage": "outage", "unreachable": "outage"}
-    kinds |= {"context": "failed", None: "failed"}
+    kinds |= {"context": "failed", "moderation": "failed", None: "failed"}
     assert result.failure == kinds.get(cause, "unavailable")
     assert result.error.startswith(words.rstrip("."))
+    if status is None and result.failure in ("rate_limited", "outage"):
+        assert suggests_outage(words)
     assert result.failure != "unavailable" or len(result.error) > len(words) + 10
+
+
+@pytest.mark.parametrize(
+    ("output", "suggests"),
+    [
+        ("anthropic.OverloadedError: Error code: 529", True),
+        ("openai.InternalServerError: Internal Server Error", True),
+        ("requests.exceptions.ConnectionError: Max retries exceeded", True),
+        ("Your credit balance is too low.", True),
+        ("OSError: [Errno 28] No space left on device", True),
+        ("the database is down", True),
+        ("AssertionError: 503 != 502", False),
+        ("error: call of overloaded function is ambiguous", False),
+        ("", False),
+    ],
+)
+def test_an_evaluations_output_can_suggest_an_outage(output, suggests):
+    assert suggests_outage(output) == suggests
 
 
 @pytest.mark.parametrize(

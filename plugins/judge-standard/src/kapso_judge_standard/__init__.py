@@ -1,6 +1,5 @@
 """Guards, repeated measurement and the verdict."""
 
-import re
 from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
 from typing import Any, Literal
@@ -17,18 +16,11 @@ from kapso_judge_standard.guards import Guards
 from kapso_judge_standard.installs import Installs
 from kapso_judge_standard.rounds import assess_and_probe, assess_in_rounds
 from kapso_judge_standard.samples import failure
+from kapso_plugin_support.faults import suggests_outage
 
 __all__ = ["StandardJudge"]
 
 SUSPICIOUS_TIES = 3
-_OUTAGE = re.compile(
-    r"connect(ion)?.?(error|refused|reset|failed|timed|aborted|closed|timeout)|ECONN|unreachable"
-    r"|(fail(ed)?|unable) to connect|(could ?n.t|can ?n?.t) (connect|resolve|reach)|name resolution"
-    r"|unavailable|bad gateway|gateway time|too many requests|rate.?limit"
-    r"|(http|status).{0,12}50[234]"
-    r"|no space left|stale file handle|(is|are) (down|busy)|outage|no cuda|licen[sc]e server",
-    re.IGNORECASE,
-)
 
 
 def _in_checkout(_: Any, __: Any, folders: tuple[str, ...] | None) -> None:
@@ -87,7 +79,7 @@ class StandardJudge(kapso.Judge):
     def suspects_outage(
         self, failure: kapso.EvaluationResult, in_a_row: int
     ) -> Literal["possible", "likely"] | None:
-        if _OUTAGE.search(f"{failure.error} {failure.feedback} {failure.output[-3000:]}"):
+        if suggests_outage(f"{failure.error} {failure.feedback} {failure.output[-3000:]}"):
             return "likely"
         return super().suspects_outage(failure, in_a_row)
 

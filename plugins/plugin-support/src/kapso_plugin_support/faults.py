@@ -1,7 +1,7 @@
 """Sorts a provider's refusal: one that will pass, one that the user has to mend, or neither.
 
 Statuses alone mislead: a 400 may be a bad key, and a 429 a request that will never fit. So the
-words of lasting faults are looked for first.
+words of lasting faults are looked for first. The same words tell an evaluation's outage.
 """
 
 import re
@@ -16,7 +16,7 @@ from kapso import AgentResult
 
 Cause = Literal[
     "key", "access", "credit", "model", "parameter", "version", "allowance", "certificate",
-    "context", "limit", "unreachable", "outage",
+    "memory", "context", "moderation", "limit", "unreachable", "outage",
 ]  # fmt: skip
 
 
@@ -44,6 +44,11 @@ _MENDS: dict[Cause, Mend] = {
         OTHER_MODEL,
     ),
     "certificate": Mend("Have the program trust the certificate of the server or of your proxy."),
+    "memory": Mend(
+        "Free memory on the model's server, give it a smaller context, or name a smaller model "
+        "with --model.",
+        OTHER_MODEL,
+    ),
     "unreachable": Mend("Check the network, any proxy and the provider's address."),
 }
 
@@ -51,7 +56,8 @@ _LASTING: dict[Cause, str] = {
     "version": r"requires? a newer version|(version|client).{0,40}(too old|no longer supported)",
     "allowance": r"request too large.{0,200}per (min|day)|\blimit: 0\b(?!\.\d)",
     "credit": r"credit balance|insufficient.(quota|credit|balance|funds)|out of credits"
-    r"|credits.(are.)?required|requires? (more |usage )?credits|spend(ing)?.(cap|limit)"
+    r"|credits.(are.)?(required|depleted|exhausted)|requires? (more |usage )?credits"
+    r"|spend(ing)?.(cap|limit)|budget limit exceeded"
     r"|plan, upgrade to plus|extra usage is required"
     r"|specified (workspace )?API usage limits|check your plan and billing|key limit exceeded"
     r"|billing.(hard.limit|not.active)|(plan|subscription) has (expired|lapsed)",
@@ -66,16 +72,32 @@ _LASTING: dict[Cause, str] = {
     r"|does not support (the )?(parameter|tools)"
     r"|max_(completion_)?tokens( is too large|: \d+ > \d+)",
     "certificate": r"certificate.(verify.failed|verification)|self.signed cert|UnknownIssuer",
+    "memory": r"requires more (system |gpu )?memory|memory layout cannot be allocated",
 }
 _CONTEXT = r"context.{0,20}(length|size|window)"
+_MODERATION = (
+    r"content.(policy|filter|management policy)|(input|prompt|message) was flagged"
+    r"|flagged (by|for|as)|requires moderation|prompt injection|\bguardrail.blocked"
+)
+_CROWDED = r"in.flight.(budget|requests)|context size has been exceeded"
+"""Too many requests at once, in words and with statuses that suggest another cause: OpenRouter's
+402, and the 500 of llama.cpp, whose slots share one context."""
 _PASSING: dict[Cause, str] = {
     "limit": r"(rate|usage).?limit|too many requests|slow down|quota|resource.exhausted",
-    "unreachable": r"connection.?refused|ECONNREFUSED|ENOTFOUND|EAI_AGAIN|fetch failed"
-    r"|(unable to|cannot|could not) connect|error sending request|connection (error|failed)",
-    "outage": r"overloaded|at capacity|capacity (is )?unavailable|high demand|bad gateway"
-    r"|(service|temporarily|currently) unavailable|internal server error|gateway time.?out"
-    r"|stream disconnected|connection (reset|closed)|ECONNRESET|socket hang up|request timed out",
+    "unreachable": r"connect(ion)?.?(error|refused|failed|timed|timeout)|ECONNREFUSED|ENOTFOUND"
+    r"|EAI_AGAIN|fetch failed|error sending request|name resolution|(network|host) is unreachable"
+    r"|(fail(ed)?|unable) to connect|(could ?n.t|can ?n?.t) (connect|resolve host)",
+    "outage": r"overloaded(?! (function|method|operator))|at capacity|capacity (is )?unavailable"
+    r"|high demand|bad gateway|(service|temporarily|currently).?unavailable|internal server error"
+    r"|gateway time.?out|stream disconnected|connection.?(reset|closed|aborted)|socket hang up"
+    r"|ECONN(RESET|ABORTED)|request timed out|server (is )?(busy|down)",
 }
+_PERHAPS_PASSING = (
+    r"unavailable|unreachable|outage|(is|are) (down|busy)|(could ?n.t|can ?n?.t) (resolve|reach)"
+    r"|(http|status).{0,12}(429|50[234]|529)|no space left|stale file handle|no cuda"
+    r"|licen[sc]e server"
+)
+"""Enough to look for an outage, but not to wait for one."""
 _BY_STATUS: dict[int, Cause] = {
     401: "key", 402: "credit", 403: "access", 404: "model", 408: "outage", 413: "context",
     426: "version", 429: "limit",
@@ -93,12 +115,18 @@ def cause_of(words: str, status: int | None = None) -> Cause | None:
     """Why a request was refused, or None if the request itself may be at fault."""
     if status is None or not 400 <= status < 600:
         status = int(named[1]) if (named := _STATUS.search(words)) else 0
+    if re.search(_CROWDED, words, re.I):
+        return "limit"
+    if re.search(_LASTING["memory"], words, re.I):  # Ollama says it with a 500
+        return "memory"
     # A local server may answer a prompt that is too long with a 500.
     if status >= 500 and status not in (501, 505) and not re.search(_CONTEXT, words, re.I):
         # Some programs give a status of their own to a connection that failed.
         return "unreachable" if _first(_PASSING, words) == "unreachable" else "outage"
     if status == 401:
         return "key"
+    if re.search(_MODERATION, words, re.I):  # it concerns this request, even with a 403
+        return "moderation"
     lasting = _first(_LASTING, words)
     # Gemini's limits per minute also advise a look at the plan, but they name their end.
     if lasting and not (lasting == "credit" and named_end(words)):
@@ -106,6 +134,15 @@ def cause_of(words: str, status: int | None = None) -> Cause | None:
     if re.search(f"{_CONTEXT}|too long|too large", words, re.I) and status != 429:
         return "context"
     return _BY_STATUS.get(status) or _first(_PASSING, words)
+
+
+def suggests_outage(output: str) -> bool:
+    """Whether a failed evaluation or check speaks of trouble that is not the candidate's.
+
+    The code under test can print anything, so this is only a reason to run code that has passed.
+    """
+    patterns = (*_PASSING.values(), _PERHAPS_PASSING, _CROWDED, _LASTING["credit"])
+    return any(re.search(pattern, output, re.I) for pattern in patterns)
 
 
 def is_lasting(cause: Cause | None) -> bool:
