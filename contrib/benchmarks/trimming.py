@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import kapso
-from kapso_command_cli.applying.gauges import Merits, Trimmer
-from kapso_command_cli.applying.search import Some, union
+from kapso_command_apply.gauges import Merits, Trimmer
+from kapso_command_apply.search import Some, union
 
 HUNKS, BASELINE, GAIN = 40, 1000.0, 100.0
 EXACT_VERDICT = 4

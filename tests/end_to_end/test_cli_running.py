@@ -16,7 +16,7 @@ from click.testing import CliRunner
 
 import kapso
 from kapso.__main__ import main
-from kapso_command_cli.live import trend
+from kapso_plugin_support.console.live import trend
 from support import (
     COUNTER,
     EVALUATE,

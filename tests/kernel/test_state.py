@@ -11,7 +11,7 @@ import kapso
 from kapso.contracts.settings import keys_of
 from kapso.state import history_file
 from kapso_agent_command import CommandAgent
-from kapso_command_cli.options import PACING
+from kapso_plugin_support.console.options import PACING
 from support import INCREMENT, wait_for
 from support.campaigns import STATE, Scripted, count_up, edit_checkpoint, evolve, nodes
 

@@ -5,7 +5,6 @@ their functions, and use kapso's names as `kapso.NAME`.
 """
 
 from kapso_command_cli.amending import confirm, reject, remeasure
-from kapso_command_cli.apply import apply
 from kapso_command_cli.artifacts import artifacts
 from kapso_command_cli.by_hand import offer, submit
 from kapso_command_cli.completion import completion
@@ -13,8 +12,6 @@ from kapso_command_cli.diff import diff
 from kapso_command_cli.log import log
 from kapso_command_cli.plugins import plugins
 from kapso_command_cli.running import evolve, fork, resume
-from kapso_command_cli.setting_up.doctor import doctor
-from kapso_command_cli.setting_up.init import init
 from kapso_command_cli.show import show
 from kapso_command_cli.status import status
 from kapso_command_cli.steer import steer
@@ -29,7 +26,6 @@ commands = [
     log,
     show,
     diff,
-    apply,
     artifacts,
     confirm,
     remeasure,
@@ -37,8 +33,6 @@ commands = [
     reject,
     offer,
     submit,
-    init,
-    doctor,
     completion,
     plugins,
 ]

@@ -3,8 +3,8 @@
 import click
 
 import kapso
-from kapso_command_cli import options, summary
-from kapso_command_cli.terminal import labelled, say, say_json
+from kapso_plugin_support.console import options, summary
+from kapso_plugin_support.console.terminal import labelled, say, say_json
 
 
 @click.command(epilog=options.examples("kapso confirm", "kapso confirm ./campaign 7"))
@@ -17,7 +17,7 @@ def confirm(words: tuple[str, ...], as_json: bool) -> None:
     settled. No agent is called, and the budgets do not hold it back. A completed campaign stays
     completed.
     """
-    from kapso_command_cli.driving import attended
+    from kapso_plugin_support.console.driving import attended
 
     folder, word = options.split(words)
     view = kapso.CampaignView(folder)
@@ -39,7 +39,7 @@ def remeasure(words: tuple[str, ...], as_json: bool) -> None:
 
     This is for after an outage of the evaluator. No agent is called, and no iteration is used.
     """
-    from kapso_command_cli.driving import attended, conclude
+    from kapso_plugin_support.console.driving import attended, conclude
 
     named = bool(words) and options.split(words[:1])[0] is not None
     view = kapso.CampaignView(words[0] if named else None)
@@ -68,7 +68,7 @@ def reject(words: tuple[str, ...], reason: str, undo: bool, as_json: bool) -> No
     This works while the campaign runs, and on a completed one. The next best node becomes the
     winner, and is measured for a verdict of its own.
     """
-    from kapso_command_cli.driving import INTERRUPTED, attended
+    from kapso_plugin_support.console.driving import INTERRUPTED, attended
 
     folder, word = options.split(words)
     view = kapso.CampaignView(folder)

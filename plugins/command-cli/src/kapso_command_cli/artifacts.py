@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 import kapso
-from kapso_command_cli import limits, options
-from kapso_command_cli.terminal import say, say_json
+from kapso_plugin_support.console import limits, options
+from kapso_plugin_support.console.terminal import say, say_json
 
 _NO_FILE = "its evaluation wrote no file for {}, or none within the limits"
 

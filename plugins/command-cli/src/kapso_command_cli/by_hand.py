@@ -8,8 +8,8 @@ from typing import Literal
 import click
 
 import kapso
-from kapso_command_cli import options
-from kapso_command_cli.terminal import labelled, say, say_json
+from kapso_plugin_support.console import options
+from kapso_plugin_support.console.terminal import labelled, say, say_json
 
 
 @click.command(
@@ -26,7 +26,7 @@ def offer(folder: str | None, start: str | None, as_json: bool) -> None:
     Unless you name it, the strategy picks the parent. You get a worktree of it and the prompt.
     No agent is called. The candidate stays open until `kapso submit`, and each call opens another.
     """
-    from kapso_command_cli.driving import attended
+    from kapso_plugin_support.console.driving import attended
 
     path = kapso.find_campaign(folder)
     chosen: int | Literal["baseline"] | None = None
@@ -78,7 +78,7 @@ def submit(words: tuple[str, ...], summary: str, as_json: bool) -> None:
 
     The edit meets the same guards as an agent's. Its worktree is removed afterwards.
     """
-    from kapso_command_cli.driving import attended, conclude
+    from kapso_plugin_support.console.driving import attended, conclude
 
     folder, word = options.split(words)
     if word is None or (node_id := options.node_number(word)) is None:

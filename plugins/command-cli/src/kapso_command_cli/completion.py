@@ -2,8 +2,8 @@
 
 import click
 
-from kapso_command_cli import options
-from kapso_command_cli.terminal import write
+from kapso_plugin_support.console import options
+from kapso_plugin_support.console.terminal import write
 
 
 @click.command(

@@ -6,8 +6,8 @@ import sys
 import click
 
 import kapso
-from kapso_command_cli import options
-from kapso_command_cli.terminal import is_terminal, paint, say, say_json, write
+from kapso_plugin_support.console import options
+from kapso_plugin_support.console.terminal import is_terminal, paint, say, say_json, write
 
 # Line ends and form feeds stay, so that the patch of an ordinary file applies.
 _CONTROLS = re.compile("[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)")

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 import click
 
 import kapso
-from kapso_command_cli import options
-from kapso_command_cli.terminal import (
+from kapso_plugin_support.console import options
+from kapso_plugin_support.console.terminal import (
     digits_for,
     is_terminal,
     money,
@@ -66,7 +66,7 @@ def _standing(view: "kapso.CampaignView", node: "kapso.SearchNode", digits: int)
 def _cells(
     view: "kapso.CampaignView", node_id: int | None, names: list[str], external: bool, digits: int
 ) -> list[str]:
-    from kapso_command_cli.progress import metrics, remark
+    from kapso_plugin_support.console.progress import metrics, remark
 
     node = None if node_id is None else view.node(node_id)
     values = node.metrics if node else view.baseline_metrics

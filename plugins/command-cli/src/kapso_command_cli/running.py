@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from kapso_command_cli import options
-from kapso_command_cli.options import examples, keywords
+from kapso_plugin_support.console import options
+from kapso_plugin_support.console.options import examples, keywords
 
 
 @click.command(
@@ -24,7 +24,7 @@ def evolve(as_json: bool, config: str | None, **values: Any) -> None:
     kapso.yaml. Ctrl-C stops once the running steps end, and a second Ctrl-C at once; either way
     `kapso resume` goes on.
     """
-    from kapso_command_cli.driving import drive
+    from kapso_plugin_support.console.driving import drive
 
     drive(lambda runner: runner.evolve(**keywords(values)), as_json, config)
 
@@ -49,7 +49,7 @@ def resume(folder: str | None, as_json: bool, **values: Any) -> None:
     Only the pace may change, and what is left out stays as it was. For other changes, use
     `kapso fork`.
     """
-    from kapso_command_cli.driving import drive
+    from kapso_plugin_support.console.driving import drive
 
     drive(lambda runner: runner.resume(folder, **keywords(values)), as_json)
 
@@ -79,6 +79,6 @@ def fork(folder: str | None, as_json: bool, config: str | None, **values: Any) -
     Budgets include what it spent. If the measurement changes, the baseline and the best few
     nodes are measured again, and the others lose their scores.
     """
-    from kapso_command_cli.driving import drive
+    from kapso_plugin_support.console.driving import drive
 
     drive(lambda runner: runner.fork(folder, **keywords(values)), as_json, config)

@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 import kapso
-from kapso_command_cli import options, summary
-from kapso_command_cli.cases import case_scores, changed_cases
-from kapso_command_cli.terminal import (
+from kapso_plugin_support.console import options, summary
+from kapso_plugin_support.console.cases import case_scores, changed_cases
+from kapso_plugin_support.console.terminal import (
     clean,
     duration,
     first,
@@ -74,7 +74,7 @@ def _gather(view: "kapso.CampaignView", node_id: int | None) -> dict[str, Any]:
 
 
 def _head(found: Mapping[str, Any]) -> list[tuple[str, str]]:
-    from kapso_command_cli.progress import metrics
+    from kapso_plugin_support.console.progress import metrics
 
     if found["node_id"] is None:
         rows = [("Node", "the baseline, branch main")]

@@ -8,8 +8,16 @@ from typing import Any
 import click
 
 import kapso
-from kapso_command_cli import options, summary
-from kapso_command_cli.terminal import duration, labelled, money, one_line, say, say_json, typed
+from kapso_plugin_support.console import options, summary
+from kapso_plugin_support.console.terminal import (
+    duration,
+    labelled,
+    money,
+    one_line,
+    say,
+    say_json,
+    typed,
+)
 
 _LISTED_STEPS = 10
 

@@ -3,8 +3,8 @@
 import click
 
 import kapso
-from kapso_command_cli import options
-from kapso_command_cli.terminal import labelled, say, say_json
+from kapso_plugin_support.console import options
+from kapso_plugin_support.console.terminal import labelled, say, say_json
 
 
 def _doubt(view: "kapso.CampaignView") -> str | None:

@@ -1,1 +1,0 @@
-"""What `kapso apply` is made of. The command imports these only when it runs."""

@@ -1,1 +1,0 @@
-"""`kapso init` and `kapso doctor`."""

@@ -1,0 +1,45 @@
+"""What the name of a metric suggests."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+Direction = Literal["maximize", "minimize"]
+
+_LOWER = re.compile(
+    r"loss(es)?|err(ors?)?|r?mse|mae|mape|nll|ppl|perplexity|bpb|bpc|wer|cer|regret|penalty|cost"
+    r"|latency|(run)?time|elapsed|duration|seconds|secs?|[mnu]s|p\d\d|cycles|instructions"
+    r"|size|length|bytes|[kmg]i?b|mem(ory)?|rss|allocs?|tokens|complexity|distance"
+    r"|failed|failures|violations|makespan"
+)
+_MERIT = re.compile(r"score|fitness|reward|acc(uracy)?|f1|auc|speedup|throughput")
+_HIGHER = re.compile(
+    r"neg(ative)?|inv(erse)?|reduction|saved|savings?|speedup|throughput|acc(uracy)?|f1|auc|reward"
+    r"|precision|recall|coverage|passed|fitness|combined|ops|[qrf]ps"
+)
+_RATE = re.compile(r"(per.?|/)s(ec(ond)?)?$", re.IGNORECASE)
+_WHOLE = re.compile(r"overall|combined|composite|total|final")
+
+
+def _has(name: str, word: re.Pattern[str]) -> bool:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])(?!B\b)", " ", name)
+    return any(map(word.fullmatch, re.findall(r"[a-z\d]+", spaced.lower())))
+
+
+def suggested_direction(name: str) -> Direction | None:
+    """None if the name tells nothing, as `score` and `error_score` do."""
+    if _has(name, _HIGHER) or _RATE.search(name):
+        return "maximize"
+    return "minimize" if _has(name, _LOWER) and not _has(name, _MERIT) else None
+
+
+def likely_direction(name: str) -> Direction:
+    return suggested_direction(name) or "maximize"
+
+
+def likely_objective(names: Sequence[str]) -> str:
+    def signs(name: str) -> tuple[bool, ...]:
+        is_plain = bool(_MERIT.fullmatch(name))
+        return _has(name, _MERIT), _has(name, _WHOLE), is_plain, _has(name, _LOWER)
+
+    return max(names, key=signs)
