@@ -29,6 +29,7 @@ class EvaluationRequest:
     `KAPSO_RESULT`."""
     log_path: Path | None = None
     metric: str = "score"
+    direction: Direction | None = None
     other_metrics: tuple[str, ...] = ()
     """Those that a constraint or a trade-off names."""
     seed: int = 0
@@ -59,7 +60,8 @@ class EvaluationResult:
     warnings: tuple[str, ...] = ()
     """Sentences for the user about the measurement. Each is shown once in a call."""
     cases: Mapping[str, Any] = attrs.field(factory=dict)
-    """Up to 10,000 by name: each a number, or a mapping with `score` and `feedback`."""
+    """Up to 10,000 by name: each a number, or a mapping with `score` and `feedback`. With a
+    `unit` as well, it is a row of a benchmark suite, and the score has that unit too."""
     cases_id: str = ""
     artifacts: Mapping[str, str] = attrs.field(factory=dict)
     """These two are the kernel's: the digests under which it stored the cases and each file."""
@@ -123,6 +125,7 @@ class EvaluationJob:
     """Symbolic links to make, from a path in the checkout to an absolute path."""
     environment: Environment = attrs.field(factory=Environment)
     metric: str = "score"
+    direction: Direction | None = None
     other_metrics: tuple[str, ...] = ()
     metric_required: bool = True
     seed: int = 0

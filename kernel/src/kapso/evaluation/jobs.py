@@ -80,6 +80,7 @@ class Jobs:
             links=self.links,
             environment=self.rules.environment,
             metric=settings.metric,
+            direction=settings.direction,
             other_metrics=(*limited, *settings.trade_off),
             timeout=settings.eval_timeout,
             **(usual | fields),
