@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -83,3 +84,40 @@ def test_each_test_is_a_case_in_the_direction_of_the_metric(metric, good):
         "test_it.test_a": {"score": good, "feedback": ""},
         "test_it.test_b": {"score": 1 - good, "feedback": "assert 1 == 2"},
     }
+
+
+@pytest.mark.parametrize("kind", ["command", "python"])
+@pytest.mark.parametrize(
+    ("given", "scores"),
+    [
+        ([1, 0, True], {"0": 1, "1": 0, "2": 1}),
+        ([{"name": "a", "score": 1}, {"id": 7, "score": 0}], {"a": 1, "7": 0}),
+        ([{"name": "a", "score": 1}, {"name": "a", "score": 0}], {"a": 1, "a #1": 0}),
+        ([["a", 1], ["b", {"score": 0}]], {"a": 1, "b": 0}),
+    ],
+)
+def test_cases_may_come_as_a_list(kind, given, scores):
+    result = give(kind, given)
+    found = {n: c["score"] if isinstance(c, dict) else c for n, c in result.cases.items()}
+    assert (found, result.metrics, result.warnings) == (scores, {"score": 1}, ())
+
+
+@pytest.mark.parametrize("kind", ["command", "python"])
+def test_cases_without_scores_are_not_lost_silently(kind):
+    assert "holds no case" in give(kind, [{"name": "a", "passed": True}]).warnings[0]
+
+
+@pytest.mark.parametrize(
+    "cases",
+    [
+        "numpy.array([3, 1]) > 2",
+        "{0: numpy.True_, 1: {'score': numpy.float32(0)}}",
+        "(n > 2 for n in (3, 1))",
+        "[types.SimpleNamespace(score=n) for n in (1, 0)]",
+    ],
+)
+def test_returned_cases_may_be_arrays_and_objects(cases):
+    module = f"import numpy, types\ndef evaluate(_): return dict(score=1, cases={cases})"
+    write_files(".", {"evaluator.py": module, "initial_program.py": ""})
+    result = evaluate(PythonEvaluator({"python": sys.executable}))
+    assert {name: case["score"] for name, case in result.cases.items()} == {"0": 1, "1": 0}

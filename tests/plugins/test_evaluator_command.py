@@ -95,7 +95,6 @@ def test_the_score_is_read_as_programs_print_it(output):
         ("1:23", "not a number"),
         ("1.2.3", "not a number"),
         ("0x10", "not a number"),
-        ("1m30s", "not a number"),
         ("1.0D+03", "not a number"),
     ],
 )

@@ -128,7 +128,11 @@ def test_state_of_version_1_keeps_its_scale(stored, output, score):
         ("[1 2 3]", None),
         ("1,234,56", None),
         ("0,123,456", None),
-        ("1 min 30 s", None),
+        ("1 min 30 s", 90),
+        ("1min 59s", 119),
+        ("1h2m3.5s", 3723.5),
+        ("18,149 ns/iter", 18149),
+        ("12,146 ops/sec", 12146),
     ],
 )
 def test_a_number_is_read_if_it_can_mean_only_one_thing(value, score):

@@ -8,13 +8,34 @@ def _is_case(value: Any) -> bool:
     return "score" in value if isinstance(value, dict) else isinstance(value, int | float)
 
 
+def _by_name(listed: list[Any]) -> dict[str, Any]:
+    """Each under its `name` or `id`, or as the second of a pair, or else under its position."""
+    cases = {}
+    for position, case in enumerate(listed):
+        name: Any = position
+        value = case
+        if isinstance(case, dict):
+            name = case.get("name", case.get("id", position))
+        elif isinstance(case, list) and len(case) == 2 and isinstance(case[0], str):
+            name, value = case
+        key = str(name)
+        while key in cases:
+            key += f" #{position}"
+        cases[key] = value
+    return cases
+
+
 def take_cases(written: dict[str, Any], named: Sequence[str]) -> dict[str, Any]:
     """Removes `cases`, unless it is something else by that name, such as a count."""
-    if not isinstance(cases := written.get("cases"), dict):
+    if isinstance(cases := written.get("cases"), list):
+        cases = _by_name(cases)
+    if not isinstance(cases, dict):
         return {}
     holds_metric = any(name.casefold().startswith("cases.") for name in named)
-    is_cases = (all if holds_metric else any)(map(_is_case, cases.values()))
-    return written.pop("cases") if is_cases else {}
+    if not (all if holds_metric else any)(map(_is_case, cases.values())):
+        return {}
+    del written["cases"]
+    return cases
 
 
 def named_among(cases: Mapping[str, Any], named: Sequence[str]) -> dict[str, Any]:

@@ -58,6 +58,11 @@ class Excerpt:
                 self._start.blocks.clear()
                 self.is_whole = False
 
+    def text(self) -> str:
+        self._close_block()
+        parts = (self._start, self._middle, self._end)
+        return b"".join(block for part in parts for block in part.blocks).decode()
+
     def blocks(self) -> Iterator[Iterator[str]]:
         """The lines that were kept, in groups that no JSON object spans."""
         self._close_block()

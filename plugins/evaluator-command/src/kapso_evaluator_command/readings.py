@@ -10,7 +10,14 @@ import attrs
 
 import kapso
 from kapso_evaluator_command.errors import error_in, error_in_repr
-from kapso_evaluator_command.values import Reading, finite, no_number, read_value
+from kapso_evaluator_command.units import RATE, TIME, kind_of
+from kapso_evaluator_command.values import (
+    Reading,
+    finite,
+    marks_thousands,
+    no_number,
+    read_value,
+)
 
 MAX_NAMES = 10_000
 MAX_NAME_LENGTH = 100
@@ -27,6 +34,14 @@ _BARE = re.compile(r"[-+]?([\d.][\d.,]*\d|nan|inf|infinity)|true|false", re.IGNO
 _GO_BENCHMARK = re.compile(r"Benchmark\S*\s+[0-9]+((?:\s+[-+.0-9e]+ \S+)+)")
 # criterion repeats its names for the change since its last run.
 _CHANGE = re.compile(r"\[(?:[-+][0-9.]+% ?){3}\]")
+_PLACE = re.compile(
+    r"\.[a-z]\w{0,5}:[0-9]++:|\.(?:py[ix]?|[cm]?[jt]sx?|go|rs|java|[ch]|cc|[ch]pp|rb):[0-9]"
+)
+_REPETITION = re.compile(
+    r"\b(?:run|round|epoch|iter|iteration|step|trial|pass|try|attempt|repeat)\W*+[0-9/]++"
+    r"|[0-9-]*+[ T]?[0-9]{1,2}:[0-9]{2}[0-9:.,]*+",
+    re.IGNORECASE,
+)
 
 
 @attrs.frozen
@@ -41,7 +56,11 @@ class Readings:
     """The last value of each name so far. Its memory is bounded, however much is printed."""
 
     def __init__(
-        self, metric: str, pattern: re.Pattern[str] | None = None, commas: bool = False
+        self,
+        metric: str,
+        pattern: re.Pattern[str] | None = None,
+        commas: bool = False,
+        by_rows: bool = False,
     ) -> None:
         self.metric, self.pattern, self.commas = metric, pattern, commas
         self.named: Reading | None = None
@@ -50,6 +69,8 @@ class Readings:
         """What `pattern` found."""
         self.before_name: Reading | None = None
         """A number that the metric's name follows, as in `1043 ns/op`."""
+        self.table: dict[str, str] = {}
+        """With `by_rows`, a few of those numbers, by what else stands in their lines."""
         self.last_error = ""
         """The error in the last line, if that is an object."""
         self._key = metric.casefold()
@@ -58,10 +79,15 @@ class Readings:
         self._object_lines: list[str] = []
         name = re.escape(metric)
         self._label = re.compile(rf"(?<!\w)(?P<name>{name}|{_NAME})[\"']?\s*+[:=]\s*+", re.I)
+        self.is_unit = "/" in metric or kind_of(metric) in (TIME, RATE, "size")
+        self.by_rows, self._stem = by_rows, self._key
+        number, spread = r"(?:[0-9]{1,3} (?=[0-9]{3}\b))?[-+]?[0-9][^\s(]*+", ""
+        if by_rows:
+            spread = r"(?: ++(?:±|\+/?-) *+[0-9][^\s(]*+)?"
+        if by_rows and not self.is_unit and self._key.endswith("s"):  # "1 error", "no errors"
+            self._stem, name, number = self._key[:-1], f"{name}?", f"{number}|no"
         self._name_after = re.compile(
-            rf"(?<![^\s(])((?:[0-9]{{1,3}} (?=[0-9]{{3}}\b))?[-+]?[0-9][^\s(]*+) +{name}"
-            r"(?![\w/@-]|\s*[:=])",
-            re.IGNORECASE,
+            rf"(?<![^\s(])({number}){spread} +{name}(?![\w/@-]|\s*[:=])", re.IGNORECASE
         )
 
     @property
@@ -131,7 +157,8 @@ class Readings:
         for match in self.pattern.finditer(text) if self.pattern else ():
             if match[1] is not None:
                 group = match[1].strip().replace("\N{MINUS SIGN}", "-")[:MAX_TEXT_LINE]
-                self.matched = read_value(group, 0, self.commas)[0]
+                commas = self.commas or marks_thousands(text, match.end(1))
+                self.matched = read_value(group, 0, commas)[0]
 
     def _add_json(self, text: str) -> bool:
         if not text.lstrip().startswith("{") or sum(map(text.count, ",[{")) > MAX_OBJECT_PARTS:
@@ -156,15 +183,26 @@ class Readings:
                 name = label["name"]
                 if name.casefold() != self._key and (neutral := _NEUTRAL.match(name)):
                     name = name[neutral.end() :]
-                if not _CHANGE.match(line, label.end()):
+                is_place = _PLACE.match(line, max(0, line.rfind(".", *label.span("name"))))
+                if not (is_place or _CHANGE.match(line, label.end())):
                     self._note(name, reading, self.last_error)
-        if self._key in line.casefold():
-            for match in self._name_after.finditer(line):
-                self.before_name = read_value(match[1], 0, self.commas)[0]
+        if self._stem in line.casefold():
+            self._add_numbers_first(line)
         if benchmark := _GO_BENCHMARK.fullmatch(line):
             for number, name in re.findall(r"(\S+) (\S+)", benchmark[1]):
                 if name.casefold() != self._key:
                     self._note(name, read_value(number)[0])
+
+    def _add_numbers_first(self, line: str) -> None:
+        start = 0
+        for count, match in enumerate(self._name_after.finditer(line)):
+            number = "0" if match[1].lower() == "no" else match[1].partition("±")[0]
+            commas = self.commas or marks_thousands(line, match.end(1))
+            self.before_name = read_value(number if self.by_rows else match[1], 0, commas)[0]
+            if self.by_rows and self.is_unit and len(self.table) < 5:
+                words = _REPETITION.sub("", line[start : match.start()]).split()
+                self.table[" ".join([str(count), *words])] = line[start : match.end()].strip()
+            start = match.end()
 
     def _note(self, name: str, reading: Reading, failure: str = "", is_item: bool = False) -> None:
         key = name.casefold()

@@ -1,5 +1,6 @@
 """Reads the file that a command wrote to `KAPSO_RESULT`."""
 
+import contextlib
 import json
 import re
 from pathlib import Path
@@ -17,8 +18,13 @@ MAX_COST = 1e9
 MAX_BYTES = 1 << 20
 MAX_BYTES_WITH_DETAILS = 64 << 20
 
+_NO_CASES = "The result file's 'cases' holds no case. Each is a number, or an object with 'score'."
 _ITEM = rb"[-+.0-9eE\s]++"
 _LONG_LIST = re.compile(rb"(\[(?:%b,){99}%b),[-+.0-9eE\s,]*+\]" % (_ITEM, _ITEM))
+
+
+class UnreadableError(Exception):
+    """The file does not hold one JSON object of a size that is read."""
 
 
 def _without_cases(content: bytes) -> tuple[bytes, dict[str, Any]]:
@@ -26,7 +32,7 @@ def _without_cases(content: bytes) -> tuple[bytes, dict[str, Any]]:
         written = json.loads(content) if b'"cases"' in content else None
     except (ValueError, RecursionError) as error:
         raise ValueError(f"The result file cannot be read: {error}") from None
-    if not (isinstance(written, dict) and isinstance(written.get("cases"), dict)):
+    if not (isinstance(written, dict) and isinstance(written.get("cases"), dict | list)):
         return content, {}
     cases = {"cases": written.pop("cases")}
     return json.dumps(written).encode(), cases
@@ -52,6 +58,14 @@ def _load(path: Path) -> dict[str, Any] | None:
         return (kapso.read_result_file(shortened) or {}) | cases
 
 
+def text_of(path: Path) -> str:
+    """For the readers of suites, whose results need not be one JSON object."""
+    with contextlib.suppress(OSError):  # which `read_result` reports
+        if path.is_file() and path.stat().st_size <= MAX_BYTES_WITH_DETAILS:
+            return _LONG_LIST.sub(rb"\1]", path.read_bytes()).decode("utf-8-sig", "replace")
+    return ""
+
+
 def _take(written: dict[str, Any], key: str, metric: str) -> Any:
     """Where the cost of a route or a plan is what is optimized, it is not money spent."""
     return 0 if metric.casefold() == key else written.pop(key, None) or 0
@@ -65,10 +79,12 @@ def read_result(
         if (written := _load(path)) is None:
             return None
     except ValueError as error:
-        return kapso.EvaluationResult(error=str(error))
+        raise UnreadableError(str(error)) from None
     metric, named = request.metric, (request.metric, *request.other_metrics)
     if cases := take_cases(written, named) if has_cases else {}:
         written |= named_among(cases, named)
+    is_named = any(name.casefold().startswith("cases.") for name in named)
+    is_lost = has_cases and isinstance(written.get("cases"), dict | list) and written["cases"]
     feedback = written.pop("feedback", None) or ""
     if isinstance(feedback, list):
         feedback = "\n".join(map(str, feedback))
@@ -92,4 +108,5 @@ def read_result(
     else:
         readings.add_object(written)
         result = attrs.evolve(result_of(readings, readings.named), cases=cases)
-    return attrs.evolve(result, feedback=str(feedback), cost=float(cost))
+    warnings = (*result.warnings, _NO_CASES) if is_lost and not is_named else result.warnings
+    return attrs.evolve(result, feedback=str(feedback), cost=float(cost), warnings=warnings)

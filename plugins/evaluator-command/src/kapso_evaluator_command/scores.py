@@ -7,7 +7,9 @@ import attrs
 
 import kapso
 from kapso.secrets import secrets_in
+from kapso_evaluator_command.counts import Count
 from kapso_evaluator_command.readings import MAX_NAMES, Named, Readings
+from kapso_evaluator_command.suites import Suite
 from kapso_evaluator_command.units import convert
 from kapso_evaluator_command.values import Reading, words_of
 
@@ -27,11 +29,18 @@ class Form:
     commas: bool = False
     """True if it marked thousands with commas."""
     other_units: Mapping[str, str] = attrs.field(factory=dict)
+    by_rows: bool = False
+    """False up to state version 2, which knew no suites: the last figure of a table counts."""
+    suite: Suite | None = None
+    count: Count | None = None
+    is_written: bool = False
+    """True if the score stood in the result file."""
 
     @property
     def has_score(self) -> bool:
         """False if only other metrics were printed."""
-        return bool(self.label or self.unit or self.after is not None)
+        is_printed = self.label or self.unit or self.after is not None
+        return bool(is_printed or self.suite or self.count or self.is_written)
 
 
 def reported(error: str) -> str:
@@ -114,16 +123,28 @@ def _with_score(
     return attrs.evolve(result, metrics={readings.metric: score, **result.metrics})
 
 
+def gives_score(readings: Readings, form: Form | None, request: kapso.EvaluationRequest) -> bool:
+    return _choose(readings, form, request.node_id is None)[1] is not None
+
+
 def printed_result(
-    readings: Readings, form: Form | None, request: kapso.EvaluationRequest
+    readings: Readings, form: Form | None, request: kapso.EvaluationRequest, with_score: bool
 ) -> kapso.EvaluationResult:
     """The result of printed readings. Its state is `form`, or else the form that they have."""
-    label, wanted = _choose(readings, form, request.node_id is None)
+    label, wanted = _choose(readings, form, request.node_id is None) if with_score else ("", None)
     others, warnings = _kept(readings, MAX_METRICS - bool(wanted))
     # Any word before a colon is a name, such as the password in a database's address.
     secrets = secrets_in(os.environ) | secrets_in(request.env)
     found = {kapso.redact(o.name, secrets): o.reading for o in others}
     result = kapso.EvaluationResult(metrics=_converted(found, form), warnings=warnings)
+    if label == NUMBER_FIRST and len(readings.table) > 1:
+        lines = "; ".join(repr(kapso.redact(line)[-80:]) for line in readings.table.values())
+        error = (
+            f"The output has several figures in {readings.metric}, in a table that Kapso does not "
+            f"know: {lines}. Pick one out with the evaluator's parameter 'pattern', or write the "
+            "score to KAPSO_RESULT."
+        )
+        return attrs.evolve(result, error=error, state=form)
     result = _with_score(result, readings, wanted, form)
     is_first = form is None or (wanted and not form.has_score)
     if is_first and result.metrics and not result.error:
@@ -133,6 +154,7 @@ def printed_result(
             wanted.after() if wanted else None,
             commas=any("," in got.text for got in (wanted, *found.values()) if got),
             other_units={name: got.unit for name, got in found.items() if got.unit},
+            by_rows=readings.by_rows,
         )
     return attrs.evolve(result, state=form)
 

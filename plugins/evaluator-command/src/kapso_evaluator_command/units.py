@@ -58,3 +58,34 @@ def convert(value: float, unit: str, wanted: str) -> float | None:
             # From the decimal digits, so that 1.1 s is exactly 1100 ms.
             return float(Fraction(repr(value)) * size / wanted_size)
     return None
+
+
+TIME, RATE = "time", "rate"
+
+
+def _measure(unit: str) -> tuple[str, Fraction]:
+    """What a benchmark's unit measures, and how much of it."""
+    above, bar, below = {"hz": "ops/s", "Hz": "ops/s"}.get(unit, unit).partition("/")
+    kind, size = _UNITS.get(above.removesuffix("elem"), (repr(above), Fraction(1)))
+    per_kind, per_size = _UNITS.get(below, ("", Fraction(1)))
+    if not bar or below in ("op", "iter"):
+        return kind, size
+    if per_kind != TIME:
+        return f"{kind}/{below}", size
+    return RATE if above in ("op", "ops") else f"{kind}/s", size / per_size
+
+
+def kind_of(unit: str) -> str:
+    return _measure(unit)[0]
+
+
+def convert_figure(value: float, unit: str, wanted: str) -> float | None:
+    """Like `convert`, also for `ns/op` or `MB/s`, and between a time and its rate."""
+    (kind, size), (wanted_kind, wanted_size) = _measure(unit), _measure(wanted)
+    amount = Fraction(repr(float(value))) * size
+    with contextlib.suppress(OverflowError):
+        if kind == wanted_kind:
+            return float(amount / wanted_size)
+        if {kind, wanted_kind} == {TIME, RATE} and (amount or kind == TIME):
+            return float(1 / (amount or _UNITS["ps"][1]) / wanted_size)
+    return None

@@ -6,7 +6,7 @@ import re
 import attrs
 
 import kapso
-from kapso_evaluator_command.units import UNIT
+from kapso_evaluator_command.units import UNIT, convert
 
 _WRAPPER = r"(?:(?:[tT]ensor|[aA]rray|(?:np|numpy|tf)\.\w+)\(|Decimal\('|[$€£])?"
 _DIGITS = r"[0-9]++(?:_[0-9]++)*+"
@@ -22,10 +22,12 @@ _GROUPED = re.compile(rf"{_WRAPPER}[-+]?(?:[0-9.]+,[0-9]|{_THOUSANDS})[0-9.,]*")
 _ONE_ITEM = re.compile(rf"{_WRAPPER}\[++ *(?P<number>{_NUMBER})\.? *\]++")
 _ESTIMATE = rf"{_NUMBER} [^\W\d][\w/]*+"
 _INTERVAL = re.compile(rf"\[{_ESTIMATE} +(?P<middle>{_ESTIMATE}) +{_ESTIMATE}\]")
-_TWO_UNITS = re.compile(
-    r"[0-9]+ ?(?:days?|h|hrs?|hours?|m|mins?|minutes?),? (?:and )?"
-    r"[0-9.]+ ?(?:h|hrs?|hours?|m|mins?|minutes?|s|secs?|seconds?)\b"
+_LONG_TIME = r"(?:days?|hours?|hrs?|h|minutes?|mins?|m)"
+_DURATION = re.compile(
+    rf"(?:[0-9]{{1,9}} ?{_LONG_TIME},? ?(?:and )?){{1,3}}"
+    rf"[0-9]{{1,9}}(?:\.[0-9]++)? ?(?:{_LONG_TIME}|seconds?|secs?|s)\b"
 )
+_MARKS_THOUSANDS = re.compile(r" +(?:ns/iter|ops/sec)\b")
 _TOKEN = re.compile(r"[0-9][^\s,;|]*+|[^\s,;|:=]++(?!\s*[:=])")
 _NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity)", re.IGNORECASE)
 
@@ -81,6 +83,11 @@ def _rest(line: str, end: int) -> str:
     return line[end : end + 500]
 
 
+def marks_thousands(line: str, end: int) -> bool:
+    """Whether the unit after a number shows what a comma in it means."""
+    return bool(_MARKS_THOUSANDS.match(line, end))
+
+
 def read_value(line: str, start: int = 0, commas: bool = False) -> tuple[Reading, int]:
     """The value that begins at `start`, and where it ends.
 
@@ -88,14 +95,17 @@ def read_value(line: str, start: int = 0, commas: bool = False) -> tuple[Reading
     """
     if grouped := _GROUPED.match(line, start):
         match = _WITH_COMMAS.match(line, start)
+        commas = commas or marks_thousands(line, grouped.end())
         if not (match and (commas or re.search(r",.*[,.]", match["number"]))):
             problem = (
                 "is {!r}, which is ambiguous: the separator may mark thousands or decimals. "
                 "Print it with a decimal point and no other separator."
             )
             return Reading(grouped[0], problem=problem), grouped.end()
-    elif match := _TWO_UNITS.match(line, start):
-        return Reading(match[0], problem="is {}, not a number. Print it in one unit."), match.end()
+    elif match := _DURATION.match(line, start):
+        parts = re.findall(r"([0-9.]+) ?([a-z]+)", match[0].replace("and", ""))
+        total = sum(convert(float(n), "min" if u == "m" else u, "s") or 0 for n, u in parts)
+        return Reading(match[0], total, "s", rest=_rest(line, match.end())), match.end()
     else:
         match = _VALUE.match(line, start)
     if match:

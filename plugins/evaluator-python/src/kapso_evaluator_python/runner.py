@@ -14,7 +14,7 @@ import re
 import reprlib
 import sys
 import traceback
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,16 +24,24 @@ MAX_FEEDBACK = 20_000
 MAX_COST = 1e9
 MAX_CASES = 10_000
 NO_ERROR = re.compile(r"|none|null|false|ok|n/a|nan|[-+]?[0-9.]+(e[-+]?[0-9]+)? ?%?", re.I)
+NO_CASES = "The returned 'cases' holds no case. Each is a number, or a dict with 'score'."
 COST_IS_MONEY = (
     "The 'cost' that evaluate() returns counts as dollars spent. If it is something else, such "
     "as the length of a route, give it another name."
 )
 
 
+def _plain(value: Any) -> Any:
+    """A scalar of NumPy or PyTorch as Python's own."""
+    with contextlib.suppress(AttributeError, TypeError, ValueError, RuntimeError):
+        return value.item()
+    return value
+
+
 def _as_number(value: Any) -> float | None:
     """Takes the scalars of NumPy and PyTorch too, but no boolean."""
     with contextlib.suppress(TypeError, ValueError, OverflowError, RuntimeError):
-        value = value.item() if hasattr(value, "item") else value
+        value = _plain(value)
         if not isinstance(value, (bool, str, bytes)):
             return float(value)
     return None
@@ -54,7 +62,7 @@ def _is_error(value: Any) -> bool:
         return any(map(_is_error, value.values()))
     if isinstance(value, (list, tuple)):
         return any(map(_is_error, value))
-    return value is True or isinstance(value, BaseException)
+    return _plain(value) is True or isinstance(value, BaseException)
 
 
 def _reported_error(remarks: Mapping[str, Any]) -> str | None:
@@ -97,12 +105,33 @@ def _stage_score(values: Mapping[str, Any]) -> Any:
     return sum(numbers) / len(numbers) if numbers else None
 
 
+def _fields(case: Any) -> Mapping[str, Any]:
+    """Also of a dataclass or a named tuple."""
+    if isinstance(case, Mapping):
+        return case
+    names = ("name", "id", "score", "feedback") if hasattr(case, "score") else ()
+    return {name: getattr(case, name) for name in names if hasattr(case, name)} or {"score": case}
+
+
+def _listed(given: Any) -> Iterator[tuple[Any, Any]]:
+    """Each case with its name: its key, its `name` or `id`, or else its position."""
+    if hasattr(given, "columns") and hasattr(given, "to_dict"):  # a table of pandas
+        given = given.to_dict("records")
+    if hasattr(given, "items"):
+        yield from given.items()
+    elif isinstance(given, Iterable) and not isinstance(given, (str, bytes)):
+        for position, case in enumerate(given if getattr(given, "ndim", 1) else ()):
+            if type(case) in (list, tuple) and len(case) == 2 and isinstance(case[0], str):
+                yield case[0], case[1]
+            else:
+                fields = _fields(case)
+                yield fields.get("name", fields.get("id", position)), case
+
+
 def _case(given: Any) -> dict[str, Any]:
     """A score that is no number stays as text, for the message that refuses it."""
-    fields = given if isinstance(given, Mapping) else {"score": given}
-    score, feedback = fields.get("score"), fields.get("feedback")
-    with contextlib.suppress(AttributeError, ValueError, RuntimeError):
-        score = score.item()  # type: ignore[union-attr]
+    fields = _fields(given)
+    score, feedback = _plain(fields.get("score")), fields.get("feedback")
     number = float(score) if isinstance(score, bool) else _as_number(score)
     return {
         "score": _as_text(score) if number is None else number,
@@ -112,9 +141,12 @@ def _case(given: Any) -> dict[str, Any]:
 
 def _take_cases(values: dict[str, Any]) -> dict[str, Any]:
     """Removes `cases`, unless it is something else by that name, such as a count."""
-    if not isinstance(given := values.get("cases"), Mapping):
-        return {}
-    cases = {str(name): _case(case) for name, case in given.items()}
+    cases = {}
+    for position, (name, case) in enumerate(_listed(values.get("cases"))):
+        key = str(name)
+        while key in cases:
+            key += f" #{position}"
+        cases[key] = _case(case)
     if all(isinstance(case["score"], str) for case in cases.values()):
         return {}
     del values["cases"]
@@ -131,7 +163,7 @@ def _report(returned: Any, metric: str, flags: Sequence[str]) -> dict[str, Any]:
     is_money = "dollars" in flags and metric.casefold() != "cost"
     cost = _as_number(values.get("cost")) if is_money else None
     cases = _take_cases(values) if "cases" in flags else {}
-    retry = None if metric.casefold() == "retry" else values.pop("retry", None)
+    retry = None if metric.casefold() == "retry" else _plain(values.pop("retry", None))
     if "cascade" in flags:
         values[metric] = _stage_score(values)
     report, remarks = _metrics(values, metric)
@@ -144,6 +176,8 @@ def _report(returned: Any, metric: str, flags: Sequence[str]) -> dict[str, Any]:
     elif cost:
         report["cost"] = cost
         report["warnings"].append(COST_IS_MONEY)
+    if "cases" in flags and isinstance(left := values.get("cases"), (Mapping, list)) and left:
+        report["warnings"].append(NO_CASES)
     if len(cases) > MAX_CASES:
         failure = f"The evaluation gave {len(cases):,} cases, and the limit is {MAX_CASES:,}."
     seconds = 0.0 if retry is None or retry is False else _as_number(retry)
