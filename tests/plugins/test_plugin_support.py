@@ -8,6 +8,7 @@ import pytest
 import kapso
 from kapso_plugin_support.amounts import duration, money
 from kapso_plugin_support.faults import cause_of, named_end, refusal, suggests_outage
+from kapso_plugin_support.prices import with_known_rates
 from kapso_plugin_support.programs import check_version
 from kapso_plugin_support.replies import last_json, object_with
 from kapso_plugin_support.results import masked
@@ -27,6 +28,22 @@ def test_money_and_time():
     assert money(2, 1) == "$2.00 and 1 call of unknown cost"
     assert money(2, 1, brief=True) == "at least $2.00"
     assert list(map(duration, [1.26, 59.9, 61, 3720])) == ["1.3s", "59s", "1m01s", "1h02m"]
+
+
+@pytest.mark.parametrize(
+    ("given", "model", "dollars"),
+    [({}, "gpt-6-sol", 1.25), ({}, "llama", 1), ({"cache_write": 2}, "claude-opus-5", 2)],
+)
+def test_a_cache_write_costs_what_the_user_or_else_the_provider_says(given, model, dollars):
+    prices = with_known_rates(kapso.Prices(input=1, output=0, cached_input=0, **given), model)
+
+    assert prices.cost(3_000_000, 0, 2_000_000, 1_000_000) == pytest.approx(dollars)
+
+
+def test_prices_without_a_rate_for_writes_are_stored_without_one():
+    stored = {"input": 1.0, "output": 2.0, "cached_input": None}
+    for fields in (stored, stored | {"cache_write": 3.0}):
+        assert kapso.unstructure(kapso.structure(fields, kapso.Prices)) == fields
 
 
 def test_json_is_found_among_words():

@@ -10,10 +10,11 @@ from typing import Any, Literal, NewType, Self, TypeVar, get_args, get_origin
 import attrs
 import cattrs
 from cattrs.cols import is_mapping, is_sequence, list_structure_factory, mapping_structure_factory
-from cattrs.gen import make_dict_structure_fn
+from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 from cattrs.literals import is_literal
 
 from kapso.contracts.errors import ConfigurationError
+from kapso.contracts.steps import Prices
 from kapso.contracts.text import clip, nearest
 
 T = TypeVar("T")
@@ -229,6 +230,9 @@ _converter.register_structure_hook_func(
 )
 _converter.register_structure_hook(Path, _path)
 _converter.register_structure_hook(TextFile, _text_file)
+_converter.register_unstructure_hook(  # so that the fingerprints of stored prices stay
+    Prices, make_dict_unstructure_fn(Prices, _converter, cache_write=override(omit_if_default=True))
+)
 
 
 def _problems(error: BaseException, key: str) -> Iterator[str]:

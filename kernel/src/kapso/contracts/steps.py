@@ -51,12 +51,22 @@ class Prices:
         default=None, validator=attrs.validators.optional(attrs.validators.ge(0))
     )
     """By default the price of `input`."""
+    cache_write: float | None = attrs.field(
+        default=None, validator=attrs.validators.optional(attrs.validators.ge(0))
+    )
+    """By default the rate that the agent knows for its provider, else the price of `input`."""
 
-    def cost(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float:
-        """The dollars for these tokens. `cached_tokens` are among `input_tokens`."""
-        saving = 0 if self.cached_input is None else self.input - self.cached_input
+    def cost(
+        self, input_tokens: int, output_tokens: int, cached_tokens: int = 0, stored_tokens: int = 0
+    ) -> float:
+        """In dollars. The tokens read from a cache and those stored in it are among the input."""
         cached = min(cached_tokens, input_tokens)
-        return (input_tokens * self.input - cached * saving + output_tokens * self.output) / 1e6
+        parts = (
+            (cached, self.cached_input),
+            (min(stored_tokens, input_tokens - cached), self.cache_write),
+        )
+        extra = sum(count * (price - self.input) for count, price in parts if price is not None)
+        return (input_tokens * self.input + extra + output_tokens * self.output) / 1e6
 
 
 @attrs.frozen

@@ -12,6 +12,7 @@ import kapso
 from kapso import AgentRequest, AgentResult, Availability, Usage
 from kapso_agent_acp.presets import PRESETS, Account, Preset
 from kapso_plugin_support.faults import Cause, Mend, cause_of, is_passing, refusal
+from kapso_plugin_support.prices import with_known_rates
 from kapso_plugin_support.programs import PATIENCE_VARIABLE, check_version, find_program
 from kapso_plugin_support.results import at_limit, mask, masked, with_denials
 
@@ -186,6 +187,6 @@ class AcpAgent(kapso.Agent):
             tokens, cost = account.tokens, account.cost or None
         if tokens is None:
             return Usage(cost)
-        if self.params.prices:
-            cost = self.params.prices.cost(tokens.read, tokens.written, tokens.cached)
+        if prices := with_known_rates(self.params.prices, self.params.model, *self._words):
+            cost = prices.cost(tokens.read, tokens.written, tokens.cached, tokens.stored)
         return Usage(cost, tokens.read, tokens.written)

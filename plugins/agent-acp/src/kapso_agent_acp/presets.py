@@ -235,7 +235,8 @@ class OpenCode(Preset):
         match _json_file(record):
             case {"info": {"tokens": {"cache": cache} as used, "cost": cost}} as known:
                 read = used["input"] + cache["read"] + cache["write"]
-                tokens = Tokens(read, used["output"] + used["reasoning"], cache["read"])
+                written = used["output"] + used["reasoning"]
+                tokens = Tokens(read, written, cache["read"], cache["write"])
                 match known.get("messages"):
                     case [*_, {"info": {"error": {"data": {"statusCode": int(status)}}}}]:
                         return Account(tokens, cost, status)

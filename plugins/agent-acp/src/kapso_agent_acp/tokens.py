@@ -15,6 +15,8 @@ class Tokens:
     written: int
     cached: int
     """Among those that were `read`."""
+    stored: int = 0
+    """Written to the cache; also among those that were `read`."""
 
 
 def tokens_in(message: dict[str, Any]) -> Tokens | None:
@@ -30,9 +32,10 @@ def tokens_in(message: dict[str, Any]) -> Tokens | None:
         return None
     read, written = counts["inputTokens"], counts["outputTokens"]
     cached, thought = counts.get("cachedReadTokens", 0), counts.get("thoughtTokens", 0)
-    cache = cached + counts.get("cachedWriteTokens", 0)
+    stored = counts.get("cachedWriteTokens", 0)
+    cache = cached + stored
     # Programs differ in whether input includes the cache, and output the thoughts; the total tells.
     rest = counts["totalTokens"] - read - written
     if rest != thought and rest >= cache:
         read, rest = read + cache, rest - cache
-    return Tokens(read, written + (thought if rest >= thought else 0), cached)
+    return Tokens(read, written + (thought if rest >= thought else 0), cached, stored)

@@ -8,6 +8,7 @@ import attrs
 import kapso
 from kapso import AgentResult, Usage
 from kapso_plugin_support.faults import OTHER_MODEL, Cause, Mend, cause_of, is_lasting, refusal
+from kapso_plugin_support.prices import with_known_rates
 from kapso_plugin_support.replies import parse_json
 from kapso_plugin_support.results import at_limit, is_spent, with_denials
 
@@ -61,6 +62,7 @@ class _ApiError:
 @attrs.frozen
 class _Tokens:
     fresh: int
+    stored: int
     cached: int
     output: int
 
@@ -72,7 +74,7 @@ class Events:
         self.scope = kapso.StepScope(kapso.current_step())
         self.began = False
         """Whether it got as far as opening the conversation."""
-        self._request, self._prices = request, prices
+        self._request, self._prices = request, with_known_rates(prices, "anthropic")
         self._messages: dict[str, _Tokens] = {}
         self._usage = Usage()
         self._result: dict[str, Any] = {}
@@ -113,7 +115,8 @@ class Events:
     def _accrue(self, name: str, used: dict[str, Any]) -> None:
         """Count a message. Its output is not complete yet, so this is a lower bound."""
         self._messages[name] = _Tokens(
-            (used.get("input_tokens") or 0) + (used.get("cache_creation_input_tokens") or 0),
+            used.get("input_tokens") or 0,
+            used.get("cache_creation_input_tokens") or 0,
             used.get("cache_read_input_tokens") or 0,
             used.get("output_tokens") or 0,
         )
@@ -135,7 +138,8 @@ class Events:
         models = by_model.values()
         tokens = [
             _Tokens(
-                model["inputTokens"] + model["cacheCreationInputTokens"],
+                model["inputTokens"],
+                model["cacheCreationInputTokens"],
                 model["cacheReadInputTokens"],
                 model["outputTokens"],
             )
@@ -145,10 +149,11 @@ class Events:
         self._report(tokens, None if guessed else max(0, sum(m["costUSD"] for m in models)))
 
     def _report(self, tokens: list[_Tokens], cost: float | None) -> None:
-        read = sum(part.fresh + part.cached for part in tokens)
+        cached, stored = sum(part.cached for part in tokens), sum(part.stored for part in tokens)
+        read = sum(part.fresh for part in tokens) + cached + stored
         written = sum(part.output for part in tokens)
         if self._prices:
-            cost = self._prices.cost(read, written, sum(part.cached for part in tokens))
+            cost = self._prices.cost(read, written, cached, stored)
         self._usage = Usage(cost, read, written)
         self.scope.report(self._usage)
 

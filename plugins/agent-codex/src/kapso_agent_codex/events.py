@@ -11,6 +11,7 @@ import attrs
 import kapso
 from kapso import AgentResult, Usage
 from kapso_plugin_support.faults import OTHER_MODEL, Cause, Mend, cause_of, refusal
+from kapso_plugin_support.prices import with_known_rates
 from kapso_plugin_support.replies import parse_json
 from kapso_plugin_support.results import at_limit, is_spent
 
@@ -23,7 +24,7 @@ _MENDS: dict[Cause, Mend] = {
 }
 _RESET = re.compile(r"try again at (?:(\w+ \d+)\w\w, (\d{4}) )?(\d+):(\d+) ([AP])M", re.IGNORECASE)
 _MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
-_COUNTS = ("input_tokens", "output_tokens", "cached_input_tokens")
+_COUNTS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
 
 
 def codex_home() -> Path:
@@ -51,9 +52,10 @@ class Events:
     def __init__(self, request: kapso.AgentRequest, prices: kapso.Prices | None) -> None:
         self.scope = kapso.StepScope(kapso.current_step())
         self.thread: str | None = None
-        self._request, self._prices = request, prices
+        self._request, self._prices = request, with_known_rates(prices, "openai")
         # Codex counts over the whole conversation.
-        self._before = (request.resume_state or {}).get("tokens", [0] * len(_COUNTS))
+        before = (request.resume_state or {}).get("tokens", [])
+        self._before = [*before, *[0] * (len(_COUNTS) - len(before))]
         self._totals = self._before
         self._usage = Usage()
         self._text, self._error, self._completed = "", "", False
@@ -99,8 +101,8 @@ class Events:
         totals = [counts.get(name, 0) for name in _COUNTS]
         if totals > self._totals:
             self._totals = totals
-            read, written, cached = (a - b for a, b in zip(totals, self._before, strict=True))
-            cost = self._prices.cost(read, written, cached) if self._prices else None
+            read, written, *cache = (a - b for a, b in zip(totals, self._before, strict=True))
+            cost = self._prices.cost(read, written, *cache) if self._prices else None
             self._usage = Usage(cost, read, written)
             self.scope.report(self._usage)
 
