@@ -65,3 +65,21 @@ def test_a_merge_of_an_unknown_node_is_the_strategys_fault():
 
     with pytest.raises(kapso.PluginError, match="node 7"):
         evolve(search_strategy=Careless())
+
+
+@pytest.mark.parametrize("conflict", [False, True])
+def test_a_file_that_git_merges_by_union_keeps_the_lines_of_both(conflict):
+    def edit(request):
+        if request.node_id < 2:
+            (request.workdir / "ab"[0 if conflict else request.node_id]).write_text(
+                f"{request.node_id + 1}\n"
+            )
+            (request.workdir / "NEWS").write_text(f"old\nnode {request.node_id}\n")
+        else:
+            (request.workdir / "b").write_text("5\n")
+
+    make_repo("repo", PARTS | {"NEWS": "old\n", ".gitattributes": "NEWS merge=union\n"})
+    agent, strategy = Scripted(implement=edit), TwoThenMerge()
+    evolve(coding_agent=agent, search_strategy=strategy, max_iterations=3, **MEASURE_ONCE)
+    assert git("campaign", "show", "node-2:NEWS") == "old\nnode 1\nnode 0"
+    assert strategy.clean != conflict

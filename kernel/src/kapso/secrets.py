@@ -1,58 +1,113 @@
-"""The one list of the variables that hold secrets, and the masking of their values."""
+"""Which variables and files hold secrets, and the masking of their values."""
 
 import fnmatch
 import functools
 import json
+import mmap
 import os
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
+from urllib.parse import unquote
 
+_WORDS = ("KEY", "TOKEN", "SECRET", "SECRETS", "PAT", "CREDENTIAL", "CREDENTIALS", "JWT", "WEBHOOK")
 KEYS = (
-    *("*API_KEY*", "*APIKEY*", "*_KEY", "*_TOKEN", "*_SECRET", "*BEARER_TOKEN*"),
-    *("*_ACCESS_KEY_ID", "*_APPLICATION_CREDENTIALS", "*_CUSTOM_HEADERS"),
+    *(form.format(word) for word in _WORDS for form in ("{}", "{}_*", "*_{}", "*_{}_*")),
+    *("*API_KEY*", "*APIKEY*", "*TOKEN", "*SECRET", "*SECRETKEY", "*_AUTH", "*_CUSTOM_HEADERS"),
+    "!GIT_CONFIG_KEY_*",
 )
 """Shell-style patterns of names, in upper case. Evaluations get these only by `pass_env`."""
 
-PASSWORDS = ("*PASSWORD*", "*PASSWD", "*PASSPHRASE", "*_PASS", "*_PWD")
-"""These reach an evaluation, which may need its database, and are masked like keys."""
+PASSWORDS = ("*PASSWORD*", "*PASSWD*", "*PASSPHRASE*", "*_PASS", "*_PASS_[0-9]*", "*_PWD")
+"""They are withheld like keys, and masked even if they are shorter."""
 
 # For each kind of name, the shortest value that is masked. Shorter ones occur in any text.
-_SHORTEST = {PASSWORDS: 6, (*KEYS, "*TOKEN", "*SECRET"): 8}
-_ADDRESSES = ("*_URL", "*_URI", "*_DSN", "*_PROXY")
-_LOGIN = re.compile(r"://[^/:@\s]*:([^/\s]{8,})@")
+_SHORTEST = {PASSWORDS: 6, KEYS: 8}
+_LOGIN = re.compile(r"://([^/:@\s]*)(?::([^/\s]*))?@")
+_PARAMETER = re.compile(
+    r"(?i)(?:(?:[?&]|api_?|account)key|[?&]sig|token|secret|password)=([^&;\s\"']{8,})"
+)
+_ASSIGNMENT = re.compile(r"(?m)^\s*(?:export\s+)?(\w+)\s*=[ \t]*(\".*?\"|'.*?'|\S*)")
+_KEY_FILE = re.compile(
+    r"(?i)(^|/)(\.env(\.(?!example|sample|template|dist)[^/]+)?|(?!example|sample)[^/]+\.env"
+    r"|\.envrc|[._]netrc|\.pypirc|\.pgpass|\.git-credentials|\.aws/credentials"
+    r"|(credentials|\.?secrets)\.(json|toml|ya?ml)|[^/]+\.(p12|pfx|jks|ppk))$"
+)
+_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY")
+_from_files: set[tuple[str, str]] = set()
 
 
 @functools.lru_cache(4096)
 def is_named(name: str, patterns: tuple[str, ...]) -> bool:
-    """Whether a variable's name fits one of `patterns`, in any case."""
-    return any(fnmatch.fnmatchcase(name.upper(), pattern) for pattern in patterns)
+    """Whether a variable's name, in any case, fits one of `patterns` and none that has a `!`."""
+    fitting = [p for p in patterns if fnmatch.fnmatchcase(name.upper(), p.removeprefix("!"))]
+    return bool(fitting) and not any(pattern.startswith("!") for pattern in fitting)
 
 
 @functools.lru_cache(4096)
-def _may_hold_one(name: str) -> bool:
-    return any(is_named(name, patterns) for patterns in (*_SHORTEST, _ADDRESSES))
-
-
-@functools.lru_cache(256)
 def _spellings(name: str, value: str) -> frozenset[str]:
-    found = set(_LOGIN.findall(value))
-    if any(is_named(name, names) and len(value) >= least for names, least in _SHORTEST.items()):
+    found = set(_PARAMETER.findall(value))
+    for user, password in _LOGIN.findall("://" * is_named(name, ("*_PROXY",)) + value):
+        if password:
+            found.add(password if len(password) >= 8 else f"{user}:{password}")
+        if len(user) >= 16 or (len(user) >= 8 and not password and re.search(r"\d", user)):
+            found.add(user)  # a token in the place of a name
+    found |= set(map(unquote, found))
+    named = any(is_named(name, names) and len(value) >= least for names, least in _SHORTEST.items())
+    if named and not (os.path.isabs(value) and os.path.exists(value)):
         # Output is masked line by line, and may be JSON.
-        found |= {value, *(line for line in value.splitlines() if len(line) >= 16)}
+        lines = (line for line in value.splitlines() if not line.startswith("-----"))
+        found |= {value, value.strip() or value, *(line for line in lines if len(line) >= 16)}
     return frozenset(found | {json.dumps(secret)[1:-1] for secret in found})
+
+
+def _variables(environment: Mapping[str, str]) -> list[tuple[str, str]]:
+    return [*environment.items(), *(tuple(_from_files) if environment is os.environ else ())]
 
 
 def secrets_in(environment: Mapping[str, str]) -> set[str]:
     """The texts to mask: the values of keys and passwords, also of those within an address."""
-    names = filter(_may_hold_one, environment)
-    return {secret for name in names for secret in _spellings(name, environment[name])}
+    return {secret for pair in _variables(environment) for secret in _spellings(*pair)}
+
+
+def heed_key_files(folder: str) -> None:
+    """From now on, the secrets in files such as the folder's `.env` count as the environment's."""
+    for name in filter(_KEY_FILE.search, os.listdir(folder) if os.path.isdir(folder) else ()):
+        if os.path.isfile(path := os.path.join(folder, name)) and os.access(path, os.R_OK):
+            with open(path, encoding="utf-8-sig", errors="replace") as file:
+                pairs = {(n, value.strip("\"'")) for n, value in _ASSIGNMENT.findall(file.read())}
+            for pair in pairs:
+                if any(is_unmistakable(pair[0], secret) for secret in _spellings(*pair)):
+                    _from_files.add(pair)
 
 
 def is_unmistakable(name: str, secret: str) -> bool:
     """Whether a text that holds this secret cannot hold it by chance, as it could a plain word."""
     mixed = len(secret) >= 8 and not secret.isalpha() and not secret.isdigit()
-    return (len(secret) >= 16 or (mixed and is_named(name, PASSWORDS))) and secret[0] != "/"
+    return len(secret) >= 16 or (mixed and is_named(name, PASSWORDS))
+
+
+def secrets_held(content: bytes | mmap.mmap) -> dict[str, str]:
+    """The environment's secrets in a file, each with the name of its variable.
+
+    A short one counts only as a whole word, and not if it is a number or may be the name of a
+    field, as in SORT_KEY=created_at.
+    """
+    held = {}
+    for name, value in _variables(os.environ):
+        for secret in (s for s in _spellings(name, value) if content.find(os.fsencode(s)) >= 0):
+            plain = r"\d+" if is_named(name, (*PASSWORDS, "*SECRET*", "*API*")) else r"\d+|\D+"
+            word = rb"(?<![^\W_])%s(?![^\W_])" % re.escape(os.fsencode(secret))
+            if len(secret) >= 16 or (not re.fullmatch(plain, secret) and re.search(word, content)):
+                held[secret] = name
+    return held
+
+
+def is_key_file(path: str, content: bytes) -> bool:
+    """Whether a file is there to hold secrets, as `.env` or a private key is."""
+    bare = content.lstrip().startswith((b"-----BEGIN", b"Bag Attributes", b"{"))
+    logs_in = path.endswith(".npmrc") and re.search(rb"(?i)_(auth\w*|password) *= *[^$\s]", content)
+    return bool(_KEY_FILE.search(path) or logs_in or (bare and _PRIVATE_KEY.search(content)))
 
 
 def redact(text: str, secrets: Iterable[str] | None = None) -> str:

@@ -1,5 +1,6 @@
 """Copies artifacts out of a checkout, and into one. No link is followed out of it."""
 
+import mmap
 import os
 import shutil
 import time
@@ -9,6 +10,7 @@ from pathlib import Path
 from kapso.checkpoint.files import writing
 from kapso.contracts.patterns import matches
 from kapso.folders import remove
+from kapso.secrets import redact, secrets_held
 from kapso.workspace.entries import MAX_DEPTH, inside
 
 MAX_ARTIFACT_BYTES, MAX_ARTIFACT_FILES = 10 << 30, 1000
@@ -44,6 +46,11 @@ def _copy(source: Path, target: Path) -> None:
         target.chmod(target.stat().st_mode | 0o111)
 
 
+def _secrets(file: Path) -> str:
+    with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, prot=mmap.PROT_READ) as content:
+        return ", ".join(sorted({*secrets_held(content).values()}))
+
+
 def collect(workdir: Path, patterns: Sequence[str], since: int, folder: Path) -> None:
     """Only what was written `since` the job began, so that no kept file of another passes."""
     root, room, count, problems = workdir.resolve(), MAX_ARTIFACT_BYTES, 0, []
@@ -63,13 +70,15 @@ def collect(workdir: Path, patterns: Sequence[str], since: int, folder: Path) ->
                 problems.append(f"{name} passes the limit of {MAX_ARTIFACT_FILES:,} files")
             elif not os.access(file, os.R_OK):
                 problems.append(f"{name} cannot be read")
+            elif found.st_size and (held := _secrets(file)):
+                problems.append(f"{name} holds the value of the secret {held}")
             else:
                 _copy(file, folder / name)
                 room, count = room - found.st_size, count + 1
         if len(problems) > _PROBLEMS_NAMED:
             problems[_PROBLEMS_NAMED:] = [f"and {len(problems) - _PROBLEMS_NAMED:,} more"]
         if problems:
-            Path(f"{folder}{PROBLEMS}").write_text("; ".join(problems), errors="replace")
+            Path(f"{folder}{PROBLEMS}").write_text(redact("; ".join(problems)), errors="replace")
 
 
 def remove_kept(workdir: Path, patterns: Sequence[str], keep: Sequence[str]) -> None:

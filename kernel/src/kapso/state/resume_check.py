@@ -158,6 +158,9 @@ def compare(
     A call that is `restated` has to give all that the first call gave; any other adds to it.
     """
     kernel, base = stored.kernel, stored_wanted(stored, given, only_measures)
+    if not restated and isinstance(more := given.get("pass_env"), list | tuple | str) and more:
+        names = [*base["pass_env"], *([more] if isinstance(more, str) else more)]
+        given = {**given, "pass_env": [n for i, n in enumerate(names) if n not in names[:i]]}
     asked = merge(base, given)
     if restated:
         # What no user set, such as the agent that was chosen or the evaluator that was written.
@@ -173,7 +176,8 @@ def compare(
             )
     new = PluginSet(asked, stored.settings)
     free = (*keys_of("pacing", "location"), "iterations")
-    kept = merge(base, {key: given[key] for key in free if key in given})
+    grown = ("pass_env",) * ({*new.settings.pass_env} >= {*stored.settings.pass_env})
+    kept = merge(base, {key: given[key] for key in (*free, *grown) if key in given})
     replaced = any(
         base[key] is None and kernel.settings[key] for key in SECTIONS if key != "executor"
     )

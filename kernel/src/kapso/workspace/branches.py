@@ -49,7 +49,7 @@ class BranchGuard:
 
     def _fate(self, tip: str | None) -> str:
         if not (tip and self._workspace.has(tip)):
-            return "was deleted"
+            return "was moved" if tip else "was deleted"
         return f"was moved to {tip[:12]} (kept as {self._keep(tip)})"
 
     def expect(self, branches: dict[str, str]) -> None:

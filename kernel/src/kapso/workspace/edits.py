@@ -11,9 +11,11 @@ import pygit2
 from pygit2.enums import FileMode
 
 from kapso.contracts.text import clip
-from kapso.workspace.entries import Entry, edited_tree, is_ignored, read_entry, refusal
+from kapso.repositories import IgnoreRules
+from kapso.secrets import is_key_file
+from kapso.workspace.entries import Entry, content_of, edited_tree, mode_of, read_entry, refusal
 from kapso.workspace.recycling import RecycledFolder
-from kapso.workspace.repository import REGULAR, Workspace, open_repository, write_commit
+from kapso.workspace.repository import REGULAR, Workspace, write_commit
 
 
 @attrs.frozen
@@ -30,7 +32,7 @@ class Built:
 class Committed:
     commit: str
     refused: tuple[str, ...] = ()
-    """A sentence for each path that the commit lacks because it cannot be committed."""
+    """A sentence for each path that cannot be committed, and is left out or masked."""
 
 
 def _spelled(entry: Entry | None) -> str:
@@ -99,20 +101,26 @@ class Edits:
         if reason := refusal(path, now, old is None) or ("" if readable else "cannot be read"):
             self._refused[path] = reason
             return None
-        return read_entry(found.path, now, self._workspace.repo)
+        content = content_of(found.path, now)
+        secrets = self._workspace.new_secrets(os.fsencode(path) + b"\n" + content)
+        held = f"holds the value of the secret {', '.join(sorted({*secrets.values()}))}"
+        if any(secret in path for secret in secrets) or (not old and is_key_file(path, content)):
+            self._refused[path] = held if secrets else "is a file for secrets"
+            return None
+        for secret in sorted(secrets, key=len, reverse=True):  # the rest of the file is paid for
+            content = content.replace(os.fsencode(secret), b"[redacted]")
+            self._refused[path] = f"{held}. Read it from the environment, in place of [redacted]"
+        return Entry(mode_of(now), self._workspace.repo.create_blob(content))
 
     @functools.cached_property
-    def _ignore_rules(self) -> pygit2.Repository:
-        rules = open_repository(self._workspace.path)
-        rules.workdir = str(self._folder)  # in memory only
-        return rules
+    def _rules(self) -> IgnoreRules:
+        return IgnoreRules.of(self._workspace.repo, self._folder)
 
     def _added(self, path: str, found: os.DirEntry[str]) -> Iterator[tuple[str, Entry]]:
         if path in self._left_out:
             return
-        if is_folder := found.is_dir(follow_symlinks=False):
-            _accessible(Path(found.path))  # or else it passes for ignored
-        if is_ignored(self._ignore_rules, path + "/" * is_folder):
+        is_folder = found.is_dir(follow_symlinks=False)
+        if self._rules.ignores(path + "/" * is_folder):
             return
         if not is_folder:
             if entry := self._store(path, found, None):

@@ -44,15 +44,22 @@ def refusal(path: str, found: os.stat_result, new: bool) -> str | None:
     return None
 
 
-def read_entry(path: str, found: os.stat_result, store: pygit2.Repository | None = None) -> Entry:
-    """Of a regular file or a link. With `store`, its content is also written there."""
+def read_entry(path: str, found: os.stat_result) -> Entry:
+    """Of a regular file or a link."""
+    is_link = stat.S_ISLNK(found.st_mode)
+    blob = pygit2.hash(content_of(path, found)) if is_link else pygit2.hashfile(path)
+    return Entry(mode_of(found), blob)
+
+
+def mode_of(found: os.stat_result) -> FileMode:
     if stat.S_ISLNK(found.st_mode):
-        target = os.readlink(os.fsencode(path))
-        return Entry(FileMode.LINK, store.create_blob(target) if store else pygit2.hash(target))
-    mode = FileMode.BLOB_EXECUTABLE if found.st_mode & stat.S_IXUSR else FileMode.BLOB
-    if store is None:
-        return Entry(mode, pygit2.hashfile(path))
-    return Entry(mode, store.create_blob(Path(path).read_bytes()))
+        return FileMode.LINK
+    return FileMode.BLOB_EXECUTABLE if found.st_mode & stat.S_IXUSR else FileMode.BLOB
+
+
+def content_of(path: str | Path, found: os.stat_result) -> bytes:
+    is_link = stat.S_ISLNK(found.st_mode)
+    return os.readlink(os.fsencode(path)) if is_link else Path(path).read_bytes()
 
 
 def write_entry(repo: pygit2.Repository, path: str, entry: Entry) -> None:
@@ -110,10 +117,6 @@ def edited_tree(
 
 def _is_tree(entry: Entry) -> bool:
     return entry.mode == FileMode.TREE
-
-
-def is_ignored(rules: pygit2.Repository, path: str) -> bool:
-    return rules.path_is_ignored(os.fsencode(path).decode(errors="replace"))
 
 
 def inside(root: Path, relative: str) -> Path | None:

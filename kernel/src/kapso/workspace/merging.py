@@ -26,12 +26,17 @@ def conflicts(workspace: Workspace, ours: str, theirs: str) -> tuple[str, ...]:
 def merge(workspace: Workspace, ours: str, theirs: str, message: str) -> Merged:
     repo, paths = workspace.repo, conflicts(workspace, ours, theirs)
     with git_errors(f"merge {theirs[:12]}"):
-        index = repo.merge_commits(ours, theirs, MergeFavor.OURS)
-        for sides in list(index.conflicts or ()):  # such as a file that one side deleted
+        # A side that is favoured would also win in the files that `merge=union` keeps whole.
+        index = repo.merge_commits(ours, theirs)
+        favoured = repo.merge_commits(ours, theirs, MergeFavor.OURS) if paths else index
+        unsettled = {e.path for sides in favoured.conflicts or () for e in sides if e}
+        for sides in list(index.conflicts or ()):
             for path in {entry.path for entry in sides if entry}:
                 if index.conflicts and path in index.conflicts:
                     del index.conflicts[path]
-            if sides[1]:
+                if path not in unsettled and path in favoured:
+                    index.add(favoured[path])
+            if sides[1] and sides[1].path in unsettled:  # such as a file that one side deleted
                 index.add(sides[1])
         return Merged(
             write_commit(repo, index.write_tree(repo), message, ours, merged=theirs), paths

@@ -6,8 +6,9 @@ delete what another has just committed.
 
 import contextlib
 import os
-import shutil
 from pathlib import Path
+
+import pygit2
 
 from kapso.folders import remove
 from kapso.workspace.repository import ATTRIBUTES, CONFIG, GIT_ERRORS, Workspace, open_repository
@@ -66,15 +67,14 @@ class PrivateGit:
         return {}
 
     def _share_objects(self) -> None:
-        objects = self.folder / "objects"
-        # An index comes after its pack, because it makes the pack visible.
-        for pattern in ("??/*", "pack/pack-*.pack", "pack/pack-*.idx"):
-            for file in objects.glob(pattern):
-                target = self._workspace.git / "objects" / file.relative_to(objects)
-                if file.is_file() and not target.exists():
-                    target.parent.mkdir(exist_ok=True)
-                    partial = target.with_name(f"tmp_obj_{os.urandom(4).hex()}")
-                    os.replace(shutil.copyfile(file, partial), target)
+        """All or, if one of them holds a secret, none."""
+        folder = str(self.folder / "objects")
+        own, shared = pygit2.Odb(folder), self._workspace.repo.odb
+        stored = {*pygit2.OdbBackendLoose(folder, 0, False), *pygit2.OdbBackendPack(folder)}
+        new = [oid for oid in stored if oid not in shared]
+        if not any(self._workspace.new_secrets(own.read(oid)[1]) for oid in new):
+            for oid in new:
+                shared.write(*own.read(oid))
 
 
 def _write(path: str, content: bytes) -> None:

@@ -15,12 +15,13 @@ from pygit2.enums import (
     DiffOption,
     FileMode,
     ObjectType,
-    RepositoryOpenFlag,
 )
 
 from kapso.contracts.errors import WorkspaceError
 from kapso.contracts.judge import Change
 from kapso.contracts.nodes import BASELINE_BRANCH
+from kapso.repositories import open_repository as open_repository
+from kapso.secrets import secrets_held
 from kapso.workspace.entries import Entry, edited_tree, listing
 
 GIT_ERRORS = (pygit2.GitError, OSError, KeyError, ValueError)
@@ -53,11 +54,6 @@ def git_errors(action: str) -> Iterator[None]:
         yield
     except GIT_ERRORS as error:
         raise WorkspaceError(f"Cannot {action}: {str(error).rstrip('.')}.") from error
-
-
-def open_repository(path: Path) -> pygit2.Repository:
-    """Open exactly this folder, and never a repository that it merely lies in."""
-    return pygit2.Repository(str(path), RepositoryOpenFlag.NO_SEARCH)
 
 
 def is_branch_name(name: str) -> bool:
@@ -132,6 +128,7 @@ class Workspace:
         self.path = path
         self._local = threading.local()
         self.listing = functools.lru_cache(_CACHED_TREES)(self._listing)
+        self._holds = functools.lru_cache(256)(self._search)
         self.known_conflicts: dict[tuple[str, str], tuple[str, ...]] = {}
         """By pair of commits, since a strategy may ask about the same before each candidate."""
         with git_errors(f"open the repository {path}"):
@@ -173,6 +170,14 @@ class Workspace:
 
     def _listing(self, tree: pygit2.Oid) -> Mapping[str, Entry]:
         return listing(self.repo, tree)
+
+    def _search(self, commit: str, text: str) -> bool:
+        return any(text in p or os.fsencode(text) in data for p, data in self.files(commit).items())
+
+    def new_secrets(self, content: bytes) -> dict[str, str]:
+        """The secrets in `content` that the baseline does not hold, with their variables."""
+        baseline = self.tip(BASELINE_BRANCH) if (held := secrets_held(content)) else None
+        return {s: held[s] for s in held if not (baseline and self._holds(baseline, s))}
 
     def has(self, commit: str) -> bool:
         try:

@@ -13,7 +13,9 @@ from pygit2.enums import FileMode
 from kapso.contracts.errors import ConfigurationError
 from kapso.contracts.patterns import matches
 from kapso.processes.running import run_process
-from kapso.workspace.entries import MAX_FILE_BYTES, is_ignored
+from kapso.repositories import IgnoreRules, common_folder, global_rules, rules_in
+from kapso.secrets import is_key_file
+from kapso.workspace.entries import MAX_FILE_BYTES, content_of, mode_of
 from kapso.workspace.repository import (
     GIT_ERRORS,
     LITTER,
@@ -53,27 +55,17 @@ def check_size(path: Path) -> None:
         )
 
 
-def mode_of(path: Path) -> FileMode:
-    return FileMode.BLOB_EXECUTABLE if path.stat().st_mode & 0o100 else FileMode.BLOB
-
-
 def _is_pointer(entry: Any) -> bool:
     return entry.filemode in REGULAR and entry.size < 1024 and entry.data.startswith(_LFS_POINTER)
 
 
-def _common_folder(repo: pygit2.Repository) -> Path:
-    git = Path(repo.path)
-    return git / (git / "commondir").read_text().strip() if (git / "commondir").exists() else git
-
-
 def _outer_rules(repo: pygit2.Repository, top: Path, prefix: str) -> Iterator[str]:
-    """The rules of `info/exclude` and of the folders above `prefix`, as seen from `prefix`."""
+    """The global rules, `info/exclude` and those above `prefix`, as seen from `prefix`."""
     parts = Path(prefix).parts
-    files = [(_common_folder(repo) / "info/exclude", parts)]
-    files += [(Path(top, *parts[:n], ".gitignore"), parts[n:]) for n in range(len(parts))]
-    for file, way in files:
-        lines = file.read_text("utf-8-sig", "replace").splitlines() if file.is_file() else []
-        for line in (line for line in lines if line.strip() and line[0] != "#"):
+    files = [(global_rules(top) + rules_in(common_folder(repo) / "info/exclude"), parts)]
+    files += [(rules_in(Path(top, *parts[:n], ".gitignore")), parts[n:]) for n in range(len(parts))]
+    for lines, way in files:
+        for line in lines:
             sign, rule = ("!", line[1:]) if line[0] == "!" else ("", line)
             steps = rule.lstrip("/").split("/")
             if "/" not in rule.rstrip("/ ") or steps[0] == "**":
@@ -191,6 +183,7 @@ class Snapshot:
     def _note_uncommitted(self, folder: Path, prefix: str) -> None:
         """Asks the program, since libgit2 knows neither sparse checkouts nor a split index."""
         command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", "status"]
+        command[1:1] = ["-c", f"safe.directory={self.origin.repository}"]  # it has been opened
         command += ["--porcelain", "-z", "--no-renames", "--untracked-files=normal", "."]
         try:
             done = run_process(command, cwd=folder, timeout=120, raw=True)
@@ -207,7 +200,7 @@ class Snapshot:
             self.notes.append(f"Uncommitted changes are left out: {', '.join(edits[:5])}{more}.")
 
     def _add_tree(self, repo: pygit2.Repository, tree: pygit2.Tree, folder: Path, at: str) -> None:
-        self.workspace.repo.odb.add_disk_alternate(str(_common_folder(repo) / "objects"))
+        self.workspace.repo.odb.add_disk_alternate(str(common_folder(repo) / "objects"))
         for path, entry in walk(tree, at):
             if not self._wanted(path):
                 continue
@@ -242,23 +235,27 @@ class Snapshot:
         self._add_tree(repo, tree, folder, f"{path}/")
 
     def _read_folder(self, folder: Path) -> None:
-        self.workspace.configure(())
-        rules = open_repository(self.workspace.path)
-        rules.workdir = str(folder)  # in memory only, to read the folder's .gitignore files
+        self.origin = attrs.evolve(self.origin, ignored=tuple(global_rules(folder)))
+        rules, secret = IgnoreRules(folder, [*self.origin.ignored, *LITTER]), []
         for path in self._plain_files(rules, folder, ""):
-            file = folder / path
-            if file.is_symlink():
-                mode, content = FileMode.LINK, os.fsencode(os.readlink(file))
-            else:
+            if not (file := folder / path).is_symlink():
                 check_size(file)
-                mode, content = mode_of(file), file.read_bytes()
-            self._time = max(self._time, int(file.lstat().st_mtime))
-            self._index.add(pygit2.IndexEntry(path, self.workspace.repo.create_blob(content), mode))
+            if is_key_file(path, content := content_of(file, found := file.lstat())):
+                secret.append(path)
+                continue
+            self._time = max(self._time, int(found.st_mtime))
+            blob = self.workspace.repo.create_blob(content)
+            self._index.add(pygit2.IndexEntry(path, blob, mode_of(found)))
+        if secret:
+            self.notes.append(
+                f"Files for secrets are left out: {', '.join(sorted(secret)[:5])}. If the "
+                "evaluation needs one, give it with --link."
+            )
 
-    def _plain_files(self, rules: pygit2.Repository, folder: Path, at: str) -> Iterator[str]:
+    def _plain_files(self, rules: IgnoreRules, folder: Path, at: str) -> Iterator[str]:
         for entry in os.scandir(folder / at):
-            path = at + entry.name
-            if entry.name == ".git" or not self._wanted(path) or is_ignored(rules, path):
+            path, slash = at + entry.name, "/" * entry.is_dir(follow_symlinks=False)
+            if entry.name == ".git" or not self._wanted(path) or rules.ignores(path + slash):
                 continue
             if entry.is_symlink() or entry.is_file():
                 yield path

@@ -1,5 +1,6 @@
 """Reads the user's evaluation suite, `eval_dir`. Its links are followed."""
 
+import contextlib
 import hashlib
 import os
 from pathlib import Path
@@ -8,8 +9,10 @@ import pygit2
 
 from kapso.contracts.errors import ConfigurationError
 from kapso.contracts.patterns import matches
-from kapso.workspace.repository import LITTER, Workspace, git_errors
-from kapso.workspace.source import check_size, mode_of
+from kapso.secrets import is_key_file
+from kapso.workspace.entries import mode_of
+from kapso.workspace.repository import GIT_ERRORS, LITTER, Workspace, git_errors, open_repository
+from kapso.workspace.source import check_size, repository_around
 
 _MAX_PATHS = 50_000  # links can multiply a few folders without any loop
 
@@ -47,10 +50,19 @@ def suite_digests(folder: Path) -> dict[str, str]:
         return {name: hashlib.sha256(path.read_bytes()).hexdigest() for name, path in files}
 
 
+def _is_tracked(path: Path) -> bool:
+    with contextlib.suppress(*GIT_ERRORS):
+        if top := repository_around(path.parent):
+            return str(path.relative_to(top)) in open_repository(top).head.peel(pygit2.Tree)
+    return False
+
+
 def write_suite(workspace: Workspace, folder: Path) -> pygit2.Oid:
+    """Without the files for secrets that Git does not track."""
     index = pygit2.Index()
     with git_errors(f"commit {folder}"):
         for name, path in _files(folder).items():
-            blob = workspace.repo.create_blob(path.read_bytes())
-            index.add(pygit2.IndexEntry(name, blob, mode_of(path)))
+            if not is_key_file(name, content := path.read_bytes()) or _is_tracked(path.resolve()):
+                blob = workspace.repo.create_blob(content)
+                index.add(pygit2.IndexEntry(name, blob, mode_of(path.stat())))
         return index.write_tree(workspace.repo)

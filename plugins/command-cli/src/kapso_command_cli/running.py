@@ -32,10 +32,11 @@ def evolve(as_json: bool, config: str | None, **values: Any) -> None:
 @click.command(epilog=examples("kapso resume", "kapso resume ./campaign -i 50 --workers 4"))
 @options.campaign
 @options.settings(
-    ["iterations", "eval_dir", "data_dir", *options.PACING, "overrides"],
+    ["iterations", "eval_dir", "data_dir", *options.PACING, "pass_env", "overrides"],
     **options.stored(*options.PACING),
     eval_dir="Where the evaluation suite lies now.",
     data_dir="Where the data lies now.",
+    pass_env="One more secret that evaluations may see. Repeats.",
 )
 @click.option(
     "--remaining",

@@ -10,6 +10,7 @@ from pathlib import Path
 import pygit2
 
 import kapso
+from kapso.repositories import IgnoreRules, global_rules, open_repository
 
 _MAX_BYTES = 1 << 20
 _ENVIRONMENTS = (".venv", "venv")
@@ -31,9 +32,14 @@ class Project:
         self.folder, self.ignored = folder.resolve(), list[str]()
         self._repository = None
         with contextlib.suppress(pygit2.GitError):  # `doctor` explains one that does not open
-            self._repository = pygit2.Repository(str(self.folder))
+            if found := pygit2.discover_repository(self.folder):
+                self._repository = open_repository(found)
         self._tracked = _tracked(self._repository)
-        self._rules = self.text(".gitignore").splitlines()
+        repository, everywhere = self._repository, global_rules(self.folder)
+        self._top, self._rules = self.folder, IgnoreRules(self.folder, everywhere)
+        if repository and repository.workdir:
+            self._top = Path(repository.workdir).resolve()
+            self._rules = IgnoreRules.of(repository, self._top, everywhere)
         self.files: list[str] = []
         for parent, folders, names in os.walk(self.folder):
             folders[:] = [name for name in folders if self._keep(Path(parent, name), "/")]
@@ -49,13 +55,8 @@ class Project:
         name = path.relative_to(self.folder).as_posix()
         if not name.isprintable():  # such as bytes that are no UTF-8, which YAML cannot name
             return False
-        if self._repository and (top := self._repository.workdir):
-            inside = path.relative_to(Path(top).resolve()).as_posix()
-            ignored = self._repository.path_is_ignored(inside + slash)
-            ignored = ignored and inside not in self._tracked
-        else:
-            ignored = kapso.matches(name + slash, self._rules)
-        if ignored:
+        inside = path.relative_to(self._top).as_posix()
+        if ignored := self._rules.ignores(inside + slash) and inside not in self._tracked:
             self.ignored.append(name)
         return not (ignored or path.name.startswith(".") or os.path.exists(path / "pyvenv.cfg"))
 

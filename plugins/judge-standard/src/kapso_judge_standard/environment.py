@@ -1,13 +1,14 @@
 """What an evaluation inherits: no keys, and the candidate's modules before any installed copy."""
 
 import glob
+import os
 import posixpath
 import re
 import sys
 from collections.abc import Collection, Iterator, Mapping
 
 import kapso
-from kapso.secrets import KEYS
+from kapso.secrets import KEYS, PASSWORDS, is_named
 
 _MODULE = re.compile(r"(\w+)(?:/__init__)?(?:\.pyc?|(?:\.[\w-]+)?\.so)")
 
@@ -58,8 +59,12 @@ def environment_for(
             else:
                 folders.append(folder)
     environment = kapso.Environment(
-        drop=(*KEYS, *_agents_keys(survey.settings)),
+        drop=(*KEYS, *PASSWORDS, *_agents_keys(survey.settings)),
         keep=survey.settings.pass_env,
         python_path=tuple(folders),
     )
+    withheld = {n for n in os.environ if is_named(n, environment.drop)} - {*environment.keep}
+    words = set(re.findall(r"\$\{?(\w+)", " ".join(survey.commands)))
+    if missed := sorted(name for name in withheld if name in words or is_named(name, PASSWORDS)):
+        notes.append(f"Evaluations get no secret unless --pass-env names it: {', '.join(missed)}.")
     return environment, notes

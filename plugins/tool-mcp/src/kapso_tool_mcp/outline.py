@@ -9,9 +9,8 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
-
 import kapso
+from kapso.repositories import IgnoreRules
 
 _MAP_LIMIT = 24_000
 _MOST_DETAILED = 150
@@ -24,8 +23,6 @@ _DEFINITION = re.compile(
 )
 _PROSE = {".md", ".rst", ".txt", ".csv", ".json", ".html", ".log", ""}
 
-_Ignores = tuple[tuple[Path, GitIgnoreSpec], ...]
-
 
 def _read(path: Path) -> str | None:
     """A source file's text. A link may lead out of the worktree, so it is not followed."""
@@ -35,35 +32,15 @@ def _read(path: Path) -> str | None:
     return None
 
 
-def _valid(pattern: str) -> bool:
-    """Git passes over a malformed pattern, where pathspec would refuse the whole file."""
-    try:
-        GitIgnoreSpec.from_lines([pattern])
-    except (ValueError, re.error):
-        return False
-    return True
-
-
-def _ignored(path: Path, is_folder: bool, ignores: _Ignores) -> bool:
-    if path.name in _HIDDEN:
-        return True
-    for folder, spec in reversed(ignores):
-        verdict = spec.check_file(f"{path.relative_to(folder)}{'/' * is_folder}").include
-        if verdict is not None:
-            return verdict
-    return False
-
-
-def _files(folder: Path, wanted: Path, ignores: _Ignores = ()) -> Iterator[Path]:
-    """The files at or under `wanted` that no .gitignore from `folder` down excludes."""
-    if rules := _read(folder / ".gitignore"):
-        ignores = (*ignores, (folder, GitIgnoreSpec.from_lines(filter(_valid, rules.split("\n")))))
+def _files(root: Path, wanted: Path, rules: IgnoreRules, at: str = "") -> Iterator[Path]:
+    """The files at or under `wanted` that no .gitignore from `root` down excludes."""
     with contextlib.suppress(OSError):
-        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        for entry in sorted(os.scandir(root / at), key=lambda entry: entry.name):
             path, is_folder = Path(entry), entry.is_dir(follow_symlinks=False)
+            name = at + entry.name + "/" * is_folder
             on_the_way = path.is_relative_to(wanted) or wanted.is_relative_to(path)
-            if on_the_way and not _ignored(path, is_folder, ignores):
-                yield from _files(path, wanted, ignores) if is_folder else [path]
+            if on_the_way and entry.name not in _HIDDEN and not rules.ignores(name):
+                yield from _files(root, wanted, rules, name) if is_folder else [path]
 
 
 def _python(body: list[ast.stmt], indent: str = "") -> Iterator[str]:
@@ -105,7 +82,7 @@ def _entry(root: Path, path: Path, room: int) -> str:
 
 def outline(root: Path, wanted: Path) -> str:
     """Files with their definitions, or for a large folder its parts with their sizes."""
-    files = list(_files(root, wanted))
+    files = list(_files(root, wanted, IgnoreRules(root)))
     if len(files) <= _MOST_DETAILED:
         names = sum(len(str(path.relative_to(root))) + 30 for path in files)
         lines = [_entry(root, path, (_MAP_LIMIT - names) // len(files)) for path in files]
