@@ -17,7 +17,7 @@ from kapso_command_report import packing, page as page_module, spending
 from kapso_command_report.overview import Overview
 from support import COUNTER, make_repo, run_kapso, snapshot
 from support.campaigns import Scripted, count_up, edit_checkpoint, evolve
-from support.reports import planned
+from support.reports import noisy, planned
 
 MARKUP = "</script><!--<script>alert(1)</script><img src=x onerror=alert(1)>\"'{{7*7}}&amp;"
 
@@ -213,19 +213,38 @@ def test_the_metrics_of_a_stage_are_kept_apart_from_those_of_the_evaluation():
     assert overview.rows[0]["metrics"] == {"stage score": 1}
 
 
-def test_the_trimmed_patch_is_shown_and_a_damaged_one_does_not_cost_the_page():
-    planned([(None, {"value.txt": "1"}), (0, {"value.txt": "2", "idle.txt": "x"})], COUNTER)
-    change = {"files": ["value.txt"], "lines": 2, "worth": 1.5}
-    stored = {"node_id": 1, "commit": kapso.CampaignView("campaign").node(0).commit}
-    needed = {"files": ["a", "b"], "lines": 3, "worth": None, "line": 7, "what": "+<b>bold</b>"}
-    stored["kept"] = [change, needed]
-    stored["dropped"] = [{"files": ["idle.txt"], "lines": 1, "worth": None}]
-    (file := Path("campaign/.kapso/trimmed-1.json")).write_text(json.dumps(stored))
-    part = Page().text.partition("The trimmed patch")[2].partition("The winner's diff")[0]
-    assert "kept 2 1.5 value.txt kept 3 needed a:7, b +<b>bold</b> dropped 1 nothing idle" in part
-    assert "-0 +1" in part
-    file.write_text("{")
-    assert "trimmed-1.json cannot be read" in Page().text
+def test_each_trimmed_node_is_shown_with_its_verdict_and_a_damaged_one_does_not_cost_the_page():
+    first = {"value.txt": "$(cat more)\n", "more": "3\n", "idle.txt": "x"}
+    files = {"value.txt": "1\n", "evaluate.sh": 'eval "echo $(cat value.txt)"'}
+    planned([(None, first), (None, {"value.txt": "9\n"})], files)
+    for options in (["--node", "0"], []):
+        run_kapso("apply", "campaign", "--trim", "--patch", *options)
+    best, other = Page().text.partition("The winner's diff")[0].split("The trimmed patch of ")[1:]
+    assert best.startswith("node 1") and "Improved by 8 (800%) · score 1 → 9" in best
+    assert other.startswith("node 0") and "Improved by 2 (200%) · score 1 → 3" in other
+    assert "Without 1 change, the score loses nothing" in other
+    assert "dropped 1 idle.txt" in other and "-1 +$(cat more)" in other
+    Path("campaign/.kapso/trimmed-1.json").write_text("{")
+    assert "trimmed-1.json cannot be read" in (text := Page().text) and "Improved by 2" in text
+
+
+def test_a_change_that_noise_kept_is_not_called_needed():
+    files = {"value.txt": "1\n", "evaluate.sh": noisy(90)}
+    planned([(None, {"value.txt": "60\n", "README": "Faster.\n"})], files)
+    printed = json.loads(run_kapso("apply", "campaign", "--trim", "--patch", "--json").stdout)
+    part = Page().text.partition("The trimmed patch")[2]
+    assert printed["note"].startswith("Nothing was dropped") and printed["note"] in part
+    assert "not measured README" in part and "needed" not in part
+    assert "interval {:.4g} to {:.4g}".format(*printed["gain_interval"]) in part
+
+
+def test_a_campaign_that_stands_still_says_why_and_how_to_go_on():
+    evolve(**writing(1, 2))
+    assert "used up, after 2 candidates To go on: kapso resume campaign " in Page().text
+    evolve(**writing(3, 4, cost=1.0), resume=True, cost_budget=1)
+    assert re.search(
+        "cost budget.* To go on: kapso fork campaign -o .* --cost-budget 2", Page().text
+    )
 
 
 def test_money_is_split_by_role_by_model_and_by_outcome():
@@ -245,7 +264,9 @@ def test_money_is_split_by_role_by_model_and_by_outcome():
 
 def test_the_time_of_a_measurement_within_an_agents_call_counts_once():
     steps = [
-        kapso.StepRecord(key="", step=name, log_path=Path(), started_at=at, seconds=seconds)
+        kapso.StepRecord(
+            key="", step=name, log_path=Path(), started_at=at, seconds=seconds, status="finished"
+        )
         for name, at, seconds in [("implement", 0, 10), ("measure", 2, 3), ("measure", 10, 4)]
     ]
     charges = spending.charges(kapso.Settings(goal=""), steps, "scored")

@@ -1,4 +1,4 @@
-"""The report in headless Chromium, which KAPSO_TEST_CHROMIUM names."""
+"""The report in the headless Chromium or Firefox that KAPSO_TEST_BROWSER names."""
 
 import itertools
 import os
@@ -16,9 +16,9 @@ import kapso
 from kapso.__main__ import main
 from kapso.state.rejections import Rejections
 from kapso_command_report import page as page_module
-from support import COUNTER, git, make_repo
+from support import COUNTER, git, make_repo, run_kapso
 from support.campaigns import Scripted, count_up, edit_checkpoint, evolve
-from support.reports import planned, served
+from support.reports import noisy, planned, served
 
 pytestmark = pytest.mark.browser
 
@@ -29,11 +29,14 @@ MARKUP = "</script><img src=x onerror=\"document.title='ran'\"><b>bold</b>"
 def browser():
     from playwright.sync_api import sync_playwright
 
-    program = os.environ.get("KAPSO_TEST_CHROMIUM")
-    assert program, "Set KAPSO_TEST_CHROMIUM to the path of Chromium."
+    program = os.environ.get("KAPSO_TEST_BROWSER")
+    assert program, "Set KAPSO_TEST_BROWSER to the path of Chromium or Firefox."
     flags = ["--disable-gpu", "--disable-quic", "--disable-sync"]
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=flags)
+        if "firefox" in Path(program).name:  # this channel drives an ordinary build
+            yield playwright.firefox.launch(executable_path=program, channel="moz-firefox")
+        else:
+            yield playwright.chromium.launch(executable_path=program, args=flags)
 
 
 @pytest.fixture
@@ -67,7 +70,7 @@ def open_report(browser):
             assert done.exit_code == 0, done.output
             url, options["offline"] = Path("newdir/report.html").absolute().as_uri(), True
         pages.append(page := browser.new_page(**options))
-        page.on("pageerror", trouble.append)
+        page.on("pageerror", lambda error: trouble.append(error))
         page.on("console", lambda line: "ERR_CONNECTION" in line.text or trouble.append(line))
         page.on("request", lambda request: request.url.startswith(url) or trouble.append(request))
         page.goto(url + address)
@@ -88,6 +91,21 @@ def reads(page, selector, text):
 
 def shows(page, name):
     page.wait_for_selector(f"#node h3:text-is('{name}')")
+
+
+def line(page, name):
+    """A line of the comparison."""
+    found = page.locator("#compare tr").filter(has_text=re.compile(f"^{name}"))
+    return " ".join(found.inner_text().split())
+
+
+def in_view(page, selector):
+    """Whether the element's top is on the screen, and nothing lies over it."""
+    script = """element => {
+        const box = element.getBoundingClientRect();
+        return element.contains(document.elementFromPoint(box.x + 8, box.y + 8));
+    }"""
+    return page.eval_on_selector(selector, script)
 
 
 def listed(page):
@@ -117,7 +135,7 @@ def test_the_selection_is_in_the_address_and_back_goes_back(three_nodes, open_re
     page.reload()
     shows(page, "Baseline")
     for name in ("Node 0", "Node 1", "Node 2"):
-        page.go_back()
+        page.evaluate("history.back()")
         shows(page, name)
     for name in ("99", "constructor"):
         page.goto(page.url.partition("#")[0] + f"#node-{name}")
@@ -248,7 +266,7 @@ def test_the_table_has_heads_and_sorts_filters_and_searches(three_nodes, open_re
     page.reload()
     shows(page, "Node 2")
     assert listed(page) == ["1"]
-    page.go_back()
+    page.evaluate("history.back()")
     reads(page, "#tree", "The baseline")
 
 
@@ -275,11 +293,32 @@ def test_two_metrics_are_charted_with_front_and_limit_and_two_nodes_compared(ope
     page.reload()
     reads(page, "#compare h2", "From baseline to node 1")
     assert page.get_attribute("#by-choice .plot", "aria-label").startswith("size by iteration")
-    text = page.inner_text("#compare")
-    assert "size\t10\t9\t-1 better" in text and "hard\t0\t3\t+3 better" in text
+    assert line(page, "size") == "size at most 20 10 9 -1 better"
+    assert line(page, "hard") == "hard 0 3 +3 better"
     page.click("#row-3", modifiers=["Shift"])
     reads(page, "#compare .removed", "-9 30")
-    assert "score\t9\t4\t-5 worse" in page.inner_text("#compare")
+    assert "Node 3 is not ranked: infeasible. size is 30" in page.inner_text("#compare .notice")
+    assert line(page, "score") == "score 9 4 -5 does not count"
+    page.evaluate("location.hash = '#node-3&against=baseline'")
+    reads(page, "#compare h2", "From baseline to node 3")
+    assert line(page, "size") == "size at most 20 10 30 +20 worse"
+    assert page.locator("#compare .good").count() == 0
+
+
+def test_a_difference_inside_the_noise_is_neither_better_nor_worse(open_report):
+    plan = [(None, {"value.txt": value}) for value in ("200", "199", "150")]
+    planned(plan, {"value.txt": "100", "evaluate.sh": noisy(9)})
+    page = open_report("#node-1&against=0")
+    assert "within the noise of ±" in line(page, "score")
+    assert page.locator("#compare :is(.good, .bad)").count() == 0
+    page.click("#row-2")
+    reads(page, "#compare .bad", "worse")
+    assert "Verdict" not in page.inner_text("#node")
+    run_kapso("confirm", "campaign", "2")
+    page = open_report("#node-2&against=baseline")
+    assert page.inner_text("#row-2 mark") == "improved"
+    assert re.match(r"Improved by .*interval", page.inner_text("#node dt:text('Verdict') + dd"))
+    assert "better" in line(page, "score")
 
 
 def test_the_diff_of_any_two_nodes_turns_the_one_into_the_other(open_report, monkeypatch):
@@ -322,8 +361,57 @@ def test_a_rejection_is_in_its_row_and_a_holdout_metric_has_its_direction(open_r
     Rejections(Path("campaign")).add(1, MARKUP)
     page = open_report("#node-0&against=baseline")
     reads(page, "#compare", "holdout size")
-    assert "holdout size\t10\t5\t-5 better" in page.inner_text("#compare")
+    assert line(page, "holdout size") == "holdout size 10 5 -5 better"
     assert MARKUP in page.inner_text("#row-1")
+
+
+def test_one_filter_gives_every_kind_of_failure(open_report):
+    plan = [{"value.txt": "1"}, {"value.txt": "oops"}, {"bad": ""}, {}, {"evaluate.sh": "echo 9"}]
+    planned([(None, files) for files in plan], COUNTER, check=["test ! -e bad"])
+    page = open_report()
+    page.select_option("[name=outcome]", label="Any failure")
+    page.reload()
+    shows(page, "Node 0")
+    assert listed(page) == ["1", "2", "4"] and page.inner_text("#found") == "3 of 5"
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_a_comparison_is_in_view_with_its_list_and_its_link_names_both(
+    three_nodes, open_report, width
+):
+    page = open_report(viewport={"width": width, "height": 640})
+    page.click("#row-baseline", modifiers=["Shift"])
+    reads(page, "#compare h2", "From baseline to node 2")
+    page.wait_for_function("comparison.getBoundingClientRect().top < innerHeight - 100")
+    assert page.url.endswith("#node-2&against=baseline") and in_view(page, "#compare h2")
+    assert page.evaluate("String(getSelection())") == ""
+    page.focus("[name=against]")
+    for name in (0, 1):
+        page.keyboard.press("ArrowDown")
+        reads(page, "#compare h2", f"From node {name} to node 2")
+        assert in_view(page, "[name=against]") and in_view(page, "#compare h2")
+
+
+def test_a_long_score_stays_on_one_line_of_a_phone(open_report):
+    files = COUNTER | {"value.txt": "-1.234567890123e-12"}
+    planned([(None, {"value.txt": "-1.234567890121e-12"})], files, holdout="sh evaluate.sh")
+    page = open_report("#node-0&against=baseline", viewport={"width": 320, "height": 640})
+    lines = """() => {
+        const walker = document.createTreeWalker(document.querySelector("main"), 4), found = [];
+        while (walker.nextNode()) {
+            for (const number of walker.currentNode.data.matchAll(/1\\.2345\\d+/g)) {
+                const range = new Range();
+                range.setStart(walker.currentNode, number.index);
+                range.setEnd(walker.currentNode, number.index + number[0].length);
+                const lines = new Set([...range.getClientRects()].map((box) => box.y));
+                found.push([lines.size, walker.currentNode.parentNode.outerHTML]);
+            }
+        }
+        return found;
+    }"""
+    assert len(found := page.evaluate(lines)) > 8
+    assert [html for count, html in found if count > 1] == []
+    assert page.evaluate("document.documentElement.scrollWidth") <= 320
 
 
 def test_the_keyboard_reaches_everything(three_nodes, open_report):
@@ -350,7 +438,10 @@ def test_nothing_is_wider_than_the_screen_and_no_labels_overlap(three_nodes, ope
         assert all(a["x"] + a["width"] < b["x"] for a, b in itertools.pairwise(boxes))
 
 
-def test_the_colours_follow_the_system_and_the_verdict_needs_no_script(open_report):
+def test_the_colours_follow_the_system(browser, open_report):
+    if browser.browser_type.name == "firefox":
+        pytest.skip("Playwright cannot set the colour scheme of an ordinary Firefox.")
+
     def brightness(scheme, part):
         page.emulate_media(color_scheme=scheme)
         colour = page.evaluate(f"getComputedStyle(document.body).{part}")
@@ -360,6 +451,10 @@ def test_the_colours_follow_the_system_and_the_verdict_needs_no_script(open_repo
     page = open_report()
     assert brightness("dark", "backgroundColor") < 50 < 200 < brightness("dark", "color")
     assert brightness("light", "color") < 50 < 200 < brightness("light", "backgroundColor")
+
+
+def test_the_verdict_needs_no_script(open_report):
+    evolve()
     page = open_report(java_script_enabled=False)
     assert page.inner_text("h1") == "Improved by 1" and "-0\n+1" in page.inner_text("#winner")
 
@@ -390,6 +485,39 @@ def test_a_served_page_follows_a_wait_and_new_nodes_and_keeps_the_selection(open
     reads(page, "#offline", "no longer up to date")
 
 
+def test_a_running_step_grows_and_stays_open_in_its_place_when_it_ends(open_report):
+    def wait_for(name):
+        return f"until [ -e {Path(name).absolute()} ]; do sleep 0.05; done"
+
+    steps = ["seq 200", wait_for("more"), "echo later", wait_for("end"), "echo 5 > value.txt"]
+    options = {"agent_command": "[ $KAPSO_NODE_ID = 0 ] && echo 1 > value.txt && exit; "}
+    options["agent_command"] += "; ".join(steps)
+    evolve(**options)
+    with served() as url, ThreadPoolExecutor(1) as thread:
+        first, page = open_report(url=url), open_report(url=url)
+        call = thread.submit(evolve, resume=True, **options)
+        try:
+            page.click("#flight a")
+            page.click(".steps summary:has(b:text-is('implement'))")
+            page.click(".steps summary:text('The whole log')")
+            reads(page, log := ".steps details details pre", "200")
+            reads(page, "#row-1 .seconds", re.compile("^[1-9]"))
+            reads(page, ".steps summary small", re.compile(r"[1-9][\d.]*s$"))
+            Path("more").touch()
+            reads(page, log, "later")
+            page.evaluate("pane.scrollTop = 2000")
+            top = page.locator(log).bounding_box()["y"] - page.locator("#node").bounding_box()["y"]
+        finally:
+            Path("more").touch(), Path("end").touch()
+        call.result()
+        reads(page, "#node dt:text('Score') + dd", "5")
+        after = page.locator(log).bounding_box()["y"] - page.locator("#node").bounding_box()["y"]
+        assert top < -500 and after == pytest.approx(top, abs=2)
+        first.bring_to_front()
+        reads(first, "h1", "Improved by 5")
+        assert first.inner_text("#node h3") == "Node 0"
+
+
 def test_five_thousand_nodes_can_be_walked_in_a_narrow_tree(three_nodes, open_report):
     def grow(state):
         nodes, records = state["strategy_state"]["node_history"], state["kernel"]["records"]
@@ -414,7 +542,11 @@ def test_five_thousand_nodes_can_be_walked_in_a_narrow_tree(three_nodes, open_re
     row, tree = (page.locator(name).bounding_box() for name in ("[aria-selected]", "#tree"))
     assert tree["y"] <= row["y"] <= tree["y"] + tree["height"] - row["height"] + 1
     assert page.get_attribute("#tree table", "aria-rowcount") == "5002"
-    assert page.locator("#gain tbody tr").count() == 31
+    assert page.locator("#gain tbody tr:visible").count() == 30
+    hidden = int(page.inner_text("#gain summary").split()[0].replace(",", ""))
+    page.click("#gain summary")
+    assert page.locator("#gain details tbody tr").count() == hidden > 1000
+    assert page.locator("#gain details a").last.is_visible()
     page.evaluate("location.hash = '#node-1&against=2'")
     reads(page, "#compare h2", "From node 2 to node 1")
     options = page.locator("[name=against] option")

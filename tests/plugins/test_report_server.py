@@ -71,6 +71,18 @@ def test_a_port_in_use_is_named_and_a_free_one_is_taken():
         assert url.startswith(f"http://127.0.0.1:{port}/")
 
 
+def test_the_address_of_an_earlier_start_says_where_the_new_one_is():
+    evolve(max_iterations=0)
+    with served() as url:
+        old = urlsplit(url)
+    with served("--port", str(old.port)) as url:
+        connection = http.client.HTTPConnection(old.hostname, old.port)
+        connection.request("GET", old.path)
+        text = connection.getresponse().read().decode()
+        connection.close()
+    assert "prints a new address" in text and urlsplit(url).path.strip("/") not in text
+
+
 def test_following_sends_only_what_changed_and_reads_no_finished_node_again():
     evolve(coding_agent=Scripted(), max_iterations=2)
     view, seen = kapso.CampaignView("campaign"), []
@@ -86,7 +98,8 @@ def test_following_sends_only_what_changed_and_reads_no_finished_node_again():
     evolve(coding_agent=Scripted(implement=implement), resume=True)
     assert {name: row["outcome"] for name, row in seen[0].items()} == {2: "running"}
     Path("campaign/.kapso/steps/0.jsonl").write_text('{"format": 999}\n')  # it cannot be read
-    assert {name: row["score"] for name, row in follower.changes(version)["rows"].items()} == {2: 3}
+    rows = follower.changes(version)["rows"]
+    assert {name: row.get("verdict") for name, row in rows.items()} == {1: None, 2: "improved"}
 
 
 def test_while_a_call_runs_a_young_checkpoint_is_not_read_again():

@@ -5,6 +5,7 @@ import functools
 import json
 import signal
 import subprocess
+from pathlib import Path
 
 import kapso
 from support import KAPSO, make_repo, write_files
@@ -20,6 +21,13 @@ class Planned(kapso.SearchStrategy):
         start = kapso.Parent.baseline()
         start = start if parent is None else kapso.Parent.of(self.node_history[parent])
         return kapso.Proposal(start, merge=tuple(merge))
+
+
+def noisy(width):
+    """An evaluation: value.txt and noise up to `width`, which is the same in every test run."""
+    count = Path("measurements").absolute()
+    draw = f"n = $(echo >> {count}; wc -l < {count}); print (n * n * 7919 % 1009) % {width}"
+    return f'echo $(( $(cat value.txt) + $(awk "BEGIN {{ {draw} }}") ))'
 
 
 def planned(plan, files, cost=0.0, **options):

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import kapso
-from kapso_command_report import diffs
+from kapso_command_report import diffs, standing
 from kapso_command_report.steps import EDITS, describe, output_of, result_of
-from kapso_command_report.words import filled, number
+from kapso_command_report.words import filled, number, one_line
 
 Steps = Sequence[kapso.StepRecord]
 
@@ -70,7 +70,10 @@ def of_node(
     output = output_of([*steps, *set_up], node.commit) if measured else ""
     start = record.base or _start(view, node.parent_node_id)
     several_edits = sum(step.step in EDITS for step in steps) > 1
-    facts = _measured(view, node_id) | {
+    evidence = view.evidence(node_id) if node.eligible else None
+    facts = {
+        "Verdict": standing.in_full(evidence) if evidence else "",
+        **_measured(view, node_id),
         "Rejected": _rejection(view, node),
         "Branch": f"{node.branch_name} at {node.commit[:10]}",
     }
@@ -85,7 +88,9 @@ def of_node(
     }
     # The page adds up the diffs between parents and children to compare any two nodes.
     link = diffs.shown(view.diff_between, node.parent_node_id, node_id) if record.base else None
+    objection = "" if node.eligible else _rejection(view, node) or node.error or node.feedback
     return {
+        **filled({"objection": one_line(objection, 300)}),
         "trouble": filled(trouble),
         "facts": filled(facts),
         "said": filled(said),

@@ -1,6 +1,5 @@
 """Splits the winner's gain among the nodes that it is built on."""
 
-import json
 from collections.abc import Sequence
 
 import attrs
@@ -8,7 +7,6 @@ import attrs
 import kapso
 
 _MOST_SHOWN = 30
-_STORED = ("files", "lines", "worth", "line", "what")
 
 
 @attrs.frozen
@@ -56,41 +54,7 @@ def line_of(view: kapso.CampaignView, winner: kapso.SearchNode) -> list[Step]:
 
 
 def largest(line: Sequence[Step]) -> tuple[list[Step], list[Step]]:
-    """The steps that get a row, in their order, and the rest."""
-    ranked = sorted(line, key=lambda step: -abs(step.gain))
-    return sorted(ranked[:_MOST_SHOWN], key=lambda step: step.node.node_id), ranked[_MOST_SHOWN:]
-
-
-@attrs.frozen
-class Change:
-    kept: bool
-    files: tuple[str, ...]
-    lines: int
-    worth: float | None
-    """None for a dropped change, and for one that the rest fails without."""
-    line: int | None = None
-    what: str = ""
-
-
-@attrs.frozen
-class Trimmed:
-    commit: str = ""
-    changes: tuple[Change, ...] = ()
-    error: str = ""
-
-
-def trimmed(view: kapso.CampaignView, node: kapso.SearchNode) -> Trimmed | None:
-    """What `kapso apply --trim` left of a node, if it has run."""
-    path = view.path / ".kapso" / f"trimmed-{node.node_id}.json"
-    try:
-        stored = json.loads(path.read_bytes())
-        changes = [
-            {"kept": key == "kept"} | {name: change[name] for name in _STORED if name in change}
-            for key in ("kept", "dropped")
-            for change in stored[key]
-        ]
-        return kapso.structure({"commit": stored["commit"], "changes": changes}, Trimmed)
-    except FileNotFoundError:
-        return None
-    except (OSError, ValueError, LookupError, TypeError, kapso.ConfigurationError):
-        return Trimmed(error=f".kapso/{path.name} cannot be read. Run kapso apply --trim again.")
+    """The steps that are shown at once, and the rest, both in their order."""
+    shown = {step.node.node_id for step in sorted(line, key=lambda s: -abs(s.gain))[:_MOST_SHOWN]}
+    rest = [step for step in line if step.node.node_id not in shown]
+    return [step for step in line if step.node.node_id in shown], rest

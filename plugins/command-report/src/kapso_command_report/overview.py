@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import kapso
-from kapso_command_report import diffs, gain, rows, spending, standing, words
+from kapso_command_report import diffs, gain, rows, spending, standing, trims, words
 from kapso_command_report.templating import render
 from kapso_plugin_support.amounts import digits_for
 
@@ -32,6 +32,7 @@ class Overview:
         self._line: list[gain.Step] = []
         self._digits = 6
         self._winner: object = None
+        self._trims: object = None
 
     def update(self, view: kapso.CampaignView, on_read: OnRead = lambda *_: None) -> None:
         if view.history is not self._history:
@@ -52,13 +53,14 @@ class Overview:
         }
         self._render_standing(view, status, opened)
         self._render_winner(view)
+        self._render_trims(view)
 
     def _read_nodes(self, view: kapso.CampaignView, on_read: OnRead) -> None:
         iterations = {node.node_id: at for at, node in enumerate(view.history, 1)}
         earlier, found = self._nodes, {}
         for node in view.nodes:
             record, known = view.record(node.node_id), earlier.get(node.node_id)
-            source = node, record, view.rejections.get(node.node_id)
+            source = node, record, view.rejections.get(node.node_id), view.evidence(node.node_id)
             if known is None or known.source != source:
                 steps, outcome = view.steps(node.node_id), words.outcome(node)
                 charges = spending.charges(view.settings, steps, outcome)
@@ -98,20 +100,20 @@ class Overview:
 
     def _render_winner(self, view: kapso.CampaignView) -> None:
         best, line = view.best, self._line
-        trimmed = gain.trimmed(view, best) if best and line else None
-        if (best, line, trimmed) == self._winner:
+        if (best, line) == self._winner:
             return
-        self._winner, (shown, rest) = (best, line, trimmed), gain.largest(line)
-        whole = diffs.shown(view.diff, best.node_id, True) if best else ""
-        patch = ""
-        if best and trimmed and trimmed.commit:
-            patch = diffs.shown(view.diff_commits, view.baseline_of(best.node_id), trimmed.commit)
+        self._winner, (shown, rest) = (best, line), gain.largest(line)
+        files = diffs.by_file(diffs.shown(view.diff, best.node_id, True) if best else "")
         self.parts["gain"] = render("gain.html", steps=shown, rest=rest, digits=self._digits)
-        self.parts["winner"] = render(
-            "winner.html",
-            best=best,
-            wins=bool(line),
-            files=diffs.by_file(whole),
-            trimmed=trimmed,
-            trimmed_files=diffs.by_file(patch),
+        self.parts["winner"] = render("winner.html", best=best, wins=bool(line), files=files)
+
+    def _render_trims(self, view: kapso.CampaignView) -> None:
+        if (found := trims.stored_in(view)) == self._trims:
+            return
+        self._trims, files = found, {}
+        for trim in (trim for trim in found if trim.commit):
+            patch = diffs.shown(view.diff_commits, view.baseline_of(trim.node_id), trim.commit)
+            files[trim.node_id] = diffs.by_file(patch)
+        self.parts["trimmed"] = render(
+            "trimmed.html", trims=found, files=files, view=view, digits_for=digits_for
         )

@@ -49,6 +49,7 @@ def _shortened(entry: Mapping[str, Any], limit: int) -> dict[str, Any]:
     ]
     kept_cases = [(name, score, text[:limit]) for name, score, text in cases[: limit // 10]]
     shortened = bool(cut) or kept_cases != cases
+    short = {name: entry[name] for name in ("objection",) if name in entry} | short
     return short | {"steps": steps, "cases": kept_cases, "shortened": shortened, "lost": lost_diff}
 
 

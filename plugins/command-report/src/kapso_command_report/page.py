@@ -15,8 +15,8 @@ from kapso_command_report.overview import Overview
 from kapso_command_report.templating import render
 
 _SCRIPTS = (
-    *("elements", "data", "address", "diffs", "edits", "patches", "lineage", "table", "node"),
-    *("compare", "axes", "plot", "charts", "live", "main"),
+    *("elements", "updates", "data", "address", "diffs", "edits", "patches", "lineage", "table"),
+    *("node", "differences", "compare", "axes", "plot", "charts", "live", "main"),
 )
 _ROOM = 3_400_000
 """The bytes that the candidates' texts share."""

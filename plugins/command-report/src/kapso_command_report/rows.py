@@ -1,15 +1,18 @@
 """What the table and the charts know of every candidate, and of the campaign."""
 
+import statistics
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import kapso
 from kapso.judging import Constraint
-from kapso_command_report import words
+from kapso_command_report import spending, words
 from kapso_command_report.steps import ROLES, gist, output_of
 
 _UNRANKED = {"no_change": "idle", "unmeasured": "out", "infeasible": "out", "pruned": "out"}
+_LARGEST = 1e150  # whose square is still finite
+_SIDES = {True: "most", False: "least"}
 _SEARCHED = 1_500_000
 """The characters that the rows share for the search to look through."""
 
@@ -41,6 +44,17 @@ def _kind(node: kapso.SearchNode) -> str:
     return "out" if node.rejected_by_user else _UNRANKED.get(node.outcome, "failed")
 
 
+def _readings(view: kapso.CampaignView, node_id: int | None) -> dict[str, Any]:
+    """How often the score was read, and how much the readings differ."""
+    samples = view.record(node_id).samples
+    if node_id is None and len(set(samples)) < 2:  # the noise may have shown only in the verdict
+        samples = view.verdict.baseline_samples or samples
+    if len(samples) < 2:
+        return {}
+    spread = statistics.stdev(max(-_LARGEST, min(value, _LARGEST)) for value in samples)
+    return {"readings": len(samples), "spread": spread}
+
+
 def _spent(cost: float | None, seconds: float, steps: Sequence[kapso.StepRecord]) -> dict[str, Any]:
     return {
         "cost": cost,
@@ -57,6 +71,7 @@ def of_node(
     steps: Sequence[kapso.StepRecord],
 ) -> dict[str, Any]:
     record, kind = view.record(node.node_id), _kind(node)
+    evidence = view.evidence(node.node_id) if node.eligible else None
     said = [node.idea, node.summary, node.lesson]
     if node.had_error:
         said.insert(0, gist(node.error, output_of(steps, node.commit) if kind == "failed" else ""))
@@ -75,6 +90,9 @@ def of_node(
         "metrics": _metrics(view, node),
         "total": record.cumulative_cost,
         "text": words.one_line(text, limit),
+        **({"failed": True} if kind == "failed" or node.had_error else {}),
+        **({"verdict": evidence["verdict"].replace("_", " ")} if evidence else {}),
+        **_readings(view, node.node_id),
     } | _spent(node.cost, record.seconds, steps)
 
 
@@ -87,6 +105,7 @@ def of_open(
     parent = proposal.parent.node_id if proposal else None
     cost = sum(each.cost or 0.0 for each in steps)
     unknown = not cost and any(each.cost is None and each.step in ROLES for each in steps)
+    seconds = sum(charge.seconds for charge in spending.charges(view.settings, steps, ""))
     if wait:
         until = time.strftime("%H:%M:%S %Z", time.localtime(wait["until"]))
         outcome, text = "waiting", f"Waits until {until}: {wait['reason']}"
@@ -107,7 +126,7 @@ def of_open(
         "score": None,
         "metrics": {},
         "text": words.one_line(text, 400),
-    } | _spent(None if unknown else cost, sum(s.seconds for s in steps), steps)
+    } | _spent(None if unknown else cost, seconds, steps)
 
 
 def of_baseline(view: kapso.CampaignView) -> dict[str, Any]:
@@ -121,7 +140,7 @@ def of_baseline(view: kapso.CampaignView) -> dict[str, Any]:
         "metrics": _metrics(view, None),
         "total": 0,
         "text": "",
-    }
+    } | _readings(view, None)
 
 
 def directions(view: kapso.CampaignView) -> dict[str, Any]:
@@ -134,5 +153,8 @@ def directions(view: kapso.CampaignView) -> dict[str, Any]:
     return {
         "metric": kapso.printable(objective.metric),
         "ways": {kapso.printable(name): way for name, way in ways.items()},
-        "limits": [(kapso.printable(r.metric), r.limit(view.baseline_metrics)) for r in known],
+        "limits": [
+            (kapso.printable(r.metric), r.limit(view.baseline_metrics), _SIDES[r.at_most])
+            for r in known
+        ],
     }

@@ -29,6 +29,10 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 _NOT_FOUND = HTTPStatus.NOT_FOUND, "text/plain", "Not found."
+_OLD_ADDRESS = (
+    'Each start of "kapso report --serve" prints a new address, and this is not the present one. '
+    "Open the whole address that it printed last."
+)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -56,7 +60,7 @@ class _Handler(BaseHTTPRequestHandler):
             return HTTPStatus.FORBIDDEN, "text/plain", "Open the page at 127.0.0.1 or localhost."
         token, _, route = self.path.partition("?")[0][1:].partition("/")
         if not secrets.compare_digest(token.encode(), self.server.token.encode()):
-            return _NOT_FOUND
+            return HTTPStatus.NOT_FOUND, "text/plain", _OLD_ADDRESS
         if not route:
             return HTTPStatus.OK, "text/html", self.server.follower.page()
         for pattern, method in _ROUTES.items():

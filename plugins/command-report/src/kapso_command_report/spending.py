@@ -7,7 +7,7 @@ from typing import NamedTuple
 import attrs
 
 import kapso
-from kapso_command_report.steps import ROLES, model_of
+from kapso_command_report.steps import ROLES, model_of, seconds_of
 
 _ELSEWHERE = "before a fork or migration"
 
@@ -34,10 +34,11 @@ def charges(
     """One for each step. A try or a subagent runs within an agent's call, and counts only once."""
     found = []
     for at, step in enumerate(steps):
-        seconds, end = step.seconds, step.started_at + step.seconds
+        seconds = seconds_of(step)
+        end = step.started_at + seconds
         if step.step in ROLES and step.step != "subagent":
-            inner = (s for s in steps[at + 1 :] if s.started_at + s.seconds / 2 < end)
-            seconds = max(0.0, seconds - sum(s.seconds for s in inner))
+            inner = (s for s in steps[at + 1 :] if s.started_at + seconds_of(s) / 2 < end)
+            seconds = max(0.0, seconds - sum(map(seconds_of, inner)))
         role = step.step if step.step in (*ROLES, "holdout", "confirm") else "evaluate"
         model = model_of(settings, step) or "no model"
         found.append(Charge(role, model, outcome, step.cost or 0.0, seconds, step.unpriced))

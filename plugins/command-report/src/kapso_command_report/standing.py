@@ -1,14 +1,13 @@
 """Puts the verdict and the reason for a stop into words."""
 
-import shlex
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import attrs
 
 import kapso
 from kapso_command_report import words
+from kapso_plugin_support.console.summary import going_on
 
 Status = Mapping[str, Any]
 _TITLES = {
@@ -19,19 +18,28 @@ _TITLES = {
 }
 
 
-def headline(view: kapso.CampaignView, status: Status) -> str:
+def _verdict(evidence: Status) -> str:
     """The verdict with its own gain, which after a confirmation is not that of the two scores."""
-    if not view.nodes:
-        begun = status["open_candidates"]
-        return "No candidate has finished yet" if begun else "Nothing was tried yet"
-    verdict, share = view.verdict, status["relative_gain"]
-    name = verdict.verdict.replace("_", " ").capitalize()
-    if verdict.gain is None or verdict.verdict == "no_improvement":
+    name = str(evidence["verdict"]).replace("_", " ").capitalize()
+    if evidence["gain"] is None or evidence["verdict"] == "no_improvement":
         return name
-    gain = words.number(verdict.gain, 4)
-    if share is not None:
+    gain = words.number(evidence["gain"], 4)
+    if (share := evidence["relative_gain"]) is not None:
         gain += f" ({words.number(100 * share, 3)}%)"
-    return f"{name} by {gain}" if verdict.verdict == "improved" else f"{name} gain of {gain}"
+    return f"{name} by {gain}" if evidence["verdict"] == "improved" else f"{name} gain of {gain}"
+
+
+def in_full(evidence: Status) -> str:
+    """`evidence` has the verdict's fields of a status."""
+    interval = " to ".join(words.number(end, 4) for end in evidence["gain_interval"] or ())
+    interval = interval and f", interval {interval}"
+    return f"{_verdict(evidence)}{interval}\n{evidence['verdict_note']}"
+
+
+def headline(view: kapso.CampaignView, status: Status) -> str:
+    if view.nodes:
+        return _verdict(status)
+    return "No candidate has finished yet" if status["open_candidates"] else "Nothing was tried yet"
 
 
 def holdout(view: kapso.CampaignView) -> dict[str, Any] | None:
@@ -59,18 +67,11 @@ def state(status: Status) -> str:
 class Stop:
     title: str
     detail: str
-    command: str = ""
+    command: str
     """The one that goes on."""
     broken: bool = False
-
-
-def _command(view: kapso.CampaignView, status: Status) -> str:
-    near = view.path.is_relative_to(Path.cwd())
-    folder = str(view.path.relative_to(Path.cwd()) if near else view.path)
-    folder = shlex.quote(f"./{folder}" if folder.startswith("-") else folder)
-    if status["coding_agent"] == "none":
-        return f"kapso next {folder}"
-    return f"kapso resume {folder}{' --remaining' * bool(status['remaining_iterations'])}"
+    planned: bool = False
+    """Whether the call simply made all its candidates."""
 
 
 def _spent_budget(settings: kapso.Settings, status: Status) -> str:
@@ -81,20 +82,23 @@ def _spent_budget(settings: kapso.Settings, status: Status) -> str:
 
 
 def stop(view: kapso.CampaignView, status: Status) -> Stop | None:
-    """Why the campaign stands still, unless the call simply made all its candidates."""
-    reason = "error" if status["driver"] == "died" else status["stopped_reason"]
-    detail = kapso.redact(status["stop_detail"] or "")
+    """Why the campaign stands still, and how to go on."""
     if status["driver"] == "live":
         return None
+    reason = "error" if status["driver"] == "died" else status["stopped_reason"]
+    detail = kapso.redact(status["stop_detail"] or "")
+    command, _ = going_on(status, view.settings)
+    made = words.count(len(view.nodes), "candidate")
     if reason == "budget_exhausted":
-        return Stop(f"Ended by the {_spent_budget(view.settings, status)} budget", detail)
+        return Stop(f"Ended by the {_spent_budget(view.settings, status)} budget", detail, command)
     if reason not in _TITLES:
-        return None
+        if reason == "max_iterations" and status["coding_agent"] != "none":
+            return Stop(f"Its iterations are used up, after {made}", "", command, planned=True)
+        return Stop(f"Paused after {made}", "", command, planned=True)
     title = "The process died" if status["driver"] == "died" else _TITLES[reason]
     if status["status"] == "completed":
-        return Stop(title, detail)
-    title += f" after {words.count(len(view.nodes), 'candidate')}"
+        return Stop(title, detail, command)
+    title += f" after {made}"
     if owed := status["remaining_iterations"]:
         title += f", with {owed:,} to go"
-    detail = "" if reason == "interrupted" else detail
-    return Stop(title, detail, _command(view, status), reason == "error")
+    return Stop(title, "" if reason == "interrupted" else detail, command, reason == "error")

@@ -1,6 +1,7 @@
 """What a step of a journal says: who took it, how it ended, and its texts."""
 
 import json
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,11 @@ _STATES = {"running": "running", "interrupted": "cut off", "refused": "turned aw
 
 def result_of(step: kapso.StepRecord) -> Mapping[str, Any]:
     return step.result if isinstance(step.result, dict) else {}
+
+
+def seconds_of(step: kapso.StepRecord) -> float:
+    """For a step that is running, its time so far."""
+    return max(0.0, time.time() - step.started_at) if step.status == "running" else step.seconds
 
 
 def model_of(settings: kapso.Settings, step: kapso.StepRecord) -> str:
@@ -58,7 +64,7 @@ def describe(settings: kapso.Settings, step: kapso.StepRecord) -> dict[str, Any]
     facts = [
         model_of(settings, step),
         money(step.cost) if step.cost or step.unpriced else "",
-        duration(step.seconds) if step.seconds else "",
+        duration(seconds) if (seconds := seconds_of(step)) else "",
     ]
     texts = {
         "Error": error,

@@ -1,6 +1,7 @@
 // All that the user has chosen is in the address: #node-5&against=baseline&sort=-cost
 let choice = {};
 let lastKind = null;
+let usualId = null; // the best node when the page was opened
 
 function readAddress() {
   const [first, ...rest] = location.hash.slice(1).split("&");
@@ -13,6 +14,7 @@ function readAddress() {
 // A run of changes of one `kind`, such as of key presses, is one step for the Back button.
 function choose(changes, kind = null) {
   choice = Object.fromEntries(Object.entries({ ...choice, ...changes }).filter(([, value]) => value));
+  if (choice.against) choice.node ??= usualId;
   const { node, ...rest } = choice;
   const hash = `#${[node && `node-${node}`, String(new URLSearchParams(rest))].filter(Boolean).join("&")}`;
   if (hash !== (location.hash || "#")) history[kind && kind === lastKind ? "replaceState" : "pushState"](null, "", hash);
@@ -20,4 +22,4 @@ function choose(changes, kind = null) {
   show();
 }
 
-const selectedId = () => (rows.has(choice.node) ? choice.node : String(campaign.best ?? "baseline"));
+const selectedId = () => (rows.has(choice.node) ? choice.node : usualId);

@@ -17,6 +17,9 @@ function shape(tag, attributes, ...children) {
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
+// Tells an element from others like it when its parent is brought up to date.
+const keyed = (key, made) => fill(made, { "data-key": key }, []);
+
 const nameOf = (id) => (id === "baseline" ? "Baseline" : `Node ${id}`);
 const linkTo = (id) => fill(element("a", nameOf(id)), { href: `#node-${id}` }, []);
 
@@ -47,15 +50,4 @@ function offer(select, choices, chosen) {
   for (const option of options.slice(choices.length)) option.remove();
   select.append(added);
   if (select.value !== chosen) select.value = chosen;
-}
-
-// Replaces an element's content, and keeps the focus and what was unfolded.
-function keepingPlace(parent, replace) {
-  const stops = () => [...parent.querySelectorAll("a, summary")];
-  const focused = stops().indexOf(document.activeElement);
-  const folds = () => [...parent.querySelectorAll("details:not(details details)")];
-  const open = folds().map((fold) => fold.open);
-  replace();
-  folds().forEach((fold, at) => (fold.open = open[at] ?? fold.open));
-  stops()[focused]?.focus({ preventScroll: true });
 }

@@ -2,14 +2,15 @@
 function takeChanges(changes) {
   source.version = changes.version;
   for (const [id, html] of Object.entries(changes.parts)) {
-    const part = document.getElementById(id);
-    keepingPlace(part, () => (part.innerHTML = html)); // from the templates, which escape all text
+    const fresh = Object.assign(element("div"), { innerHTML: html }); // from the templates, which escape all text
+    updateChildren(document.getElementById(id), [...fresh.childNodes]);
   }
   Object.assign(campaign, changes.campaign);
   for (const [id, row] of Object.entries(changes.rows)) row ? putRow(row) : rows.delete(id);
   document.title = campaign.title;
   colourOpenFiles();
   if (Object.keys({ ...changes.rows, ...changes.campaign }).length) revision++;
+  if (Object.keys(changes.campaign).length || Object.values(changes.rows).some((row) => row?.kind !== "open")) results++;
   show();
 }
 

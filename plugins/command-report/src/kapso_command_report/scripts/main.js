@@ -1,5 +1,6 @@
 // Draws each piece of the page again when what it depends on has changed.
 let revision = 0; // of the campaign's data
+let results = 0; // the revision of all but the candidates in flight
 const drawnFor = new Map();
 
 function when(dependencies, draw) {
@@ -11,19 +12,20 @@ function when(dependencies, draw) {
 async function show() {
   const id = selectedId();
   const row = rows.get(id);
-  when([revision, choice.x, choice.y, choice.xway, choice.yway, one("main").clientWidth], showCharts);
+  when([results, choice.x, choice.y, choice.xway, choice.yway, one("main").clientWidth], showCharts);
   when([revision, choice.sort, choice.outcome, choice.search], showTable);
   when([id, choice.sort, choice.outcome, choice.search], revealRow);
-  when([revision, choice.against], offerOthers);
+  when([results, choice.against], offerOthers);
   markSelection();
   await Promise.all([
-    when([row, choice.node], showNode),
+    when([row, choice.node, described.running && source.version], showNode),
     when([choice.against && row, choice.against, rows.get(choice.against)], showComparison),
   ]);
 }
 
+// A comparison stands right below "Compare with", so that both are in view together.
 function bringIntoView() {
-  (choice.against ? comparison : one("#lineage .panes")).scrollIntoView({ block: "nearest" });
+  one(choice.against ? "#side" : "#lineage .panes").scrollIntoView({ block: "nearest" });
 }
 
 // Selects a node from elsewhere on the page.
@@ -50,6 +52,7 @@ document.addEventListener("toggle", colourOpenFiles, true);
 
 load().then(async () => {
   one("#lineage").hidden = false;
+  usualId = String(campaign.best ?? "baseline");
   readAddress();
   colourOpenFiles();
   addEventListener("hashchange", () => (readAddress(), show()));

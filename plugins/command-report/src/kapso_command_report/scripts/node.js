@@ -1,21 +1,14 @@
 // The selected candidate: what went wrong, its facts, its steps and its diff.
 const pane = one("#node");
+const account = one("#account");
 const PREFORMATTED = /^(Prompt|Reply|Output|Error|External error|Repair \d+ failed.*)$/;
-let described = { id: null, content: null, request: 0 };
+let described = { id: null, content: null, request: 0, running: false };
 
 function textBlocks(texts = {}) {
   return Object.entries(texts).flatMap(([label, text]) => [
-    element("h4", label),
-    label === "Diff" ? colour(element("pre", text)) : element(PREFORMATTED.test(label) ? "pre" : "p", text),
+    keyed(label, element("h4", label)),
+    keyed(label, label === "Diff" ? colour(element("pre", text)) : element(PREFORMATTED.test(label) ? "pre" : "p", text)),
   ]);
-}
-
-// A fold whose content is made each time that it is opened.
-function fold(summary, content) {
-  const body = element("div");
-  const made = element("details", element("summary", summary), body);
-  made.addEventListener("toggle", async () => made.open && body.replaceChildren(...(await content())));
-  return made;
 }
 
 function stepItem(id, step, at) {
@@ -27,7 +20,7 @@ function stepItem(id, step, at) {
   ];
   const log = async () => {
     const text = await ask(`log/${id}/${at}`).catch((error) => error.message);
-    return [element("pre", text || "Nothing was printed.")];
+    return [element("pre", text || (step.state === "running" ? "Nothing is printed yet." : "Nothing was printed."))];
   };
   return element("li", fold(summary, () => [...textBlocks(step.texts), ...(isServed() ? [fold("The whole log", log)] : [])]));
 }
@@ -45,7 +38,7 @@ function factList(row, facts = {}) {
     ["Time", row.timeText],
     ...Object.entries(facts),
   ];
-  return element("dl", pairs.flatMap(([label, value]) => (value ? [element("dt", label), element("dd", value)] : [])));
+  return element("dl", pairs.flatMap(([label, value]) => (value ? [element("dt", label), element("dd", value)].map((part) => keyed(label, part)) : [])));
 }
 
 function description(row, entry, missing) {
@@ -73,13 +66,13 @@ async function showNode() {
   if (request !== described.request) return;
   const row = rows.get(id);
   const content = JSON.stringify([row, [...row.metrics], entry, missing]);
-  if (content === described.content) return;
-  const replace = () => pane.replaceChildren(...description(row, entry, missing));
-  if (id === described.id) keepingPlace(pane, replace);
+  const running = isServed() && Boolean(entry.steps?.some((step) => step.state === "running"));
+  if (content === described.content && !running) return;
+  if (id === described.id) updateChildren(account, description(row, entry, missing));
   else {
     if (pane.contains(document.activeElement)) pane.focus({ preventScroll: true });
-    replace();
+    account.replaceChildren(...description(row, entry, missing));
     pane.scrollTop = 0;
   }
-  Object.assign(described, { id, content });
+  Object.assign(described, { id, content, running });
 }

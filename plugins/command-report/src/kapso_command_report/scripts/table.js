@@ -3,6 +3,7 @@ const tree = one("#tree");
 const grid = one("#tree table");
 const DRAWN_WHOLE = 150;
 const SPARE_ROWS = 40;
+const ANY_FAILURE = "any failure";
 const SORT_KEYS = {
   id: (row) => row.rank,
   score: (row) => row.score,
@@ -21,12 +22,13 @@ function wantedRows() {
   const terms = (choice.search ?? "").toLowerCase().split(/\s+/).filter(Boolean);
   const fits = (row) => {
     const text = terms.length ? `${nameOf(row.id)} ${row.outcome} ${row.text}`.toLowerCase() : "";
-    return (!choice.outcome || row.outcome === choice.outcome) && terms.every((term) => text.includes(term));
+    const ended = choice.outcome === ANY_FAILURE ? row.failed : !choice.outcome || row.outcome === choice.outcome;
+    return ended && terms.every((term) => text.includes(term));
   };
   const { key, sign } = sorting();
   if (key === "lineage") return lineage().filter(({ row }) => fits(row));
-  const keyed = inOrder().filter(fits).map((row) => ({ row, lane: 0, value: SORT_KEYS[key](row) ?? null }));
-  return keyed.sort((a, b) => (a.value === null) - (b.value === null) || sign * ((a.value > b.value) - (a.value < b.value)));
+  const valued = inOrder().filter(fits).map((row) => ({ row, lane: 0, value: SORT_KEYS[key](row) ?? null }));
+  return valued.sort((a, b) => (a.value === null) - (b.value === null) || sign * ((a.value > b.value) - (a.value < b.value)));
 }
 
 function tableRow({ row, lane }, at) {
@@ -41,6 +43,7 @@ function tableRow({ row, lane }, at) {
     element(
       "td.text",
       wins && row.id === String(campaign.best) && element("mark.best", "best"),
+      row.verdict && row.id !== String(campaign.best) && element("mark", row.verdict),
       listed.front.has(row.id) && element("mark", "front"),
       row.merged.length > 0 && element("mark", `merges ${row.merged.join(", ")}`),
       row.id === "baseline" ? "The baseline" : row.text.slice(0, 200),
@@ -57,9 +60,9 @@ function drawRows(always) {
     const spare = laid.length <= DRAWN_WHOLE ? Infinity : SPARE_ROWS;
     const first = (listed.first = Math.max(0, Math.min(top, laid.length) - spare));
     const last = (listed.last = Math.min(laid.length, bottom + spare));
-    const gap = (count) => (count ? [fill(element("tr"), { style: `height: ${count * ROW}px`, "aria-hidden": true }, [])] : []);
+    const gap = (key, count) => (count ? [fill(keyed(key, element("tr")), { style: `height: ${count * ROW}px`, "aria-hidden": true }, [])] : []);
     const lines = laid.slice(first, last).map((place, at) => tableRow(place, first + at));
-    grid.tBodies[0].replaceChildren(...gap(first), ...lines, ...gap(laid.length - last));
+    updateChildren(grid.tBodies[0], [...gap("above", first), ...lines, ...gap("below", laid.length - last)]);
     one("#tree > svg").replaceChildren(...(listed.isTree ? edges(laid, places, first, last, listed.winning) : []));
   }
   grid.querySelector("[aria-selected]")?.removeAttribute("aria-selected");
@@ -83,7 +86,8 @@ function showTable() {
   }
   const outcomes = new Set([...rows.values()].map((row) => row.outcome)).add(choice.outcome ?? "baseline");
   outcomes.delete("baseline");
-  offer(one("[name=outcome]"), [["", "Any outcome"], ...[...outcomes].sort().map((name) => [name, name])], choice.outcome ?? "");
+  outcomes.delete(ANY_FAILURE);
+  offer(one("[name=outcome]"), [["", "Any outcome"], [ANY_FAILURE, "Any failure"], ...[...outcomes].sort().map((name) => [name, name])], choice.outcome ?? "");
   one("[name=search]").value = choice.search ?? "";
   one("#found").textContent = laid.length === rows.size ? "" : `${laid.length - places.has("baseline")} of ${rows.size - 1}`;
   drawRows(true);
@@ -99,10 +103,17 @@ function revealRow() {
 tree.addEventListener("scroll", () => drawRows());
 one("[name=search]").addEventListener("input", (event) => choose({ search: event.target.value }, "search"));
 
+grid.addEventListener("mousedown", (event) => {
+  if (!event.shiftKey) return;
+  event.preventDefault(); // or the browser would select all text since the last click
+  grid.focus({ preventScroll: true });
+});
+
 grid.addEventListener("click", (event) => {
   const key = event.target.closest("button")?.value;
   const id = event.target.closest("tr[id]")?.id.slice("row-".length);
   if (id) choose(event.shiftKey ? { against: id } : { node: id });
+  if (id && event.shiftKey) showComparison().then(bringIntoView);
   if (!key) return;
   const falls = key === "cost" || key === "seconds" || (key === "score" && wayOf(campaign.metric) > 0);
   const [usual, other] = falls ? [`-${key}`, key] : [key, `-${key}`];

@@ -139,18 +139,21 @@ def _has_result(status: Mapping[str, Any], settings: "kapso.Settings") -> bool:
     return may and baseline_is_infeasible(kapso.CampaignView(status["output_path"]))
 
 
+def going_on(status: Mapping[str, Any], settings: "kapso.Settings") -> tuple[str, str]:
+    """The command that takes the search further, and what it does."""
+    folder = typed(status["output_path"])
+    if status.get("driver") == "live":
+        return f"kapso steer {folder} TEXT", "guide the coming iterations"
+    if status["status"] == "completed":
+        return _fork(status, settings), "go on in a new campaign"
+    if status["coding_agent"] == "none":
+        return f"kapso next {folder}", "make the next edit"
+    return f"kapso resume {folder}{' --remaining' * bool(status['remaining_iterations'])}", "go on"
+
+
 def next_commands(status: Mapping[str, Any], settings: "kapso.Settings") -> str:
     """What the user may want to type now, a command a line."""
-    folder, rows = typed(status["output_path"]), []
-    if status.get("driver") == "live":
-        rows.append((f"kapso steer {folder} TEXT", "guide the coming iterations"))
-    elif status["status"] == "completed":
-        rows.append((_fork(status, settings), "go on in a new campaign"))
-    elif status["coding_agent"] == "none":
-        rows.append((f"kapso next {folder}", "make the next edit"))
-    else:
-        rest = " --remaining" * bool(status["remaining_iterations"])
-        rows.append((f"kapso resume {folder}{rest}", "go on"))
+    folder, rows = typed(status["output_path"]), [going_on(status, settings)]
     if status["verdict"] == "unconfirmed" and status.get("driver") != "live":
         rows.append((f"kapso confirm {folder}", "measure the gain in more pairs"))
     if _has_result(status, settings):
