@@ -48,3 +48,5 @@ def pytest_configure(config):
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # Scripted agents and evaluations leave their marks there. The fence's own tests close it.
+    monkeypatch.setenv("KAPSO_WRITABLE", str(tmp_path))

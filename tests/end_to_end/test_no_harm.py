@@ -130,29 +130,23 @@ def environment(tmp_path, monkeypatch):
     return tmp_path / "env"
 
 
-@pytest.mark.parametrize("installed", [True, False])
-@pytest.mark.parametrize("who", ["agent_command", "setup"])
-def test_an_install_of_a_checkout_is_put_back_and_reported(environment, who, installed):
-    subprocess.run(
-        INSTALL if installed else "touch ../env/.lock", shell=True, cwd="repo", check=True
-    )
-    before, said = snapshot(environment), Notices()
-    evolve(**{who: f"{INSTALL} && {INCREMENT if who != 'setup' else ':'}"}, on_event=said)
-    assert nodes()[0].score == 1 and snapshot(environment) == before
-    assert said.mention("installed its checkout as mylib") and not said.mention("have changed")
-
-
-def test_an_install_is_put_back_after_a_kill_and_other_changes_are_named(environment):
+def test_no_step_can_install_into_the_users_environment(environment, monkeypatch):
+    monkeypatch.delenv("KAPSO_WRITABLE")
     subprocess.run(INSTALL, shell=True, cwd="repo", check=True)
-    before, [site] = snapshot(environment), environment.glob("lib/*/site-packages")
-    once = f"mkdir {environment}/../killed && kill -9 $PPID && exit"
-    agent = f"{INSTALL}; {once}; {INCREMENT}; mkdir {site}/other-2.dist-info"
-    assert crashing.exit_status(crashing.fork(lambda: evolve(agent_command=agent)))
-    assert snapshot(environment) != before
-    kapso.Kapso().resume("campaign", iterations=0)
+    before = snapshot(environment)
+    with pytest.raises(kapso.RunStoppedError, match="Make one in the checkout") as refusal:
+        evolve(setup=INSTALL)
+    assert "writable" not in str(refusal.value)
+    assert evolve(agent_command=f"{INSTALL}; {INCREMENT}").final_score == 1
     assert snapshot(environment) == before
-    kapso.Kapso(on_event=(said := Notices())).resume("campaign", iterations=1)
-    assert said.mention("have changed", "other-2 is new")
+
+
+def test_changes_to_an_environment_that_the_user_opened_are_named(environment):
+    subprocess.run(INSTALL, shell=True, cwd="repo", check=True)
+    [site] = environment.glob("lib/*/site-packages")
+    agent = f"{INSTALL}; {INCREMENT}; mkdir {site}/other-2.dist-info"
+    evolve(agent_command=agent, writable=[environment], on_event=(said := Notices()))
+    assert said.mention("have changed", "mylib-1 is installed anew", "other-2 is new")
 
 
 @pytest.mark.parametrize(

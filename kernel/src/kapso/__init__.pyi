@@ -59,6 +59,11 @@ from .contracts.events import (
     StepStarted as StepStarted,
     Waiting as Waiting,
 )
+from .contracts.fence import (
+    Fence as Fence,
+    FenceRules as FenceRules,
+    current_fence as current_fence,
+)
 from .contracts.judge import (
     Assessment as Assessment,
     Change as Change,

@@ -43,6 +43,16 @@ def remove(path: str | os.PathLike[str]) -> None:
         os.rmdir(folder)
 
 
+@contextlib.contextmanager
+def removing(folder: Path) -> Iterator[Path]:
+    """Delete the folder when the context ends, as far as that can be done."""
+    try:
+        yield folder
+    finally:
+        with contextlib.suppress(OSError):
+            remove(folder)
+
+
 def _own_prefix() -> str:
     """Names the host, since a lock on a shared folder may not be seen by another."""
     return f"{PREFIX}{zlib.crc32(os.fsencode(os.uname().nodename)):08x}-"
@@ -58,6 +68,27 @@ def _locked(folder: Path, how: int) -> Iterator[None]:
         os.close(descriptor)
 
 
+def state_folder() -> Path:
+    """Holds the checkouts, where no cleaner of temporary files reaches them."""
+    base = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return Path(base, "kapso").resolve()
+
+
+def lasting_parent() -> Path:
+    """`state_folder`, or the temporary folder for a user who has no home to write to."""
+    with contextlib.suppress(OSError):
+        (folder := state_folder()).mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            return folder
+    return Path(tempfile.gettempdir())
+
+
+def short_parent() -> Path:
+    """A temporary folder under which programs can still make sockets, whose paths are short."""
+    usual = Path(tempfile.gettempdir()).resolve()
+    return Path("/tmp") if len(bytes(usual)) > 40 and os.access("/tmp", os.W_OK) else usual
+
+
 @contextlib.contextmanager
 def temporary_folder(parent: Path | None = None) -> Iterator[Path]:
     """An empty private folder for the context. After a kill, `remove_abandoned` finds it."""
@@ -68,17 +99,14 @@ def temporary_folder(parent: Path | None = None) -> Iterator[Path]:
                 stack.enter_context(_locked(folder, fcntl.LOCK_SH))
             if folder.is_dir():
                 break
-        try:
-            yield folder
-        finally:
-            with contextlib.suppress(OSError):
-                remove(folder)
+        yield stack.enter_context(removing(folder))
 
 
 def remove_abandoned() -> None:
     """Delete this user's temporary folders whose process has died."""
     with contextlib.suppress(OSError):
-        for folder in Path(tempfile.gettempdir()).glob(f"{PREFIX}*"):
+        parents = {Path(tempfile.gettempdir()), short_parent(), state_folder()}
+        for folder in (found for parent in parents for found in parent.glob(f"{PREFIX}*")):
             with contextlib.suppress(OSError), _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
                 if folder.lstat().st_uid != os.getuid():
                     continue

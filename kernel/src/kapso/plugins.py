@@ -23,6 +23,7 @@ _KINDS = {
     "evaluator": ("kapso.evaluators", "Evaluator"),
     "judge": ("kapso.judges", "Judge"),
     "executor": ("kapso.executors", "Executor"),
+    "fence": ("kapso.fences", "FenceRules"),
     "migration": ("kapso.migrations", "Migration"),
     "tool": ("kapso.tools", "ToolProvider"),
     "reporter": ("kapso.reporters", "reporting.Reporter"),

@@ -62,6 +62,7 @@ class OptunaAgent(kapso.Agent):
     """
 
     reads_prompts = False
+    writes_code = False
 
     @attrs.frozen
     class Params:

@@ -23,6 +23,8 @@ class ToolServer:
     name: str
     command: tuple[str, ...]
     env: Mapping[str, str] = attrs.field(factory=dict)
+    writable: tuple[Path, ...] = ()
+    """Where it has to write, since it runs inside the agent's fence."""
 
 
 @attrs.frozen(kw_only=True)
@@ -138,6 +140,10 @@ class Agent(Plugin, abc.ABC):
     runs_commands: bool = True
     """False for an agent that cannot run the code. Like one that reads no prompts, it gets its
     checkout without `setup`."""
+    writes_code: bool = True
+    """False for an agent that only changes values, and so may run where no fence works."""
+    has_sandbox: bool = False
+    """True if its commands run in a sandbox of its own, and so need no fence."""
 
     @property
     def roles(self) -> Sequence[Role]:

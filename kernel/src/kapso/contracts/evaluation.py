@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import attrs
 
+from kapso.contracts.fence import FenceMode
 from kapso.contracts.nodes import Direction
 from kapso.contracts.plugin import Plugin, PluginSpec, SavedState
 
@@ -65,6 +66,8 @@ class EvaluationResult:
     cases_id: str = ""
     artifacts: Mapping[str, str] = attrs.field(factory=dict)
     """These two are the kernel's: the digests under which it stored the cases and each file."""
+    denied: str = ""
+    """The kernel's too: its words for a write that the fence denied."""
 
 
 class Evaluator(Plugin, abc.ABC):
@@ -134,6 +137,9 @@ class EvaluationJob:
     """Seconds for each of set-up, a check and the evaluator."""
     exclusive: bool = False
     private_temp: bool = False
+    fence: FenceMode = "required"
+    writable: tuple[str, ...] = ()
+    """Absolute paths that it may write to, besides its own folders and the tools' caches."""
     artifacts: tuple[str, ...] = ()
     artifact_folder: str | None = None
     """When its checkout ends, a site copies the files that match `artifacts` into this folder,
@@ -152,7 +158,7 @@ class Site(Protocol):
     scratch: Path
 
     def checkout(self, job: EvaluationJob) -> AbstractContextManager[Path]:
-        """A clean checkout of the job's commit, with its links."""
+        """A clean checkout of the job's commit, with its links. The job's fence holds meanwhile."""
 
     def set_up(self, job: EvaluationJob, workdir: Path, log_path: Path) -> EvaluationResult | None:
         """Run the job's `setup`. Returns the failure, if any."""
@@ -169,6 +175,8 @@ class Executor(Plugin, abc.ABC):
 
     remote: bool = False
     """True if jobs run in checkouts of its own making, and not in those of `site`."""
+    has_sandbox: bool = False
+    """True if jobs run in a sandbox of its own. They then come to it without a fence."""
 
     def open(self) -> None:
         """Connect, or check that jobs can run. Comes before the campaign writes anything."""

@@ -89,6 +89,8 @@ class Settings:
 
     workers: int = _setting("pacing", 1, validator=[ge(1), le(MAX_WORKERS)])
     eval_workers: int | None = _setting("pacing", validator=optional(ge(1)))
+    writable: tuple[Path, ...] = _setting("pacing", ())
+    fence: bool = _setting("pacing", True)
     cost_budget: float | None = _setting("pacing", validator=optional(gt(0)))
     time_budget: Duration | None = _setting("pacing")
     agent_timeout: Duration = _setting("pacing", Duration(1800))

@@ -23,6 +23,7 @@ from kapso.contracts.plugin import blaming, restore_state, save_state
 from kapso.contracts.steps import StepScope, current_step, derive_seed, is_cost
 from kapso.contracts.text import clip
 from kapso.engine.tries import Tries
+from kapso.evaluation.fencing import denial, fence_around, fence_mode
 from kapso.run.opened import Run
 from kapso.run.replay import Done, Steps
 from kapso.run.waiting import AFTER_A_FAULT, AFTER_A_LIMIT, Outage
@@ -37,6 +38,7 @@ _GO_ON = (
     "\n\nAn earlier try at this was cut off. What it had changed is in the files already: go on "
     "from there.\n"
 )
+_LOST = "Its checkout was deleted while it worked, and the edit with it."
 _LONGEST_WAIT = 32 * 86_400
 
 
@@ -215,7 +217,9 @@ class AgentSteps:
                 run=record,
             )
             refused = bool(error) and result.failure in ("unavailable", "rate_limited", "outage")
-            if task.edits:
+            if task.edits and not worktree.path.is_dir():
+                answer, refused = attrs.evolve(answer, error=_LOST, failure="outage"), True
+            elif task.edits:
                 with tries.lock if tries else contextlib.nullcontext():
                     edited = commit_edits(worktree, self.jobs.left_out, message, answer)
                 if refused:
@@ -322,7 +326,12 @@ class AgentSteps:
         with blaming(label := self.plugins.label(key)), contextlib.ExitStack() as stack:
             parent_state = self.state.record(task.parent_node_id).agent_state
             env = self._variables(stack, context)
+            paths, mode = (request.scratch_dir, *settings.writable), fence_mode(self.plugins)
+            drawn = fence_around(workdir, paths, mode, {**os.environ, **env}, self.jobs.links)
+            fence = stack.enter_context(stack.enter_context(drawn).entered())
             tools = self._tools(stack, context) if agent.takes_tools else ()
+            fence = fence.widened(*(path for tool in tools for path in tool.writable))
+            stack.enter_context(fence.entered())
             waited = task.tries.waited if task.tries and measure else None
             stack.enter_context(StepScope(current_step(), env=env, waited=waited).entered())
             result = agent.run(
@@ -352,6 +361,8 @@ class AgentSteps:
                 raise ValueError(f"its cost is {cost!r}")
             plain_json([result.result, result.resume_state])
             state = unstructure(save_state(agent, result.state)) if own else None
+            if result.error and (words := denial(fence, result.error, advise=True)):
+                result = attrs.evolve(result, error=f"{result.error}\n{words}")
         if cost is None and settings.cost_budget and not result.error:
             text = f"The {label} reports no cost, so its calls do not count toward the budget."
             self.call.warn(text)

@@ -17,8 +17,8 @@ from kapso.contracts.steps import StepCancelled
 from kapso.contracts.strategy import Proposal
 from kapso.engine.agent_steps import Answer, Task, commit_edits
 from kapso.engine.loop import Loop
-from kapso.folders import remove
-from kapso.run.opened import OPEN_WORKTREE, open_folder
+from kapso.folders import remove, state_folder
+from kapso.run.opened import OPEN_WORKTREE
 from kapso.run.replay import Done, Steps, Suspended
 from kapso.run.solution import OpenCandidate, Solution
 from kapso.secrets import redact
@@ -66,7 +66,7 @@ def offer(loop: Loop, parent: int | Literal["baseline"] | None) -> OpenCandidate
     assert node_id is not None
 
     def stop_at_edit(steps: Steps, key: str, task: Task) -> Answer:
-        with writing(home := open_folder()):
+        with writing(home := state_folder()):
             home.mkdir(parents=True, exist_ok=True)
             path = Path(tempfile.mkdtemp(prefix=f"node-{node_id}-", dir=home))
         try:

@@ -3,12 +3,15 @@
 from pathlib import Path
 from typing import Any
 
+import attrs
+
 from kapso.config.plugin_set import PluginSet
 from kapso.contracts.constraints import Constraint
 from kapso.contracts.evaluation import EvaluationJob, EvaluationResult, Evaluator
 from kapso.contracts.judge import Survey
 from kapso.contracts.plugin import blaming
 from kapso.contracts.steps import derive_seed
+from kapso.evaluation.fencing import fence_mode
 from kapso.evaluation.site import EvaluationSite, PreparedSite
 from kapso.plugins import build_plugin
 from kapso.state.schema import KernelState
@@ -69,6 +72,7 @@ class Jobs:
             "evaluator": settings.evaluator,
             "exclusive": bool(self.plugins.evaluator and self.plugins.evaluator.exclusive),
             "private_temp": bool(self.plugins.evaluator and self.plugins.evaluator.private_temp),
+            "writable": tuple(map(str, settings.writable)),
             "baseline_state": self.kernel.baseline.evaluator_state,
         }
         return EvaluationJob(
@@ -83,14 +87,22 @@ class Jobs:
             direction=settings.direction,
             other_metrics=(*limited, *settings.trade_off),
             timeout=settings.eval_timeout,
+            fence=fence_mode(self.plugins),
             **(usual | fields),
         )
 
     def execute(self, job: EvaluationJob, log_path: Path) -> EvaluationResult:
         if job.evaluator and job.evaluator.type in self._objects:
             return self.site.run(job, log_path)
+        return self._hand_over(job, self.site, log_path)
+
+    def _hand_over(
+        self, job: EvaluationJob, site: EvaluationSite, log_path: Path
+    ) -> EvaluationResult:
+        if self.plugins.executor.has_sandbox:
+            job = attrs.evolve(job, fence="off")
         with blaming(self.plugins.label("executor")):
-            return self.plugins.executor.run(job, self.site, log_path)
+            return self.plugins.executor.run(job, site, log_path)
 
     def variables(self, workdir: Path) -> dict[str, str]:
         """What the evaluation adds to the environment, so that an editor runs its own code."""
@@ -111,6 +123,5 @@ class Jobs:
         if self.plugins.executor.remote:
             site.run(job, log_path)
         else:
-            with blaming(self.plugins.label("executor")):
-                self.plugins.executor.run(job, site, log_path)
+            self._hand_over(job, site, log_path)
         worktree.note_built(self.left_out)

@@ -17,11 +17,13 @@ from kapso.contracts.evaluation import (
     EvaluationResult,
     Evaluator,
 )
+from kapso.contracts.fence import Fence
 from kapso.contracts.plugin import blaming, restore_state, save_state
 from kapso.contracts.steps import is_cost
 from kapso.contracts.text import clip
 from kapso.evaluation.artifacts import collect, hand_over, next_tick, remove_kept
-from kapso.folders import remove
+from kapso.evaluation.fencing import denial, fence_around
+from kapso.folders import removing
 from kapso.plugins import build_plugin
 from kapso.processes.running import run_process
 from kapso.secrets import is_named, redact, secrets_in
@@ -42,6 +44,25 @@ def _variables(job: EvaluationJob, workdir: Path) -> dict[str, str]:
     }
     own = {"KAPSO_SEED": str(job.seed), "KAPSO_NODE_ID": node_id}
     return inherited | rules.added(workdir) | own
+
+
+def _environment(job: EvaluationJob, fence: Fence) -> dict[str, str]:
+    return {**_variables(job, fence.workdir), **fence.variables}
+
+
+def _explained(result: EvaluationResult, job: EvaluationJob, fence: Fence) -> EvaluationResult:
+    """Says so if the job met the fence, or if a cleaner took its folders away."""
+    if result.error and not (fence.temporary.is_dir() and fence.workdir.parent.is_dir()):
+        error = f"The job's folders were deleted while it ran. {result.error}"
+        return attrs.evolve(result, error=error, retry=True)
+    words = redact(denial(fence, f"{result.output}\n{result.error or ''}", job.node_id is None))
+    if words and result.error:
+        return attrs.evolve(result, error=f"{result.error} {words}", denied=words)
+    if words:
+        feedback = f"{result.feedback}\n{words}".strip()
+        warnings = (*result.warnings, words) if job.node_id is None else result.warnings
+        return attrs.evolve(result, feedback=feedback, warnings=warnings, denied=words)
+    return result
 
 
 def finite_metrics(metrics: Mapping[str, object]) -> dict[str, float]:
@@ -125,6 +146,7 @@ class EvaluationSite:
         """`evaluators` are objects that stand in for the plugins of their names."""
         self.repository, self.scratch = Path(repository), Path(scratch)
         self._evaluators = evaluators or {}
+        self._fences: dict[Path, Fence] = {}
 
     @functools.cached_property
     def _pool(self) -> WorktreePool:
@@ -137,61 +159,66 @@ class EvaluationSite:
                 remove_kept(worktree.path, job.artifacts, job.keep)
             hand_over(worktree.path, job.given)
             began = next_tick(worktree.path) if job.artifact_folder else 0
-            yield worktree.path
+            with self._fenced(job, worktree.path):
+                yield worktree.path
             if job.artifact_folder:
                 collect(worktree.path, job.artifacts, began, Path(job.artifact_folder))
 
     def _own_folder(self, workdir: Path) -> Path:
-        """A job's `scratch_dir`, which lasts from its set-up to the end of its evaluation."""
-        return self.scratch / f"{workdir.name}.job"
+        """Holds a job's result file."""
+        return self.scratch.resolve() / f"{workdir.name}.job"
 
-    def _variables(self, job: EvaluationJob, workdir: Path) -> dict[str, str]:
-        if not job.private_temp:
-            return _variables(job, workdir)
-        (folder := self._own_folder(workdir) / "tmp").mkdir(parents=True, exist_ok=True)
-        return _variables(job, workdir) | {"TMPDIR": str(folder)}
+    @contextlib.contextmanager
+    def _fenced(self, job: EvaluationJob, workdir: Path) -> Iterator[Fence]:
+        """Enter the job's fence. It and its folders last as long as the outermost context."""
+        with contextlib.ExitStack() as stack:
+            if workdir not in self._fences:
+                (own := self._own_folder(workdir)).mkdir(parents=True, exist_ok=True)
+                stack.enter_context(removing(own))
+                env = _variables(job, workdir)
+                drawn = fence_around(workdir, (own, *job.writable), job.fence, env, job.links)
+                self._fences[workdir] = stack.enter_context(drawn)
+                stack.callback(self._fences.pop, workdir)
+            yield stack.enter_context(self._fences[workdir].entered())
 
     def _command(
-        self, name: str, command: str, job: EvaluationJob, workdir: Path, log_path: Path
+        self, name: str, command: str, job: EvaluationJob, fence: Fence, log_path: Path
     ) -> EvaluationResult | None:
-        variables = self._variables(job, workdir)
+        env = _environment(job, fence)
         run = run_process(
-            command, cwd=workdir, env=variables, timeout=job.timeout, log_path=log_path
+            command, cwd=fence.workdir, env=env, timeout=job.timeout, log_path=log_path
         )
         if not run.failure:
             return None
-        remove(self._own_folder(workdir))
-        return EvaluationResult(
+        failure = EvaluationResult(
             error=f"The {name} `{command}` {run.failure}.",
             output=run.output[-_TEXT_LIMIT:],
             timed_out=run.timed_out,
             retry=run.returncode == os.EX_TEMPFAIL and not run.timed_out,
         )
+        return _explained(failure, job, fence)
 
     def set_up(self, job: EvaluationJob, workdir: Path, log_path: Path) -> EvaluationResult | None:
-        return self._command("set-up", job.setup, job, workdir, log_path) if job.setup else None
+        with self._fenced(job, workdir) as fence:
+            return self._command("set-up", job.setup, job, fence, log_path) if job.setup else None
 
     def evaluate(self, job: EvaluationJob, workdir: Path, log_path: Path) -> EvaluationResult:
-        try:
+        with self._fenced(job, workdir) as fence:
             for check in job.checks:
-                if failure := self._command("check", check, job, workdir, log_path):
+                if failure := self._command("check", check, job, fence, log_path):
                     return failure
-            return self._measure(job, workdir, log_path)
-        finally:
-            with contextlib.suppress(OSError):
-                remove(self._own_folder(workdir))
+            return _explained(self._measure(job, fence, log_path), job, fence)
 
-    def _measure(self, job: EvaluationJob, workdir: Path, log_path: Path) -> EvaluationResult:
+    def _measure(self, job: EvaluationJob, fence: Fence, log_path: Path) -> EvaluationResult:
         if job.evaluator is None:
             return EvaluationResult()
-        name, scratch = job.evaluator.type, self._own_folder(workdir).resolve()
+        name, scratch = job.evaluator.type, self._own_folder(fence.workdir)
         evaluator = self._evaluators.get(name) or build_plugin("evaluator", job.evaluator)
-        scratch.mkdir(parents=True, exist_ok=True)
         with blaming(f"evaluator {name!r}"):
             request = EvaluationRequest(
-                workdir=workdir,
-                scratch_dir=scratch,
-                env=self._variables(job, workdir) | {"KAPSO_RESULT": f"{scratch}/result.json"},
+                workdir=fence.workdir,
+                scratch_dir=fence.temporary if job.private_temp else scratch,
+                env=_environment(job, fence) | {"KAPSO_RESULT": f"{scratch}/result.json"},
                 log_path=log_path,
                 metric=job.metric,
                 other_metrics=job.other_metrics,
@@ -207,6 +234,11 @@ class EvaluationSite:
 
     def run(self, job: EvaluationJob, log_path: Path) -> EvaluationResult:
         with self.checkout(job) as workdir:
+            return self.run_in(job, workdir, log_path)
+
+    def run_in(self, job: EvaluationJob, workdir: Path, log_path: Path) -> EvaluationResult:
+        """`set_up` and `evaluate` in a checkout that is there already."""
+        with self._fenced(job, workdir):
             return self.set_up(job, workdir, log_path) or self.evaluate(job, workdir, log_path)
 
 
@@ -219,4 +251,5 @@ class PreparedSite(EvaluationSite):
 
     @contextlib.contextmanager
     def checkout(self, job: EvaluationJob) -> Iterator[Path]:
-        yield self._workdir
+        with self._fenced(job, self._workdir):
+            yield self._workdir

@@ -16,6 +16,8 @@ from kapso.contracts.events import Notice
 from kapso.contracts.patterns import matches
 from kapso.contracts.plugin import blaming
 from kapso.contracts.settings import Settings
+from kapso.evaluation.fencing import agents_of, fence_mode
+from kapso.processes.fence import require_fence
 from kapso.run.call import Call
 from kapso.run.opened import Run
 from kapso.state.locate import fork_hint
@@ -110,10 +112,27 @@ def _allow_open_files(workers: int) -> None:
         ) from None
 
 
+def _check_fence(plugins: PluginSet, agents: bool) -> None:
+    """Prove the fence if this call relies on it, and make the paths that it is to open."""
+    fenced_here = not (plugins.executor.has_sandbox or plugins.executor.remote)
+    commands = (a.runs_commands and a.writes_code and not a.has_sandbox for a in agents_of(plugins))
+    if fence_mode(plugins) == "required" and (fenced_here or (agents and any(commands))):
+        require_fence()
+    for path in (path for path in plugins.settings.writable if not os.path.exists(path)):
+        try:
+            (path.parent if path.suffix else path).mkdir(parents=True, exist_ok=True)
+            path.touch()
+        except OSError as error:
+            if not plugins.executor.remote:
+                raise ConfigurationError(
+                    f"'writable' names {path}, which cannot be made: {error.strerror}."
+                ) from None
+
+
 def check_surroundings(
     call: Call, plugins: PluginSet, origin: Origin, files: Mapping[str, bytes], agents: bool = True
 ) -> list[Notice]:
-    """Check the links, the agents and the executor. Returns what the user should be told."""
+    """Check the links, agents, fence and executor. Returns what the user should be told."""
     settings = plugins.settings
     if settings.link and not origin.folder:
         raise ConfigurationError("'link' needs 'initial_repo' to be a folder on this machine.")
@@ -125,6 +144,7 @@ def check_surroundings(
     notes = _check_paths(settings, origin, files)
     if agents and (settings.iterations or not by_hand):
         notes += plugins.check_agents(AgentProbe(files=files, editable=settings.editable))
+    _check_fence(plugins, agents)
     with blaming(plugins.label("executor")):
         plugins.executor.open()
     call.stack.callback(plugins.executor.close)

@@ -14,8 +14,10 @@ from typing import IO, Any
 import attrs
 import psutil
 
+from kapso.contracts.fence import current_fence
 from kapso.contracts.steps import ProcessMark, current_step
 from kapso.processes import watchdog
+from kapso.processes.fence import fence_fault, require_fence, start
 from kapso.processes.output import Lines, Log, Stream
 from kapso.processes.trees import GRACE_SECONDS, end_trees, start_time
 from kapso.secrets import secrets_in
@@ -59,16 +61,21 @@ def open_process(
     grace: float = GRACE_SECONDS,
     pause: Callable[[float], object] = time.sleep,
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Start a program to talk with, and end its whole tree when the context ends.
+    """Start a program to talk with, inside the current fence, and end its whole tree afterwards.
 
     The caller reads the pipes, keeps time and heeds `current_step()`. Ending sends
     `stop_signal`, waits up to `grace` seconds by calls of `pause`, and then kills.
     """
     step = current_step()
     step.check()
+    fence, writable = current_fence(cwd), None
+    if fence and fence.mode == "required":
+        require_fence()
+    if fence and fence.mode != "off" and not fence_fault():
+        writable = fence.writable
     mark = ProcessMark(f"KAPSO_PROCESS_{os.urandom(8).hex().upper()}")
     variables = {**(os.environ if env is None else env), mark.tag: "1", "PWD": str(cwd)}
-    for name, value in step.variables().items():
+    for name, value in {**(fence.variables if fence else {}), **step.variables()}.items():
         if variables.get(name) == os.environ.get(name):  # the caller has no value of its own
             variables[name] = value
     for name in _GIT_LOCATIONS:
@@ -77,8 +84,9 @@ def open_process(
     with contextlib.ExitStack() as stack:
         watchdog.note(mark, running=True)
         stack.callback(watchdog.note, mark, running=False)
-        process = subprocess.Popen(
-            ["/bin/sh", "-c", command] if isinstance(command, str) else command,
+        process = start(
+            command,
+            writable,
             cwd=cwd,
             env=variables,
             stdin=stdin,

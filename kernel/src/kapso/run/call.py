@@ -3,11 +3,9 @@
 import contextlib
 import copy
 import inspect
-import tempfile
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Literal
 
 import attrs
@@ -20,7 +18,7 @@ from kapso.contracts.nodes import SearchNode
 from kapso.contracts.plugin import blaming
 from kapso.contracts.steps import StepScope
 from kapso.contracts.text import printable
-from kapso.folders import remove_abandoned, temporary_folder
+from kapso.folders import lasting_parent, remove_abandoned, temporary_folder
 from kapso.secrets import redact
 
 Purpose = Literal["search", "edit", "amend"]
@@ -90,8 +88,8 @@ class Call:
         self._said: set[str] = set()
         stack.enter_context(storage_errors())
         remove_abandoned()
-        with writing(Path(tempfile.gettempdir())):
-            self.scratch = stack.enter_context(temporary_folder())
+        with writing(parent := lasting_parent()):
+            self.scratch = stack.enter_context(temporary_folder(parent))
 
     def renew_scope(self) -> None:
         """Let steps run again after the candidates in flight were cancelled."""

@@ -1,6 +1,5 @@
 """An open campaign: all that one call works with."""
 
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from kapso.contracts.strategy import Proposal
 from kapso.contracts.workflow import Brief
 from kapso.evaluation.jobs import Jobs
 from kapso.evaluation.surroundings import watching
+from kapso.folders import state_folder
 from kapso.run.budget import Budget
 from kapso.run.call import Call
 from kapso.run.replay import Steps
@@ -39,11 +39,6 @@ from kapso.workspace.worktrees import WorktreePool
 
 OPEN_WORKTREE = "kapso-open-"
 """Starts the name of the Git folder of a worktree that waits for `submit`."""
-
-
-def open_folder() -> Path:
-    """Holds those worktrees. A restart may empty the temporary folder in the middle of an edit."""
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "kapso").resolve()
 
 
 @attrs.frozen(kw_only=True)
@@ -185,7 +180,7 @@ def open_run(
     )
     for notice in notices:
         call.say(notice.text, notice.warning, notice.topic)
-    checkouts = tuple(filter(None, [call.scratch, earlier_scratch, open_folder() / "node-"]))
+    checkouts = tuple(filter(None, [call.scratch, earlier_scratch, state_folder() / "node-"]))
     files = workspace.files(kernel.baseline_commit)
     watch = watching(plugins, kernel.origin, files, checkouts, folder, call.warn)
     run = Run(

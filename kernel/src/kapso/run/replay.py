@@ -100,7 +100,7 @@ class Steps:
             journal.append("disk_full")
             raise StorageError(
                 f"The step {step!r} failed, and the disk of {full} is full. Free some space, or "
-                "point TMPDIR at a larger disk, then go on; the step will be tried again."
+                "point XDG_STATE_HOME at a larger disk, then go on; the step will be tried again."
             )
         return done
 

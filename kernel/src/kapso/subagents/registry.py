@@ -15,7 +15,7 @@ from kapso.contracts.codec import structure, unstructure
 from kapso.contracts.errors import ConfigurationError, KapsoError
 from kapso.contracts.steps import StepCancelled, Usage, current_step
 from kapso.contracts.text import clip, nearest
-from kapso.folders import remove_abandoned, temporary_folder
+from kapso.folders import lasting_parent, remove_abandoned, temporary_folder
 from kapso.plugins import build_plugin
 from kapso.subagents.caller import Caller, Launch, Launcher, Schema, result_of
 from kapso.subagents.conversations import Conversations
@@ -281,7 +281,7 @@ class SubagentRegistry:
             with self._lock:
                 flight.run = attrs.evolve(flight.run, status="running")
                 self._conversations.put(flight.run)
-            with temporary_folder() as scratch, flight.step.entered():
+            with temporary_folder(lasting_parent()) as scratch, flight.step.entered():
                 flight.step.check()
                 ended = flight.replied(work(scratch))
         except BaseException as error:

@@ -15,6 +15,7 @@ from kapso_plugin_support.faults import Cause, Mend, cause_of, is_passing, refus
 from kapso_plugin_support.prices import with_known_rates
 from kapso_plugin_support.programs import PATIENCE_VARIABLE, check_version, find_program
 from kapso_plugin_support.results import at_limit, mask, masked, with_denials
+from kapso_plugin_support.state_folders import keeping_state, programs_in
 
 if TYPE_CHECKING:
     from kapso_agent_acp.session import Session
@@ -96,6 +97,11 @@ class AcpAgent(kapso.Agent):
         return [version, *(Availability(True, note) for note in preset.notes())]
 
     def run(self, request: AgentRequest) -> AgentResult:
+        named = f"{self.params.preset or ''} {self.params.command or ''}"
+        with keeping_state(request.workdir, programs_in(named, request.workdir)):
+            return self._run(request)
+
+    def _run(self, request: AgentRequest) -> AgentResult:
         import acp
 
         from kapso_agent_acp.session import KeepsRetrying, Session, Unsupported

@@ -20,15 +20,16 @@ from kapso_plugin_support.programs import (
     find_program,
 )
 from kapso_plugin_support.results import masked
+from kapso_plugin_support.state_folders import keeping_state
 
 __all__ = ["ClaudeCodeAgent"]
 
 _READING = ["Read", "Grep", "Glob"]
 # Without these, a checkout's hooks and MCP servers would start unasked.
-_ISOLATION = [
-    *("--strict-mcp-config", "--setting-sources", "user"),
-    *("--settings", '{"disableAllHooks":true}'),
-]
+_ISOLATION = ["--strict-mcp-config", "--setting-sources", "user"]
+_SETTINGS = '{"disableAllHooks":true}'
+# Its own sandbox cannot start inside the fence, and every command would fail.
+_FENCED_SETTINGS = '{"disableAllHooks":true,"sandbox":{"enabled":false}}'
 _SWITCHED_OFF = (
     "NONESSENTIAL_TRAFFIC",
     "AUTO_MEMORY",  # shared by all worktrees, so it would carry notes between candidates
@@ -136,9 +137,9 @@ class ClaudeCodeAgent(kapso.Agent):
             prompt += f"\n\nEnd with one JSON value, and nothing else, that meets:\n{schema}"
         done = None
         try:
-            with events.scope.entered():
+            with events.scope.entered(), keeping_state(request.workdir, ["claude"]) as fence:
                 done = kapso.run_process(
-                    self._command(request),
+                    self._command(request, fenced=bool(fence)),
                     cwd=request.workdir,
                     env=_call_environment(),
                     stdin=prompt,
@@ -166,12 +167,13 @@ class ClaudeCodeAgent(kapso.Agent):
             "`npm install -g @anthropic-ai/claude-code`, or set the agent's `program` parameter."
         )
 
-    def _command(self, request: AgentRequest) -> list[str]:
+    def _command(self, request: AgentRequest, fenced: bool) -> list[str]:
         tools = _READING if request.read_only else [*_READING, "Edit", "Write", "Bash"]
         # Edit and Write are left to the mode, which keeps them inside the checkout.
         allowed = [name for name in tools if name not in ("Edit", "Write")]
         allowed += [f"mcp__{tool.name}" for tool in request.tools]
         command = [find_program(self.params.program), *self.params.args, "--print", *_ISOLATION]
+        command += ["--settings", _FENCED_SETTINGS if fenced else _SETTINGS]
         command += ["--output-format", "stream-json", "--verbose"]
         command += ["--permission-mode", "dontAsk" if request.read_only else "acceptEdits"]
         command += ["--tools", ",".join(tools), "--allowedTools", ",".join(allowed)]

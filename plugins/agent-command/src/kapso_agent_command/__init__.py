@@ -14,6 +14,7 @@ import kapso
 from kapso import AgentRequest, AgentResult, Role, Usage
 from kapso_plugin_support.faults import cause_of, is_passing
 from kapso_plugin_support.results import MAX_COST, masked
+from kapso_plugin_support.state_folders import keeping_state, programs_in
 
 __all__ = ["CommandAgent"]
 
@@ -132,15 +133,16 @@ class CommandAgent(kapso.Agent):
         result_path = request.scratch_dir / "result.json"
         env = _environment(request, result_path)
         try:
-            done = kapso.run_process(
-                self.params.command,
-                cwd=request.workdir,
-                env=env,
-                stdin=request.prompt,
-                timeout=request.timeout,
-                log_path=request.log_path,
-                raw=True,
-            )
+            with keeping_state(request.workdir, programs_in(self.params.command, request.workdir)):
+                done = kapso.run_process(
+                    self.params.command,
+                    cwd=request.workdir,
+                    env=env,
+                    stdin=request.prompt,
+                    timeout=request.timeout,
+                    log_path=request.log_path,
+                    raw=True,
+                )
         except OSError as error:
             return AgentResult(
                 error=f"The agent command cannot start: {error}.",

@@ -38,6 +38,8 @@ def _variables(environment: kapso.Environment) -> dict[str, str]:
 class BubblewrapExecutor(kapso.Executor):
     """No network, an empty home, a memory cap, and no lasting write outside the checkout."""
 
+    has_sandbox = True
+
     @attrs.frozen
     class Params:
         memory: str = "4G"
@@ -67,6 +69,7 @@ class BubblewrapExecutor(kapso.Executor):
     def run(
         self, job: kapso.EvaluationJob, site: kapso.Site, log_path: Path
     ) -> kapso.EvaluationResult:
+        job = attrs.evolve(job, fence="off")  # inside which bwrap could not mount
         limit = memory.parse_size(self.params.memory)
         with (
             site.checkout(job) as workdir,
@@ -75,7 +78,8 @@ class BubblewrapExecutor(kapso.Executor):
             (answer := Path(spare, "answer.json")).touch()
             order = {"job": kapso.unstructure(job), "workdir": str(workdir), "memory": limit}
             try:
-                with memory.capped(limit):
+                bare = kapso.Fence(workdir=workdir, temporary=spare, writable=(), mode="off")
+                with memory.capped(limit), bare.entered():  # no variable may name a folder out here
                     done = kapso.run_process(
                         self._command(job, site, workdir, answer),
                         cwd=workdir,
@@ -102,7 +106,7 @@ class BubblewrapExecutor(kapso.Executor):
         return [
             *_ISOLATION,
             *("--bind", str(answer), str(ANSWER)),
-            *mounts.arguments(visible, hidden, workdir, answer.parent),
+            *mounts.arguments(visible, hidden, workdir, answer.parent, map(Path, job.writable)),
             *("--chdir", str(workdir), sys.executable, "-I", "-c", _START),
             *filter(os.path.isabs, sys.path),
         ]

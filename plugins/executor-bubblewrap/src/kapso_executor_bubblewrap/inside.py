@@ -21,8 +21,7 @@ def main() -> None:
     # From here on a sudden end is the candidate's doing, and not a fault of the sandbox.
     ANSWER.write_text("{}")
     try:
-        log = Path("/dev/stdout")
-        result = site.set_up(job, workdir, log) or site.evaluate(job, workdir, log)
+        result = site.run_in(job, workdir, Path("/dev/stdout"))
         ANSWER.write_text(json.dumps({"result": kapso.unstructure(result)}))
     except kapso.KapsoError as error:
         ANSWER.write_text(json.dumps({"stopped": str(error)}))

@@ -45,7 +45,9 @@ def readable(granted: Iterable[Path], private: Iterable[Path]) -> set[Path]:
     }
 
 
-def arguments(visible: set[Path], hidden: Iterable[Path], workdir: Path, spare: Path) -> list[str]:
+def arguments(
+    visible: set[Path], hidden: Iterable[Path], workdir: Path, spare: Path, writable: Iterable[Path]
+) -> list[str]:
     """The mount options. Each `hidden` folder is replaced by an empty one under `spare`.
 
     Those are on disk, since a tmpfs would be memory that the cap does not count.
@@ -55,6 +57,10 @@ def arguments(visible: set[Path], hidden: Iterable[Path], workdir: Path, spare: 
         if folder not in mounts and folder != folder.parent:
             (empty := spare / str(number)).mkdir()
             mounts[folder] = ["--bind", str(empty)]
+    for path in filter(Path.exists, writable):
+        for place in {path, path.resolve()}:
+            mounts = {p: how for p, how in mounts.items() if not p.is_relative_to(place)}
+            mounts[place] = ["--bind", str(place)]
     mounts[workdir] = ["--bind", str(workdir)]
     if (entry := workdir / ".git").exists():  # which Kapso follows, outside the sandbox
         mounts[entry] = ["--ro-bind", str(entry)]

@@ -31,7 +31,10 @@ class McpTools(kapso.ToolProvider):
     def variables(self, context: kapso.ToolContext) -> Iterator[Mapping[str, str]]:
         """Answers both the tool and the command. The `PATH` gains `kapso`, and nothing else."""
         assert context.measure
-        with temporary_folder() as folder, answering(context.workdir, context.measure):
+        with (
+            temporary_folder(context.scratch_dir) as folder,
+            answering(context.workdir, context.measure),
+        ):
             (folder / "kapso").write_text(f'#!/bin/sh\nexec {shlex.join(kapso_command())} "$@"\n')
             (folder / "kapso").chmod(0o755)
             yield {"PATH": os.pathsep.join([str(folder), *os.get_exec_path()])}
@@ -48,8 +51,13 @@ class McpTools(kapso.ToolProvider):
             parent_node_id=context.parent_node_id,
             measure=context.measure is not None,
         )
+        # Its own node's notes are all that the server writes, from inside the agent's fence.
+        own = "main" if context.node_id is None else str(context.node_id)
+        notes = (plan.memory / own,) if plan.memory and kapso.current_fence(context.workdir) else ()
+        for folder in notes:
+            folder.mkdir(parents=True, exist_ok=True)
         with offered(plan, context.subagents) as servers:
-            yield servers
+            yield [attrs.evolve(server, writable=notes) for server in servers]
 
 
 @contextlib.contextmanager

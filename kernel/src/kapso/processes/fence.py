@@ -1,0 +1,112 @@
+"""Starts a program that can write only to given paths: by Landlock, or on macOS by Seatbelt."""
+
+import contextlib
+import ctypes
+import errno
+import functools
+import os
+import shutil
+import stat
+import struct
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from kapso.contracts.errors import RunStoppedError
+from kapso.folders import temporary_folder
+
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_NO_NEW_PRIVILEGES = 38
+_WRITE, _REMOVE_AND_MAKE, _MOVE, _TRUNCATE = 1 << 1, 0x1FF0, 1 << 13, 1 << 14
+_DEVICES = ("/dev", "/proc")  # whose files can be written, as CUDA does, and none made or removed
+_SHARED_MEMORY = "/dev/shm"
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _call(function: Any, *arguments: int | bytes | None) -> int:
+    words = (ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)
+    if (result := int(function(*words))) < 0:
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    return result
+
+
+def _restrict_thread(writable: Iterable[Path]) -> None:
+    version = _call(_libc.syscall, _CREATE_RULESET, None, 0, 1)
+    on_files = _WRITE | _TRUNCATE * (version >= 3)
+    on_folders = on_files | _REMOVE_AND_MAKE | _MOVE * (version >= 2)
+    with contextlib.ExitStack() as stack:
+        rules = _call(_libc.syscall, _CREATE_RULESET, struct.pack("=Q", on_folders), 8, 0)
+        stack.callback(os.close, rules)
+        for path in (*_DEVICES, _SHARED_MEMORY, *map(str, writable)):
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                stack.callback(os.close, place := os.open(path, os.O_PATH))
+                whole = path not in _DEVICES and stat.S_ISDIR(os.fstat(place).st_mode)
+                rule = struct.pack("=Qi", on_folders if whole else on_files, place)
+                _call(_libc.syscall, _ADD_RULE, rules, 1, rule, 0)
+        _call(_libc.prctl, _NO_NEW_PRIVILEGES, 1, 0, 0, 0)
+        _call(_libc.syscall, _RESTRICT_SELF, rules, 0)
+
+
+def seatbelt(writable: Iterable[Path]) -> list[str]:
+    """The words before a command on macOS. The paths are parameters, and so need no quoting."""
+    paths = dict(enumerate(map(os.path.realpath, (Path("/dev"), *writable))))
+    allowed = " ".join(f'(subpath (param "P{number}"))' for number in paths)
+    profile = f"(version 1) (allow default) (deny file-write*) (allow file-write* {allowed})"
+    return ["/usr/bin/sandbox-exec", "-p", profile, *(f"-DP{n}={p}" for n, p in paths.items())]
+
+
+def start(
+    command: str | Sequence[str], writable: Sequence[Path] | None, **options: Any
+) -> subprocess.Popen[bytes]:
+    """`Popen`, for a shell command too, with `cwd` and `env`. None for `writable` is no fence."""
+    words = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
+    if sys.platform == "darwin":
+        # The system's own programs drop these from the environment that they are started with.
+        libraries = [f"{k}={v}" for k, v in options["env"].items() if k.startswith("DYLD_")]
+        if isinstance(command, str) and libraries:
+            words = [*words[:2], f'export "$@"; set --; {command}', words[0], *libraries]
+        elif writable is not None:
+            name = os.path.join(options["cwd"], words[0]) if "/" in str(words[0]) else words[0]
+            if not shutil.which(name, path=options["env"].get("PATH")):
+                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), words[0])
+            words = ["/usr/bin/env", *libraries, *words] if libraries else words
+        before = [] if writable is None else [*seatbelt(writable), "--"]
+        return subprocess.Popen([*before, *words], **options)
+    if writable is None:
+        return subprocess.Popen(words, **options)
+
+    def fenced() -> subprocess.Popen[bytes]:
+        _restrict_thread(writable)
+        return subprocess.Popen(words, **options)
+
+    # Landlock binds the calling thread for good, and whatever that starts.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(fenced).result()
+
+
+@functools.cache
+def fence_fault() -> str | None:
+    """Why no fence works here. None once one write has passed and another has been denied."""
+    with temporary_folder() as folder:
+        (inside := folder / "inside").mkdir()
+        options = {"cwd": folder, "env": {}, "stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+        try:
+            said = start(": >inside/file; : >file", [inside], **options).communicate()[1]
+        except OSError as error:
+            return f"{'Seatbelt' if sys.platform == 'darwin' else 'Landlock'}: {error.strerror}"
+        if (folder / "file").exists():
+            return "a write outside it was not denied"
+        return None if (inside / "file").exists() else said.decode(errors="replace").strip() or "?"
+
+
+def require_fence() -> None:
+    if fault := fence_fault():
+        raise RunStoppedError(
+            f"No fence works on this machine ({fault}), so code that a model wrote could change "
+            "any of your files. The fence needs Linux 5.13 or later with Landlock, or macOS "
+            "outside any other sandbox. To run without it, as in a throwaway container, give "
+            "--no-fence or set `fence: false`."
+        )
