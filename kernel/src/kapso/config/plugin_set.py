@@ -31,6 +31,9 @@ from kapso.subagents import Limits, Profile, SubagentRegistry, profiles_from_set
 NO_AGENT = "none"
 """The `coding_agent` of a campaign whose edits all come through `next` and `submit`."""
 
+PARALLEL_STRATEGY = PluginSpec("tree")
+"""The default with several workers, whose gains have to be merged."""
+
 CAMPAIGN_PROFILE = "kapso"
 _ROLE_PROFILES = ("ideate", "implement", "review")
 
@@ -84,6 +87,8 @@ class PluginSet:
         for key, kind in SECTIONS.items():
             default = getattr(base, key)
             section = wanted.get(key) or {"type": None, "params": {}}
+            if key == "search_strategy" and base.workers > 1 and not section["params"]:
+                default = PARALLEL_STRATEGY
             name = section["type"] or (default and default.type)
             if (key, name) == ("coding_agent", NO_AGENT):
                 resolved[key] = PluginSpec(NO_AGENT)
