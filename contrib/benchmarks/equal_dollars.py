@@ -24,7 +24,14 @@ from quality.tools import Tool
 
 def forwarding(base_url: str, key: str) -> Callable[[Json], Json]:
     client = openai.OpenAI(base_url=base_url, api_key=key, max_retries=5, timeout=1500)
-    return lambda request: client.chat.completions.create(**request).to_dict(warnings=False)
+
+    def complete(request: Json) -> Json:
+        whole = {name: value for name, value in request.items() if not name.startswith("stream")}
+        model, messages = whole.pop("model"), whole.pop("messages")
+        response = client.chat.completions.create(model=model, messages=messages, extra_body=whole)
+        return response.to_dict(warnings=False)
+
+    return complete
 
 
 def arguments() -> argparse.Namespace:

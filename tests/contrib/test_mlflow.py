@@ -2,6 +2,8 @@
 
 import importlib
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -33,6 +35,18 @@ class Store:
         return sorted(
             (p.step, p.value) for p in self.client.get_metric_history(run.info.run_id, name)
         )
+
+
+def test_mlflow_sends_no_telemetry(tmp_path):
+    code = (
+        "import os, kapso_reporter_mlflow; kapso_reporter_mlflow.MlflowReporter()\n"
+        "assert os.environ['MLFLOW_DISABLE_TELEMETRY']  # before the import, which would send\n"
+        "import mlflow.telemetry; print(mlflow.telemetry.get_telemetry_client())"
+    )
+    bare = {"HOME": str(tmp_path)}  # MLflow is quiet anyway where it sees pytest or CI
+    done = subprocess.run([sys.executable, "-c", code], env=bare, capture_output=True, check=True)
+
+    assert done.stdout.strip() == b"None"
 
 
 def test_a_resume_goes_on_in_the_same_run_and_adds_what_it_missed():

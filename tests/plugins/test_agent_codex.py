@@ -8,8 +8,8 @@ import kapso
 from kapso.testing import AgentContract
 from kapso_agent_codex import CodexAgent
 from support import git, make_repo
-from support.model_server import Raw, Refuse, Shell
-from support.model_server_agents import KEY, Rig
+from support.model_server import Raw, Refuse, Responses, Shell
+from support.model_server_agents import COST, KEY, Rig
 
 
 @pytest.fixture
@@ -152,6 +152,25 @@ class TestTheProgram:
             rig.run([Shell('echo "$PYTHONPATH" > seen'), "Done."], params=narrow)
 
         assert rig.files == {"seen": "/a b\n"}
+
+    def test_its_settings_need_no_deprecated_flag_and_leave_nothing_behind(self, rig, tmp_path):
+        strict = tmp_path / "strict"
+        strict.write_text('#!/bin/sh\ncase " $* " in *" -c "*) exit 2;; esac\nexec codex "$@"\n')
+        strict.chmod(0o755)
+        home = rig.home / ".codex"
+        (home / f"kapso-call-{'0' * 32}.config.toml").symlink_to(tmp_path / "of a killed call")
+        params = {"program": str(strict), "config": {"model_reasoning_effort": "low"}}
+
+        assert rig.run(params=params).error is None
+        assert rig.calls[0].body["reasoning"]["effort"] == "low"
+        assert all(found.usable for found in rig.agent(**params).examine(kapso.AgentProbe()))
+        assert list(home.glob("kapso*")) == []
+
+    def test_cache_writes_are_priced(self, rig):
+        *events, last = Responses.events("Done.", {}, "r")
+        last["response"]["usage"]["input_tokens_details"]["cache_write_tokens"] = 800
+
+        assert rig.run([Raw([*events, last])]).usage.cost == pytest.approx(COST + 800 * 0.25e-6)
 
     def test_a_sandbox_that_cannot_start_is_found_out(self, rig, tmp_path):
         # In a user namespace that maps no user, as in many containers, none can be made.

@@ -140,7 +140,7 @@ def test_a_repository_too_large_for_the_context_points_to_editable(rig):
         (Refuse(400, "a/m is not a valid model ID"), "unavailable", "--model"),
         (Refuse(429, "Request too large on tokens per min"), "unavailable", "No wait helps"),
         (Raw([{"error": {"message": "API key not valid"}}], 400), "unavailable", "not valid. The"),
-        (Raw({"error": "Busy"}), "failed", "no chat completion"),
+        (Raw({"error": "Busy"}), "failed", "sent no answer"),
     ],
 )
 def test_failures_are_sorted_and_never_show_the_key(rig, answer, failure, words):

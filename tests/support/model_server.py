@@ -53,6 +53,13 @@ class Raw:
     status: int = 200
 
 
+@dataclass
+class Stall:
+    """Send these events, and then nothing more."""
+
+    events: list
+
+
 class Hang:
     """Never answer."""
 
@@ -246,6 +253,9 @@ class _Handler(BaseHTTPRequestHandler):
             answer = self.server.answer(Call(api, headers, body, list(api.turns(body))))
         match answer:
             case Hang():
+                self.server.closing.wait()
+            case Stall(events):
+                self.send(200, events, {"Content-Length": 10**6})
                 self.server.closing.wait()
             case Refuse(status, message, headers, details):
                 error = {

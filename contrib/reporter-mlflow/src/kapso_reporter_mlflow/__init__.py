@@ -35,6 +35,8 @@ class MlflowReporter(Reporter):
 
     def __init__(self, params: Any = None) -> None:
         super().__init__(params)
+        # MLflow tells its makers of its use from its import on, and has no other switch.
+        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         self._objective = kapso.Objective()
         self._unlogged: list[tuple[kapso.SearchNode, dict[str, float]]] = []
 

@@ -6,6 +6,7 @@ import shlex
 import tempfile
 import tomllib
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import attrs
@@ -13,6 +14,7 @@ import attrs
 import kapso
 from kapso import AgentRequest, AgentResult, Availability, Usage
 from kapso_agent_codex.events import LOG_IN, UPDATE, Events, codex_home
+from kapso_agent_codex.profile import merged, profile
 from kapso_plugin_support.programs import LONGEST_TIMER, ask_program, check_version, find_program
 from kapso_plugin_support.results import masked
 
@@ -25,30 +27,6 @@ _DEFAULTS = {
     "agents.enabled": False,  # what Codex's own subagents use is missing from its totals
     "sandbox_workspace_write.exclude_slash_tmp": True,  # other candidates may lie there
 }
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_toml(k)} = {_toml(v)}" for k, v in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_toml, value)) + "]"
-    return json.dumps(value, ensure_ascii=False)
-
-
-def _overrides(config: Mapping[str, Any]) -> list[str]:
-    return [word for key, value in config.items() for word in ("-c", f"{key}={_toml(value)}")]
-
-
-def _over_defaults(config: Mapping[str, Any]) -> dict[str, Any]:
-    """Codex would let a table replace the defaults in it, so such a table is set key by key."""
-    tables = {key.partition(".")[0] for key in _DEFAULTS}
-    merged: dict[str, Any] = dict(_DEFAULTS)
-    for key, value in config.items():
-        if key in tables and isinstance(value, Mapping):
-            merged |= {f"{key}.{name}": inner for name, inner in value.items()}
-        else:
-            merged[key] = value
-    return merged
 
 
 def _server(tool: kapso.ToolServer, request: AgentRequest) -> dict[str, Any]:
@@ -94,7 +72,7 @@ class CodexAgent(kapso.Agent):
             own = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.exists() else {}
         except (OSError, ValueError) as error:
             return Availability(False, f"Codex cannot read {path}: {error}. Mend that file.")
-        settings = {**own, **self.params.config}
+        settings = merged(own, self.params.config)
         name = settings.get("model_provider", "openai")
         provider = settings.get("model_providers", {}).get(name, {})
         if variable := provider.get("env_key"):
@@ -118,17 +96,23 @@ class CodexAgent(kapso.Agent):
     def examine(self, probe: kapso.AgentProbe) -> Sequence[Availability]:
         try:
             program = find_program(self.params.program)
+            # Before 0.147 it rejects `agents.enabled`.
+            version = check_version(
+                "Codex", [program], tested="0.177.3", oldest="0.147.0", update=UPDATE
+            )
+            return [version, self._try_sandbox(program)] if version.usable else [version]
         except OSError as error:
             return [Availability(False, self._cannot_start(error))]
-        # Before 0.147 it rejects `agents.enabled`.
-        version = check_version(
-            "Codex", [program], tested="0.167.0", oldest="0.147.0", update=UPDATE
-        )
-        return [version, self._try_sandbox(program)] if version.usable else [version]
 
     def _try_sandbox(self, program: str) -> Availability:
         """Where the sandbox cannot start, every command and patch fails and the turn completes."""
-        done = ask_program([program, "sandbox", *_overrides(self.params.config), "--", "true"])
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            profile(merged(self.params.config), Path(scratch)) as name,
+        ):
+            # As in a call. Codex's helpers will not start from a home inside its TMPDIR.
+            env = {**os.environ, "TMPDIR": scratch}
+            done = ask_program([program, "sandbox", "--profile", name, "--", "true"], env)
         if not done.failure:
             return Availability(True, "Codex's sandbox starts")
         cause = kapso.clip(done.output.strip(), 500).rstrip(".") or done.failure
@@ -153,9 +137,10 @@ class CodexAgent(kapso.Agent):
         temporary = tempfile.mkdtemp(dir=request.scratch_dir)
         events, done = Events(request, self.params.prices), None
         try:
-            with events.scope.entered():
+            program, settings = find_program(self.params.program), self._settings(request)
+            with events.scope.entered(), profile(settings, request.scratch_dir) as name:
                 done = kapso.run_process(
-                    self._command(request),
+                    [program, *self._arguments(request, name)],
                     cwd=request.workdir,
                     env={**os.environ, "TMPDIR": temporary},
                     stdin=prompt,
@@ -185,11 +170,10 @@ class CodexAgent(kapso.Agent):
             "or set the agent's `program` parameter."
         )
 
-    def _command(self, request: AgentRequest) -> list[str]:
+    def _settings(self, request: AgentRequest) -> dict[str, Any]:
         # A checkout that the user's settings trust could start its own hooks and servers.
         places = {str(request.workdir), str(request.workdir.resolve())}
-        config = {
-            **_over_defaults(self.params.config),
+        config: dict[str, Any] = {
             "approval_policy": "never",
             "projects": {place: {"trust_level": "untrusted"} for place in sorted(places)},
             **{f"mcp_servers.{tool.name}": _server(tool, request) for tool in request.tools},
@@ -197,18 +181,14 @@ class CodexAgent(kapso.Agent):
         # The user's policy for the environment may pass on only a few variables.
         if path := {**kapso.current_step().variables(), **request.env}.get("PYTHONPATH"):
             config["shell_environment_policy.set.PYTHONPATH"] = path
+        return merged(_DEFAULTS, self.params.config, config)
+
+    def _arguments(self, request: AgentRequest, profile_name: str) -> list[str]:
         # Without --cd, a resumed thread would work in the directory of its first turn.
-        command = [
-            find_program(self.params.program),
-            "exec",
-            "--json",
-            "--cd",
-            str(request.workdir),
-        ]
+        command = ["exec", "--json", "--cd", str(request.workdir), "--profile", profile_name]
         command += ["--sandbox", "read-only" if request.read_only else self.params.sandbox]
         # The user's rules can let a command out of the sandbox.
         command += ["--skip-git-repo-check", *["--ignore-rules"] * request.read_only]
-        command += _overrides(config)
         if self.params.model:
             command.append(f"--model={self.params.model}")
         if request.resume_state is not None:

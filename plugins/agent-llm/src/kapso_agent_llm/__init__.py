@@ -1,16 +1,19 @@
-"""Any model behind an OpenAI-compatible endpoint as the coding agent."""
+"""Any model behind an API like OpenAI's or Anthropic's as the coding agent."""
 
 import json
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import attrs
 
 import kapso
 from kapso import AgentRequest, AgentResult, Availability
 from kapso_agent_llm import blocks, edits, files, interpreter
+from kapso_agent_llm.apis.common import Message, Prompt
 from kapso_agent_llm.endpoint import Endpoint, Failure
 from kapso_agent_llm.params import Params
 from kapso_agent_llm.refusals import NARROW
+from kapso_agent_llm.server import Server
 from kapso_plugin_support.results import is_spent, masked
 
 __all__ = ["LlmAgent"]
@@ -27,8 +30,7 @@ _NO_ROOM = (
     "The reply was cut off at its length limit while the model was still reasoning. Allow more "
     "tokens, or less reasoning, in the agent's `options`."
 )
-
-_Message = dict[str, str]
+_TASK = "\n\n# Task\n\n"
 
 
 def _editing_rule(editable: Sequence[str], in_candidate: bool) -> Callable[[str], bool]:
@@ -42,11 +44,7 @@ def _editing_rule(editable: Sequence[str], in_candidate: bool) -> Callable[[str]
     return may_edit
 
 
-def _size(messages: Sequence[_Message]) -> int:
-    return sum(len(message["content"].encode(errors="replace")) for message in messages)
-
-
-def _said(role: str, content: str) -> _Message:
+def _said(role: str, content: str) -> Message:
     # Some endpoints refuse an empty turn.
     content = content.encode(errors="replace").decode() if content.strip() else "(no answer)"
     return {"role": role, "content": content}
@@ -57,7 +55,10 @@ class LlmAgent(kapso.Agent):
 
     Params = Params
     runs_commands = False
-    _has_answered = False
+
+    def __init__(self, params: Any = None) -> None:
+        super().__init__(params)
+        self._server = Server(self.params)
 
     @property
     def roles(self) -> Sequence[kapso.Role]:
@@ -90,8 +91,9 @@ class LlmAgent(kapso.Agent):
         return Availability(True, billed, self.params.prices is not None)
 
     def run(self, request: AgentRequest) -> AgentResult:
-        known = self._has_answered or bool(request.history or request.resume_state)
-        endpoint = Endpoint(self.params, known)
+        if request.history or request.resume_state:
+            self._server.has_answered = True
+        endpoint = Endpoint(self.params, self._server, request.role)
         try:
             if problem := self.params.key_problem():
                 raise Failure(AgentResult(error=problem, failure="unavailable"))
@@ -103,12 +105,11 @@ class LlmAgent(kapso.Agent):
             # The request that was cut off may be billed too, so nothing at all is not known.
             usage = attrs.evolve(endpoint.usage, cost=endpoint.usage.cost or None)
             return AgentResult(error=message, failure="timeout", usage=usage)
-        self._has_answered |= endpoint.known_to_work
         return masked(request, attrs.evolve(result, usage=endpoint.usage), endpoint.secrets)
 
     def _opening(
         self, request: AgentRequest, task: str, view: files.View
-    ) -> tuple[list[_Message], list[_Message]]:
+    ) -> tuple[list[Message], list[Message]]:
         """The first request, and the earlier turns in it. Files are shown once, as they are now."""
         rules = [_ROLE, _READ_ONLY if request.read_only else blocks.FORMAT]
         if view.has_python:
@@ -120,7 +121,7 @@ class LlmAgent(kapso.Agent):
         earlier = [_said(turn["role"], turn["content"]) for turn in state.get("messages", [])]
         said = "\n".join([*(turn["content"] for turn in earlier), task])
         while True:
-            room = self._room - _size([system, *earlier, _said("user", task)])
+            room = self._room - Prompt([system, *earlier, _said("user", task)]).size
             try:
                 if room < 0:
                     raise files.TooLarge
@@ -130,7 +131,7 @@ class LlmAgent(kapso.Agent):
                     raise Failure(self._too_large(error)) from None
                 del earlier[:2]
             else:
-                return [system, *earlier, _said("user", f"{shown}\n\n# Task\n\n{task}")], earlier
+                return [system, *earlier, _said("user", shown + _TASK + task)], earlier
 
     async def _converse(self, request: AgentRequest, endpoint: Endpoint) -> AgentResult:
         task = request.prompt
@@ -141,10 +142,11 @@ class LlmAgent(kapso.Agent):
         may_edit = _editing_rule(request.editable, in_candidate=request.node_id is not None)
         view = files.View(request, may_edit)
         messages, earlier = self._opening(request, task, view)
-        correction: list[_Message] = []
+        files_end = (len(messages) - 1, len(messages[-1]["content"]) - len(_TASK + task))
+        correction: list[Message] = []
         read, reads, failures = list((request.resume_state or {}).get("read", ())), 0, 0
         while True:
-            answer = await endpoint.ask([*messages, *correction])
+            answer = await endpoint.ask([*messages, *correction], files_end)
             reply = _said("assistant", endpoint.redact(answer.text))
             _log(request, reply)
             if answer.cut_off and not answer.text.strip():  # it would do the same again
@@ -157,7 +159,7 @@ class LlmAgent(kapso.Agent):
                 if is_spent(request, endpoint.usage.cost):
                     raise Failure("The cost limit was reached while the model read files.")
                 read, reads, correction = read + paths, reads + 1, []
-                sent = view.send(paths, self._room - _size([*messages, reply]))
+                sent = view.send(paths, self._room - Prompt([*messages, reply]).size)
                 ending = "Go on with the task." + " No more files can be sent." * (reads == _READS)
                 messages += [reply, _said("user", sent + ending)]
                 continue
@@ -193,7 +195,7 @@ def _carry_out(
     return words
 
 
-def _log(request: AgentRequest, message: _Message) -> None:
+def _log(request: AgentRequest, message: Message) -> None:
     if request.log_path:
         try:
             with request.log_path.open("a", encoding="utf-8") as log:

@@ -3,14 +3,21 @@
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 import attrs
 
 import kapso
 
+Api = Literal["chat", "responses", "anthropic"]
+
 _OPENAI = "https://api.openai.com/v1"
+_KEYS = {
+    "api.openai.com": "OPENAI_API_KEY",
+    "api.anthropic.com": "ANTHROPIC_API_KEY",
+    "openrouter.ai": "OPENROUTER_API_KEY",
+}
 
 
 def _address(_: Any, __: Any, value: str) -> None:
@@ -46,15 +53,30 @@ class Params:
     attempts: int = attrs.field(default=3, validator=attrs.validators.ge(1))
     options: Mapping[str, Any] = attrs.field(factory=dict, validator=_options)
     prices: kapso.Prices | None = None
+    api: Literal["auto", "chat", "responses", "anthropic"] = attrs.field(
+        default="auto", metadata={"before": "chat"}
+    )
 
     @property
-    def is_openai(self) -> bool:
-        return self.base_url.rstrip("/") == _OPENAI
+    def host(self) -> str:
+        return urlsplit(self.base_url).hostname or ""
+
+    @property
+    def is_known_provider(self) -> bool:
+        return self.host in _KEYS
+
+    @property
+    def first_api(self) -> Api:
+        """With `auto`, a refusal may still lead from chat completions to responses."""
+        if self.api != "auto":
+            return self.api
+        return "anthropic" if self.host == "api.anthropic.com" else "chat"
 
     @property
     def key_variable(self) -> str | None:
-        """OpenAI's key goes to no other host unless the user says so."""
-        return self.api_key_env or ("OPENAI_API_KEY" if self.is_openai else None)
+        """A provider's key goes to no other host, and not in the clear, unless the user says so."""
+        is_encrypted = urlsplit(self.base_url).scheme == "https"
+        return self.api_key_env or (_KEYS.get(self.host) if is_encrypted else None)
 
     @property
     def key(self) -> str:

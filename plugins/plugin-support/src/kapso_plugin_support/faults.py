@@ -79,7 +79,7 @@ _MODERATION = (
     r"content.(policy|filter|management policy)|(input|prompt|message) was flagged"
     r"|flagged (by|for|as)|requires moderation|prompt injection|\bguardrail.blocked"
 )
-_CROWDED = r"in.flight.(budget|requests)|context size has been exceeded"
+_CROWDED = r"openrouter_in_flight_budget|current in.flight requests|context size has been exceeded"
 """Too many requests at once, in words and with statuses that suggest another cause: OpenRouter's
 402, and the 500 of llama.cpp, whose slots share one context."""
 _PASSING: dict[Cause, str] = {
