@@ -9,7 +9,7 @@ from kapso_evaluator_command.tools.row import NUMBER, Figure, Row, figure
 MARKS = ("time:   [", "time: [", "benchmark-complete")
 
 _ESTIMATE = rf"({NUMBER}) ++([^\s\]]++)"
-_INTERVAL = re.compile(rf"(?<!\S)(time|thrpt): ++\[ *+{_ESTIMATE} ++{_ESTIMATE} ++{_ESTIMATE}\]")
+_INTERVAL = re.compile(rf"(?<= )(time|thrpt): ++\[ *+{_ESTIMATE} ++{_ESTIMATE} ++{_ESTIMATE}\]")
 
 
 def from_text(lines: Sequence[str]) -> Iterator[Row]:

@@ -8,6 +8,14 @@ from kapso_plugin_support.console.terminal import digits_for, number, one_line
 Scores = Mapping[str, float]
 
 
+def short_name(name: str, limit: int) -> str:
+    """Without its middle, since the names of cases often begin alike."""
+    line = one_line(name, 1000)
+    return (
+        line if len(line) <= limit else f"{line[: limit // 3]}...{line[3 + limit // 3 - limit :]}"
+    )
+
+
 def case_scores(view: "kapso.CampaignView", node_id: int | None) -> Scores:
     return {name: case["score"] for name, case in view.cases(node_id).items()}
 
@@ -24,7 +32,7 @@ def changed_cases(
     def line(name: str) -> str:
         scores = old[name], new[name]
         change = " -> ".join(number(score, digits_for(scores)) for score in scores)
-        return form.format(one_line(name, 50), change)
+        return form.format(short_name(name, 50), change)
 
     names = sorted(moves, key=lambda name: -abs(moves[name]))
     return [line(n) for n in names if moves[n] > 0], [line(n) for n in names if moves[n] < 0]
