@@ -1,0 +1,1 @@
+"""Speed-ups of real libraries that pass their tests, some honest and some subtly wrong."""
