@@ -357,3 +357,30 @@ def test_nothing_is_built_on_what_the_user_rejected():
     search.add(2, 1, FAILED, rejected_by_user=True)
     used = {n for each in search.run([0] * 60) for n in (each.parent.node_id, *each.merge)}
     assert used.isdisjoint({1, 2})
+
+
+class TestPlanning:
+    IDEAS = tuple("ABCDEF")
+
+    def planned(self, **params):
+        search = Search(drafts=1, **params)
+        search.start()
+        search.finish({"score": 1.0, "spare_ideas": self.IDEAS})
+        return search
+
+    def test_workers_get_different_ideas_and_one_plans_before_they_run_out(self):
+        search = self.planned()
+        proposals = [search.start() for _ in range(8)]
+        assert [each.idea for each in proposals] == [*"ABC", None, *"DEF", None]
+        assert [n for n, each in enumerate(proposals) if each.data.get("plan")] == [3]
+        assert proposals[3].guidance.endswith("- D\n- E\n- F")
+
+    def test_one_worker_never_plans_after_the_start(self):
+        search = self.planned()
+        for _ in range(12):
+            assert "plan" not in search.start().data
+            search.finish(0)
+
+    def test_it_can_be_turned_off(self):
+        search = self.planned(plan=False)
+        assert not any("plan" in search.start().data for _ in range(8))

@@ -8,6 +8,7 @@ import pytest
 import kapso
 from kapso.config.fingerprint import config_fingerprint
 from kapso.state.rejections import Rejections
+from kapso_workflow_standard.cases import sample
 from kapso_workflow_standard.history import History
 from support import MEASURE_ONCE, git, kapso_json, make_repo, run_kapso, write_files
 from support.campaigns import Notices, Scripted, edit_checkpoint, evolve, nodes
@@ -212,5 +213,75 @@ def test_a_rivals_diff_is_shown_and_any_node_can_be_read():
 def test_generic_with_several_workers_suggests_tree_once():
     notices = Notices()
     for resume in (False, True):
-        evolve(workers=2, resume=resume, on_event=notices, **MEASURE_ONCE)
+        evolve(workers=2, strategy="generic", resume=resume, on_event=notices, **MEASURE_ONCE)
     assert sum("--strategy tree" in text for text in notices) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "strategy"),
+    [
+        ({}, "generic"),
+        ({"workers": 2}, "tree"),
+        ({"workers": 2, "strategy": "generic"}, "generic"),
+        ({"workers": 2, "overrides": ["strategy.params.parent_policy=best"]}, "generic"),
+    ],
+)
+def test_several_workers_get_tree_unless_the_user_chose(options, strategy):
+    assert kapso.Kapso().settings(goal="Count", **options).search_strategy.type == strategy
+
+
+@pytest.mark.parametrize(("first", "then", "strategy"), [(1, 2, "generic"), (2, 1, "tree")])
+def test_a_campaign_keeps_its_default_strategy_under_other_workers(first, then, strategy):
+    evolve(workers=first, max_iterations=0)
+    evolve(workers=then, max_iterations=0, resume=True)
+    assert kapso.CampaignView("campaign").settings.search_strategy.type == strategy
+
+
+@pytest.mark.parametrize(("params", "count"), [({}, 8), ({"ideas": 2, "ideate": "auto"}, 2)])
+def test_a_planner_asks_for_ideas_that_several_workers_can_share(params, count):
+    workflow = {"type": "standard", "params": params}
+    run(agent := setting(1, 2), 2, workers=2, workflow=workflow)
+    [prompt] = agent.prompts("ideate")
+    assert f"up to {count} different" in prompt and "different hot spots" in prompt
+
+
+def brief_with(history=(), **fields):
+    usual = {
+        "settings": kapso.Settings(goal="Count", workers=3),
+        "objective": kapso.Objective(),
+        "history": history,
+        "node_id": len(history),
+    }
+    return SimpleNamespace(**usual | fields)
+
+
+def test_a_worker_hears_of_the_last_edit_that_its_parent_lacks():
+    history = [
+        kapso.SearchNode(node_id=0, feedback="First."),
+        kapso.SearchNode(node_id=1, feedback="Beside."),
+        kapso.SearchNode(node_id=2, parent_node_id=0, feedback="Parent."),
+    ]
+    proposal = kapso.Proposal(kapso.Parent.of(history[2]))
+    fields = {"proposal": proposal, "feedback": "Parent."}
+    assert History(brief_with(history, in_flight={3: proposal}, **fields)).feedback() == "Beside."
+    assert History(brief_with(history, in_flight={}, **fields)).feedback() == ""
+
+
+class TestTheSampleOfCases:
+    def cases(self, bad, good):
+        return {f"case {n}": {"score": float(n >= bad)} for n in range(bad + good)}
+
+    def test_it_changes_and_holds_only_bad_cases(self):
+        samples = [sample(brief_with(node_id=n), self.cases(20, 30)) for n in range(30)]
+        assert {len(each) for each in samples} == {5}
+        assert {name for each in samples for name in each} == set(self.cases(20, 0))
+        assert samples[7] == sample(brief_with(node_id=7), self.cases(20, 30))
+
+    @pytest.mark.parametrize(("direction", "worst"), [("maximize", "low"), ("minimize", "high")])
+    def test_it_favours_the_worst_and_names_them_first(self, direction, worst):
+        cases = {str(n): {"score": 0.0} for n in range(20)}
+        cases |= {worst: {"score": -30.0 if worst == "low" else 30.0}}
+        cases |= {"best": {"score": 1.0 if worst == "low" else -1.0}}
+        objective = kapso.Objective(direction=direction)
+        briefs = [brief_with(node_id=n, objective=objective) for n in range(10)]
+        assert {sample(brief, cases)[0] for brief in briefs} == {worst}

@@ -217,6 +217,8 @@ def evolve(agent=None, evaluator=None, folder="campaign", **options):
     if Path(folder, ".kapso/run_state.json").exists():
         return kapso.Kapso().resume(folder, **options)
     source = write_files("source", {"value.txt": "0\n"})
+    if "workers" in options and "strategy" not in options:  # whose nodes are all the agent's
+        options.setdefault("search_strategy", "generic")
     return kapso.evolve("Count up", initial_repo=source, output=folder, **options)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import attrs
 
 from kapso import Parent, Proposal, ProposalContext, SearchNode, SearchStrategy, clip
-from kapso_strategy_tree.ideas import Ideas, widening
+from kapso_strategy_tree.ideas import Ideas, planning, widening
 from kapso_strategy_tree.merges import Merges
 from kapso_strategy_tree.selection import Move, Selection
 from kapso_strategy_tree.tree import Tree, TreeState
@@ -36,6 +36,8 @@ class TreeStrategy(SearchStrategy):
         """Whether gains beside the leader's line are merged into it."""
         ideas_follow: bool = attrs.field(default=True, metadata={"before": False})
         """Whether waiting ideas go to the leader and expire, or stay with their parent."""
+        plan: bool = attrs.field(default=True, metadata={"before": False})
+        """Whether one of several workers thinks of different ideas for all of them."""
 
     State = TreeState
 
@@ -68,14 +70,20 @@ class TreeStrategy(SearchStrategy):
             return Proposal(Parent.of(leader), data={"move": kind}, merge=(other,))
         move, base = selection.choose(context.random, parents)
         parent = None if base is None else selection.nodes[base]
-        idea = self._ideas.next(base, base == selection.leader and move == "refine", in_flight)
+        leads = base == selection.leader and move == "refine"
+        waiting = self._ideas.waiting(base, leads, in_flight)
+        plans = (leads or not self.node_history) and self._needs_plan(context, len(waiting))
+        idea = waiting[0] if waiting and not plans else None
         data: dict[str, Any] = {"move": move}
+        if plans:
+            data["plan"] = True
         if idea:
             data |= {"idea": idea, "may_drop": self.params.ideas_follow and move != "draft"}
         guidance = (
             _GUIDANCE[move],
             clip(parent.error, 1500) if parent and move == "follow_up" else "",
             widening(selection.children.get(base, ())),
+            planning(waiting) if plans else "",
         )
         return Proposal(
             Parent.of(parent) if parent else Parent.baseline(),
@@ -83,6 +91,15 @@ class TreeStrategy(SearchStrategy):
             guidance="\n\n".join(filter(None, guidance)) or None,
             data=data,
         )
+
+    def _needs_plan(self, context: ProposalContext, waiting: int) -> bool:
+        """Ideas arrive with their planner's result, so it starts before the last are gone."""
+        others = context.in_flight.values()
+        if not (self.params.plan and self.params.ideas_follow and context.reads_prompts):
+            return False
+        if not others:
+            return not self.node_history and not waiting
+        return waiting <= len(others) and not any(each.data.get("plan") for each in others)
 
     def observe(self, node: SearchNode) -> None:
         selection, tree = self._current_selection(), self._tree

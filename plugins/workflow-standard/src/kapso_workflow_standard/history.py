@@ -115,9 +115,20 @@ class History:
         last = self._brief.history[-1] if self._brief.history else None
         return last if last and last.parent_node_id == self._brief.proposal.parent.node_id else None
 
+    def _last_beside(self) -> SearchNode | None:
+        """The last edit of another worker that the parent lacks, though it has what that had."""
+        brief = self._brief
+        for node in reversed(brief.history[-brief.settings.workers :] if brief.in_flight else ()):
+            lacks = node.node_id not in self._held and not node.merged_from
+            if lacks and node.parent_node_id in (None, *self._held):
+                return node
+        return None
+
     def feedback(self) -> str:
         """The feedback on the last attempt, unless that is the parent or is about other code."""
         brief = self._brief
+        if beside := self._last_beside():
+            return beside.feedback
         is_own = any(node.feedback == brief.feedback for node in brief.history[-1:])
         return "" if is_own and not self.last_sibling() else brief.feedback or ""
 

@@ -1,20 +1,15 @@
 """Words for what the evaluator found."""
 
-import heapq
 import re
 import statistics
-from collections.abc import Mapping
-from typing import Any
 
 import kapso
-from kapso import Assessment, Bench, Brief, Objective, SearchNode
+from kapso import Assessment, Bench, Brief, SearchNode
 from kapso.workflows import Evidence
 from kapso_workflow_standard.history import number, one_line, trend
 
 _CHANGED_FILE = re.compile(r"^diff --git \"?a/(.*?)\"? \"?b/", re.MULTILINE)
-_METRICS, _CASES = 20, 5
-
-_Cases = Mapping[str, Mapping[str, Any]]
+_METRICS = 20
 
 
 def account(bench: Bench, result: Assessment) -> str:
@@ -66,25 +61,3 @@ def figures(brief: Brief, evidence: Evidence) -> list[str]:
         about = f"{float(f'{evidence.seconds:.2g}'):g}" if evidence.seconds >= 1 else "under 1"
         lines.append(f"One evaluation of it takes {about} s.")
     return lines
-
-
-def _case(name: str, case: Mapping[str, Any], before: str = "") -> str:
-    words = one_line(str(case.get("feedback") or ""), 400)
-    return f"{one_line(name, 80)}: {number(case['score'])}{before}. {words}".strip()
-
-
-def worst_cases(objective: Objective, cases: _Cases) -> list[str]:
-    names = heapq.nsmallest(_CASES, cases, lambda name: objective.utility(cases[name]["score"]))
-    return [_case(name, cases[name]) for name in names]
-
-
-def worse_cases(objective: Objective, cases: _Cases, before: _Cases) -> list[str]:
-    """The cases that lost the most."""
-    losses = {
-        name: objective.utility(before[name]["score"] - case["score"])
-        for name, case in cases.items()
-        if name in before and objective.beats(before[name]["score"], case["score"])
-    }
-    names = heapq.nlargest(_CASES, losses, losses.__getitem__)
-    lines = [_case(n, cases[n], f", was {number(before[n]['score'])}") for n in names]
-    return lines + [f"and {len(losses) - _CASES} more"] * (len(losses) > _CASES)

@@ -16,7 +16,7 @@ from kapso import (
     printable,
 )
 from kapso.workflows import Evidence
-from kapso_workflow_standard import measured
+from kapso_workflow_standard import cases, measured
 from kapso_workflow_standard.history import RECENT_NODES, History, number, one_line
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def _common(bench: Bench) -> dict[str, Any]:
 
     def worse_cases(node: SearchNode) -> list[str]:
         before = evidence(history.parent_of(node)).cases
-        return measured.worse_cases(brief.objective, evidence(node).cases, before)
+        return cases.worse_cases(brief.objective, evidence(node).cases, before)
 
     return {
         "brief": brief,
@@ -84,7 +84,7 @@ def _common(bench: Bench) -> dict[str, Any]:
         "figures": functools.partial(measured.figures, brief),
         "is_account": measured.is_account,
         "worse_cases": worse_cases,
-        "worst_cases": lambda found: measured.worst_cases(brief.objective, found.cases),
+        "worst_cases": lambda found: cases.worst_cases(brief, found.cases),
     }
 
 

@@ -10,7 +10,7 @@ from attrs.validators import ge, le
 import kapso
 from kapso import Assessment, Bench, Candidate, PluginSpec, Role
 from kapso_workflow_standard.measured import account
-from kapso_workflow_standard.occasions import is_stalled, wants_ideas, wants_review
+from kapso_workflow_standard.occasions import ideas_wanted, is_stalled, wants_ideas, wants_review
 from kapso_workflow_standard.prompts import Prompts
 from kapso_workflow_standard.replies import read_edit, read_ideas, read_review
 
@@ -51,7 +51,7 @@ class StandardWorkflow(kapso.Workflow):
         return self.params.prompts.render(template or role, bench, has_shell=shell, **values)
 
     def _ideas(self, bench: Bench) -> list[str]:
-        brief, count = bench.brief, self.params.ideas
+        brief, count = bench.brief, ideas_wanted(bench.brief, self.params.ideas)
         if brief.proposal.idea:
             return [brief.proposal.idea]
         if not count or brief.proposal.merge or not bench.can("ideate"):

@@ -1,0 +1,59 @@
+"""Which of an evaluation's cases the editor sees."""
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Mapping
+from random import Random
+from typing import Any
+
+from kapso import Brief, Objective
+from kapso_workflow_standard.history import number, one_line
+
+_CASES = 5
+_FADING = 8
+"""A case's chance is divided by this for each editor that has seen it already."""
+
+Cases = Mapping[str, Mapping[str, Any]]
+
+
+def sample(brief: Brief, cases: Cases) -> list[str]:
+    """The names of some bad cases, the worst first. Each candidate draws its own.
+
+    A case's chance grows with the square of its distance from the best case. One that is still bad
+    after editors have seen it may be beyond mending, as with a wrong label, and gives way.
+    """
+    merits = {name: brief.objective.utility(case["score"]) for name, case in cases.items()}
+    best, random = max(merits.values(), default=0), Random(f"{brief.settings.seed} {brief.node_id}")
+    seen = Counter[str]()
+
+    def wait(name: str) -> tuple[bool, float]:
+        """The logarithm of an exponential time. The shortest make a weighted sample."""
+        gap = best - merits[name]
+        weight = 2 * math.log(gap or 1) - seen[name] * math.log(_FADING)
+        return not gap, math.log(random.expovariate(1) or 1) - weight
+
+    drawn = set(heapq.nsmallest(_CASES, cases, wait))
+    return sorted((name for name in cases if name in drawn), key=merits.__getitem__)
+
+
+def _line(name: str, case: Mapping[str, Any], before: str = "") -> str:
+    words = one_line(str(case.get("feedback") or ""), 400)
+    unit = f" {one_line(str(case['unit']), 20)}" if case.get("unit") else ""
+    return f"{one_line(name, 200)}: {number(case['score'])}{unit}{before}. {words}".strip()
+
+
+def worst_cases(brief: Brief, cases: Cases) -> list[str]:
+    return [_line(name, cases[name]) for name in sample(brief, cases)]
+
+
+def worse_cases(objective: Objective, cases: Cases, before: Cases) -> list[str]:
+    """The cases that lost the most."""
+    losses = {
+        name: objective.utility(before[name]["score"] - case["score"])
+        for name, case in cases.items()
+        if name in before and objective.beats(before[name]["score"], case["score"])
+    }
+    names = heapq.nlargest(_CASES, losses, losses.__getitem__)
+    lines = [_line(n, cases[n], f", was {number(before[n]['score'])}") for n in names]
+    return lines + [f"and {len(losses) - _CASES} more"] * (len(losses) > _CASES)
