@@ -80,7 +80,9 @@ def test_a_later_winner_replaces_the_one_that_was_merged():
     evolve()
     git("repo", "merge", "-q", applied()["branch"])
     evolve(resume=True)
-    assert git("repo", "show", f"{applied()['branch']}:value.txt") == "2"
+    facts = applied()
+    assert git("repo", "show", f"{facts['branch']}:value.txt") == "2"
+    assert facts["replaces"]["commit"] == git("repo", "rev-parse", "HEAD")
     commit({"value.txt": "50\n"})
     assert "conflicts" in refused()
 
@@ -296,3 +298,55 @@ def test_a_wrong_target_is_explained():
     shutil.move("repo", "moved")
     assert "is gone" in apply(status=2).stderr
     assert applied("--to", "moved")["files"] == ["value.txt"]
+
+
+def test_what_goes_with_a_replaced_node_is_listed():
+    edit = "echo $((9 - KAPSO_NODE_ID)) > value.txt; [ $KAPSO_NODE_ID = 1 ] || echo x=1 > fast.py"
+
+    class FromBaseline(kapso.SearchStrategy):
+        def propose(self, context):
+            return kapso.Proposal(kapso.Parent.baseline())
+
+    evolve(agent_command=edit, search_strategy=FromBaseline(), max_iterations=2)
+    git("repo", "merge", "-q", applied()["branch"])
+    output = apply("--node", "1").stdout
+    assert "fast.py, 1 line" in output and "+x=1" in output
+    assert "of which this goes: fast.py" in message("kapso-campaign-node-1")
+
+
+@pytest.mark.parametrize(
+    ("edit", "own", "path"),
+    [
+        ("echo a > NOTES.md", "NOTES.md", "NOTES.md"),
+        ("echo > .gitignore; ln -s value.txt data", "data/deep/rows.csv", "data"),
+        ("mkdir out; echo a > out/a", "out", "out/a"),
+        ("rm -r docs; echo a > docs", "docs/draft", "docs"),
+        ("ln -s /usr/share far", "other", "far"),
+        ("ln -s . here; ln -s here/../x docs/../far", "other", "far"),
+        ("ln -s ../.git/config docs/far", "other", "docs/far"),
+    ],
+)
+def test_no_branch_takes_an_untracked_file_or_leads_out(edit, own, path):
+    make_repo("repo", COUNTER | {".gitignore": "data/\n", "docs/index": ""})
+    evolve(agent_command=f"{INCREMENT}; {edit}")
+    write_files("repo", {own: "mine", ".git/info/exclude": f"/{own}\n"})
+    assert f"--verify --leave-out {path}" in refused()
+    assert path in apply("--patch").stderr
+    git("repo", "merge", "-q", applied("--leave-out", path)["branch"])
+    assert Path("repo", own).read_text() == "mine" and Path("repo/value.txt").read_text() == "1\n"
+    assert f"Left out {path}" in message()
+    assert "does not change" in refused("--leave-out", "evaluate.sh", status=2)
+
+
+def test_a_commit_that_holds_a_secret_is_neither_applied_nor_printed(monkeypatch):
+    evolve(agent_command=f"{INCREMENT}; echo dummy-0123456789''abcdef > settings")
+    monkeypatch.setenv("A_TOKEN", "dummy-0123456789abcdef")
+    for how in ([], ["--patch"]):
+        assert "settings holds the value of the secret A_TOKEN" in refused(*how)
+
+
+def test_a_file_that_git_merges_by_union_is_no_conflict():
+    make_repo("repo", COUNTER | {"NEWS": "old\n", ".gitattributes": "NEWS merge=union\n"})
+    evolve(agent_command=f"{INCREMENT}; echo theirs >> NEWS")
+    commit({"NEWS": "old\nours\n"})
+    assert git("repo", "show", f"{applied()['branch']}:NEWS") == "old\nours\ntheirs"

@@ -67,7 +67,7 @@ def test_only_what_pays_is_committed_and_a_second_time_costs_nothing(workers):
     dropped = sorted(file for change in facts["dropped"] for file in change["files"])
     assert dropped == ["code.sh", "code.sh", "dump", "notes.txt"]
     text = message(facts)
-    assert text.startswith("Raise score from 0 to 7\n") and facts["verdict"] == "improved"
+    assert text.startswith("Change code.sh: score 0 to 7\n") and facts["verdict"] == "improved"
     assert all(words in text for words in ("worth 5", "size 10 -> 10", "held 10 -> 15"))
     assert "flag" not in text and "notes.txt" not in text
     stored = json.loads(Path("campaign/.kapso/trimmed-0.json").read_text())
@@ -151,11 +151,11 @@ def test_the_commit_lists_only_the_steps_that_its_diff_holds():
 
 def test_verify_gives_another_node_a_verdict_of_its_own():
     campaign(({"code.sh": OLD.replace("a=0", "a=1")}, ""), ({"code.sh": NEW}, ""))
-    assert message(applied("--node", "0")).startswith("Raise score from 0 to 1, unconfirmed")
+    assert message(applied("--node", "0")).split("\n")[0].endswith("0 to 1 (unconfirmed)")
     facts = applied("--node", "0", "--verify")
     assert facts["verdict"] == "improved" and "a gain of 1" in message(facts)
     spent = evaluations()
-    assert message(applied("--node", "0")).startswith("Raise score from 0 to 1\n")
+    assert message(applied("--node", "0")).split("\n")[0].endswith("score 0 to 1")
     assert "improved, a gain of 1" in CliRunner().invoke(main, ["show", "campaign", "0"]).stdout
     assert applied("--node", "0", "--trim")["gain"] == 1
     assert evaluations() == spent + 1  # without its one change
@@ -206,7 +206,7 @@ def test_the_commit_lists_some_cases_and_its_subject_fits():
     evolve(evaluator=Cases(), metric="m" * 90)
     text = message(applied())
     subject = text.splitlines()[0]
-    assert len(subject) <= 72 and subject.endswith("by 50.0%, from 2 to 3")
+    assert len(subject) <= 72 and subject.endswith("2 to 3 (+50.0%)")
     for words in ("57 of 60 cases", "case 59 0 -> 57", "and 52 more", "2 of 60", "case 0 0 -> -2"):
         assert words in text
 

@@ -222,7 +222,8 @@ def test_secrets_are_masked_wherever_they_are_shown_or_stored(monkeypatch):
     make_repo("repo")
     leak = "echo " + " ".join(f"${name}" for name in SECRETS)
     evaluation = f'{leak}; echo "$DB_PASSWORD: 3"; {EVALUATE}'
-    done = run_kapso(*START, "--eval", evaluation, "--agent-command", f"{leak}; {INCREMENT}")
+    options = ["--eval", evaluation, "--pass-env", "DB_PASSWORD"]
+    done = run_kapso(*START, *options, "--agent-command", f"{leak}; {INCREMENT}")
     run_kapso("report", "campaign")
     texts = [done.stdout, done.stderr, run_kapso("show", "campaign", "0", "--json").stdout]
     texts += [path.read_text() for path in Path("campaign/.kapso").rglob("*") if path.is_file()]

@@ -1,5 +1,6 @@
 """Takes a diff apart into numbered parts, and builds the tree that has only some of them."""
 
+import bisect
 import re
 import threading
 from collections import defaultdict
@@ -64,6 +65,11 @@ def _span(start: int, count: int) -> range:
     return range(start - 1, start - 1 + count) if count else range(start, start)
 
 
+def _within(ascending: list[int], span: range) -> range:
+    """The positions of the numbers that lie in `span`."""
+    return range(*(bisect.bisect_left(ascending, end) for end in (span.start, span.stop)))
+
+
 class Parts:
     """`hunks` has each part once, but for the comments that go with the code they are about."""
 
@@ -72,7 +78,7 @@ class Parts:
         self._lock = threading.Lock()
         self.parts: list[Part] = []
         self.hunks: list[Some] = []
-        self._comments: dict[int, Some] = {}
+        self._comments, self._comments_on = set[int](), defaultdict[int, list[int]](list)
         self._words: tuple[set[bytes], set[bytes]] = set(), set()
         diff = repo[base].peel(pygit2.Tree).diff_to_tree(self._tree, DiffOption.INCLUDE_TYPECHANGE)
         diff.find_similar(DiffFind.FIND_RENAMES)
@@ -122,7 +128,7 @@ class Parts:
 
     def _add_edits(self, file: _File, hunks: list[Edit], names: frozenset[bytes]) -> None:
         old, new = file.texts
-        code = [hunk for hunk in hunks if old.code(hunk.old) or new.code(hunk.new)]
+        starts = [hunk.new.start for hunk in hunks if old.code(hunk.old) or new.code(hunk.new)]
         subjects = {}
         for hunk in hunks:
             numbers = []
@@ -136,25 +142,29 @@ class Parts:
                 numbers.append(self._add(part, alone=False))
                 file.edits.append((edit, numbers[-1]))
             commented = new.comments.intersection(hunk.new) or old.comments.intersection(hunk.old)
-            subject = new.subject_of(hunk.new) if commented and hunk not in code else range(0)
-            if any(other.new.start in subject for other in code):
+            bare = commented and not (old.code(hunk.old) or new.code(hunk.new))
+            subject = new.subject_of(hunk.new) if bare else range(0)
+            if _within(starts, subject):
                 subjects[numbers[0]] = subject
             else:
                 self.hunks.append(frozenset(numbers))
+        edits = [(e.new.start, n) for e, n in file.edits if old.code(e.old) or new.code(e.new)]
+        starts = [start for start, _ in edits]
         for comment, subject in subjects.items():
-            edits = ((e, n) for e, n in file.edits if old.code(e.old) or new.code(e.new))
-            self._comments[comment] = frozenset(n for e, n in edits if e.new.start in subject)
+            self._comments.add(comment)
+            for position in _within(starts, subject):
+                self._comments_on[edits[position][1]].append(comment)
 
     def links(self) -> list[Some]:
         """For each name that the diff brings in or does away with, the parts that use it."""
         names, users = self._words[0] ^ self._words[1], defaultdict[bytes, set[int]](set)
         for number, part in enumerate(self.parts):
-            for name in part.words & names if number not in self._comments else ():
+            for name in filter(names.__contains__, () if number in self._comments else part.words):
                 users[name].add(number)
         return sorted({frozenset(some) for some in users.values() if len(some) > 1}, key=sorted)
 
     def with_comments(self, some: Some) -> Some:
-        return some | {n for n, subject in self._comments.items() if subject & some}
+        return some | {comment for n in some for comment in self._comments_on.get(n, ())}
 
     def _entry(self, file: _File, kept: Some) -> tuple[str, pygit2.Oid, FileMode] | None:
         old, new = file.old, file.new
@@ -194,10 +204,10 @@ class Parts:
 
     def describe(self, changes: Iterable[Some], seen: Some = frozenset()) -> list[dict[str, Any]]:
         """Each with the comments that go with it, unless those are `seen` or in an earlier one."""
-        described = []
+        described, known = [], set(seen)
         for change in changes:
-            own = [self.parts[number] for number in sorted(self.with_comments(change) - seen)]
-            seen |= self.with_comments(change)
+            own = [self.parts[number] for number in sorted(self.with_comments(change) - known)]
+            known |= self.with_comments(change)
             if own:
                 first = max((self.parts[n] for n in sorted(change)), key=lambda part: part.lines)
                 described.append(

@@ -1,7 +1,9 @@
 """Cuts a hunk into statements, by indentation and brackets, and tells comments from code."""
 
 import ast
+import bisect
 import difflib
+import functools
 import re
 import warnings
 from collections.abc import Sequence
@@ -72,20 +74,33 @@ class Text:
             last = n
         return [range(a, b) for a, b in zip(starts, [*starts[1:], span.stop], strict=True)]
 
+    @functools.cached_property
+    def _outline(self) -> tuple[list[int], list[int], list[int]]:
+        """The lines of code, and for each the next that is indented less, and no more."""
+        code, ends = self.code(range(len(self.lines))), []
+        for strictly in (1, 0):
+            end, open_ones = [len(self.lines)] * len(code), list[tuple[int, int]]()
+            for position, n in enumerate(code):
+                level = indent(self.lines[n])
+                while open_ones and open_ones[-1][1] >= level + strictly:
+                    end[open_ones.pop()[0]] = n
+                open_ones.append((position, level))
+            ends.append(end)
+        return code, ends[0], ends[1]
+
     def subject_of(self, comment: range) -> range:
         """The lines that a comment may be about: the next few, or the block that it heads."""
-        lines, end = self.lines, comment.stop
-        rest = self.code(range(end, len(lines)))
-        if not rest:
+        lines, end, (code, less, no_more) = self.lines, comment.stop, self._outline
+        below, above = bisect.bisect_left(code, end), bisect.bisect_left(code, comment.start)
+        if below == len(code):
             return range(0)
-        level, above = indent(lines[rest[0]]), self.code(range(comment.start))
-        if above and indent(lines[above[-1]]) < level:  # as a docstring does
-            return range(end, next((n for n in rest if indent(lines[n]) < level), len(lines)))
+        if above and indent(lines[code[above - 1]]) < indent(lines[code[below]]):
+            return range(end, less[below])  # as a docstring does
         if not lines[end].strip():
             return range(0)
-        block = next((n for n in rest[1:] if indent(lines[n]) <= level), len(lines))
-        near = next((n for n in range(end, len(lines)) if not lines[n].strip()), len(lines))
-        return range(end, max(block, min(near, end + 3)))
+        limit = min(end + 3, len(lines))
+        near = next((n for n in range(end, limit) if not lines[n].strip()), limit)
+        return range(end, max(no_more[below], near))
 
 
 class Edit(NamedTuple):
