@@ -34,10 +34,12 @@ def pytest_configure(config):
             (sandbox / "bin" / tool).symlink_to(found)
     kept = {name: value for name, value in os.environ.items() if INHERITED.fullmatch(name)}
     kept.setdefault("UV_CACHE_DIR", str(Path.home() / ".cache" / "uv"))
+    path = os.environ["PATH"]  # for the tests that need a compiler
     os.environ.clear()
     os.environ.update(
         kept,
         KAPSO_TEST_SANDBOX=str(sandbox),
+        KAPSO_TEST_PATH=path,
         PATH=f"{Path(sys.executable).parent}{os.pathsep}{sandbox / 'bin'}",
         HOME=str(sandbox / "home"),
         LANG="C.UTF-8",

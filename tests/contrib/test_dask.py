@@ -45,11 +45,12 @@ class Cluster:
     def start(self, name, program, *options, **variables):
         (folder := self.folder / name).mkdir()
         command = [sys.executable, "-m", f"distributed.cli.dask_{program}", *LOOPBACK, *options]
+        opened = {"KAPSO_WRITABLE": "" if name == "fenced" else str(self.folder.parent)}
         with open(folder / "log", "w") as log:
             return subprocess.Popen(
                 [*command, "--scheduler-file", self.file],
                 cwd=folder,
-                env={**os.environ, "DASK_TEMPORARY_DIRECTORY": str(folder), **variables},
+                env={**os.environ, "DASK_TEMPORARY_DIRECTORY": str(folder), **opened, **variables},
                 stdout=log,
                 stderr=log,
             )
@@ -370,3 +371,12 @@ def test_a_worker_that_is_lost_while_it_sends_artifacts_is_replaced(cluster, rep
         command = "head -c 5000000 /dev/zero > $WORKER.bin; echo score: 1"
         assert not run(command, artifacts=("*.bin",), artifact_folder=str(folder)).error
     assert {f.name: f.stat().st_size for f in folder.iterdir()} == {"successor.bin": 5_000_000}
+
+
+def test_a_worker_fences_its_jobs(cluster, repo, tmp_path):
+    cluster.add_worker("fenced", "fenced=1")
+    results = write_files(tmp_path / "results", {"a": ""})
+    with opened(cluster.spec("fenced"), repo) as run:
+        command = f"rm {results}/a && {EVALUATE}"
+        assert f'writable: ["{results}"]' in run(command).error and (results / "a").exists()
+        assert run(command, writable=(str(results),)).metrics == {"score": 0}

@@ -12,7 +12,6 @@ import pytest
 
 import kapso
 from kapso.processes import fence, running
-from kapso_agent_tune import TuneAgent
 from support import COUNTER, EVALUATE, INCREMENT, make_repo, run_kapso, snapshot, write_files
 from support.campaigns import Notices, Scripted, count_up, edit_checkpoint, evolve, nodes
 
@@ -175,14 +174,11 @@ def test_a_lost_checkout_uses_no_iteration_and_its_cost_counts():
     assert result.metadata["cumulative_cost"] == 2 * (paid + 1)
 
 
-def test_without_a_working_fence_a_run_is_refused_unless_no_code_is_written(
-    no_fence_here, monkeypatch
-):
+def test_without_a_working_fence_a_run_is_refused_unless_no_code_is_written(no_fence_here):
     with pytest.raises(kapso.RunStoppedError, match=r"not implemented.*--no-fence"):
         evolve()
     assert not Path("campaign/.kapso/run_state.json").exists()
     assert evolve(fence=False).final_score == 1
-    monkeypatch.setattr(TuneAgent, "writes_code", False)
     tuned = {"initial_repo": make_repo("tuned", TUNABLE), "eval_command": "python evaluate.py"}
     evolve(coding_agent="tune", output_path="second", **tuned)
     assert nodes("second")[0].score is not None

@@ -61,6 +61,11 @@ def test_children_neither_outlive_a_program_that_ends_nor_hold_it_up():
     assert (done.failure, done.stdout, survivors(5)) == (None, "ready\n", [])
 
 
+def test_an_orphan_is_found_where_environments_are_hidden(monkeypatch):
+    monkeypatch.setattr("kapso.processes.trees.HIDES_ENVIRONMENTS", True)
+    assert run(family([f"({HIDDEN})"])).stdout == "ready\n" and survivors(1) == []
+
+
 def test_children_end_when_their_caller_is_killed():
     caller = fork(lambda: run(family([*CHILDREN, HIDDEN]) + "touch ready; wait"))
     wait_for(Path("ready").exists)

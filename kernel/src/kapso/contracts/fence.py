@@ -25,6 +25,8 @@ class Fence:
     variables: Mapping[str, str] = attrs.field(factory=dict)
     """What programs need in order to stay inside."""
     mode: FenceMode = "required"
+    starter: tuple[str, ...] = ()
+    """Where fences nest, a program that narrows this one: it takes paths, `--` and a command."""
 
     def widened(self, *paths: Path, **variables: str) -> Self:
         paths = (*self.writable, *paths)

@@ -12,6 +12,7 @@ from kapso.contracts.fence import Fence, FenceMode, FenceRules
 from kapso.contracts.plugin import PluginSpec, blaming
 from kapso.folders import short_parent, temporary_folder
 from kapso.plugins import build_plugin, plugin_names
+from kapso.processes.fence import starter
 
 
 @functools.cache
@@ -53,6 +54,7 @@ def fence_around(
             writable=(workdir, temporary, *map(Path, paths)),
             variables=dict.fromkeys(("TMPDIR", *(env.keys() & {"TMP", "TEMP"})), str(own)),
             mode=mode,
+            starter=() if mode == "off" else starter(),
         )
         for name, rules in _rules().items():
             with blaming(f"fence {name!r}"):

@@ -1,13 +1,9 @@
 """Starts a program that can write only to given paths: by Landlock, or on macOS by Seatbelt."""
 
-import contextlib
-import ctypes
 import errno
 import functools
 import os
 import shutil
-import stat
-import struct
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
@@ -17,37 +13,7 @@ from typing import Any
 
 from kapso.contracts.errors import RunStoppedError
 from kapso.folders import temporary_folder
-
-_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
-_NO_NEW_PRIVILEGES = 38
-_WRITE, _REMOVE_AND_MAKE, _MOVE, _TRUNCATE = 1 << 1, 0x1FF0, 1 << 13, 1 << 14
-_DEVICES = ("/dev", "/proc")  # whose files can be written, as CUDA does, and none made or removed
-_SHARED_MEMORY = "/dev/shm"
-_libc = ctypes.CDLL(None, use_errno=True)
-
-
-def _call(function: Any, *arguments: int | bytes | None) -> int:
-    words = (ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)
-    if (result := int(function(*words))) < 0:
-        raise OSError(number := ctypes.get_errno(), os.strerror(number))
-    return result
-
-
-def _restrict_thread(writable: Iterable[Path]) -> None:
-    version = _call(_libc.syscall, _CREATE_RULESET, None, 0, 1)
-    on_files = _WRITE | _TRUNCATE * (version >= 3)
-    on_folders = on_files | _REMOVE_AND_MAKE | _MOVE * (version >= 2)
-    with contextlib.ExitStack() as stack:
-        rules = _call(_libc.syscall, _CREATE_RULESET, struct.pack("=Q", on_folders), 8, 0)
-        stack.callback(os.close, rules)
-        for path in (*_DEVICES, _SHARED_MEMORY, *map(str, writable)):
-            with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                stack.callback(os.close, place := os.open(path, os.O_PATH))
-                whole = path not in _DEVICES and stat.S_ISDIR(os.fstat(place).st_mode)
-                rule = struct.pack("=Qi", on_folders if whole else on_files, place)
-                _call(_libc.syscall, _ADD_RULE, rules, 1, rule, 0)
-        _call(_libc.prctl, _NO_NEW_PRIVILEGES, 1, 0, 0, 0)
-        _call(_libc.syscall, _RESTRICT_SELF, rules, 0)
+from kapso.processes import landlock
 
 
 def seatbelt(writable: Iterable[Path]) -> list[str]:
@@ -79,12 +45,17 @@ def start(
         return subprocess.Popen(words, **options)
 
     def fenced() -> subprocess.Popen[bytes]:
-        _restrict_thread(writable)
+        landlock.restrict(map(str, writable))
         return subprocess.Popen(words, **options)
 
-    # Landlock binds the calling thread for good, and whatever that starts.
-    with ThreadPoolExecutor(1) as thread:
+    with ThreadPoolExecutor(1) as thread:  # which ends, so that no thread of ours stays bound
         return thread.submit(fenced).result()
+
+
+def starter() -> tuple[str, ...]:
+    """See `Fence.starter`. Seatbelt does not nest."""
+    nests = sys.platform != "darwin" and not fence_fault()
+    return (sys.executable, "-I", "-S", landlock.__file__) if nests else ()
 
 
 @functools.cache

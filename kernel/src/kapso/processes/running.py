@@ -19,7 +19,7 @@ from kapso.contracts.steps import ProcessMark, current_step
 from kapso.processes import watchdog
 from kapso.processes.fence import fence_fault, require_fence, start
 from kapso.processes.output import Lines, Log, Stream
-from kapso.processes.trees import GRACE_SECONDS, end_trees, start_time
+from kapso.processes.trees import GRACE_SECONDS, end_trees, marking_file, start_time
 from kapso.secrets import secrets_in
 
 # These would point a child's `git` at the repository of whoever started us, such as a hook.
@@ -72,7 +72,9 @@ def open_process(
     if fence and fence.mode == "required":
         require_fence()
     if fence and fence.mode != "off" and not fence_fault():
-        writable = fence.writable
+        # A program may open its error stream anew, as /dev/stderr.
+        log = getattr(stderr, "name", None)
+        writable = (*fence.writable, Path(log)) if isinstance(log, str) else fence.writable
     mark = ProcessMark(f"KAPSO_PROCESS_{os.urandom(8).hex().upper()}")
     variables = {**(os.environ if env is None else env), mark.tag: "1", "PWD": str(cwd)}
     for name, value in {**(fence.variables if fence else {}), **step.variables()}.items():
@@ -94,6 +96,7 @@ def open_process(
             stderr=stderr,
             bufsize=0,
             start_new_session=True,
+            pass_fds=stack.enter_context(marking_file(mark)),
         )
         stack.enter_context(process)
         try:

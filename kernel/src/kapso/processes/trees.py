@@ -1,16 +1,20 @@
 """Finds and ends everything that a started process has spawned."""
 
 import contextlib
+import fcntl
 import os
 import signal
+import sys
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 
 import psutil
 
 from kapso.contracts.steps import ProcessMark
+from kapso.folders import temporary_folder
 
 GRACE_SECONDS = 2.0
+HIDES_ENVIRONMENTS = sys.platform == "darwin"  # those of the system's own programs
 _GONE = (psutil.Error, OSError, SystemError)  # on macOS, the last for a process that is ending
 _CLOCK_SLACK = 1.5  # the system derives start times from a boot time that can be adjusted
 
@@ -33,6 +37,29 @@ def is_alive(pid: int, started: float | None) -> bool:
         return False
 
 
+@contextlib.contextmanager
+def marking_file(mark: ProcessMark) -> Iterator[tuple[int, ...]]:
+    """Descriptors to pass on, by which a process is known although its variables cannot be read."""
+    if not HIDES_ENVIRONMENTS:
+        yield ()
+        return
+    with (
+        temporary_folder() as folder,
+        open(folder / mark.tag, "xb") as file,
+        open(fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 20), "wb") as beyond_a_shells_own,
+    ):
+        yield (beyond_a_shells_own.fileno(),)
+
+
+def _is_tagged(process: psutil.Process, tags: set[str]) -> bool:
+    with contextlib.suppress(*_GONE):
+        if not tags.isdisjoint(process.environ()):
+            return True
+    # A child of ours holds all our files for a moment, between its fork and its exec.
+    files = process.open_files() if HIDES_ENVIRONMENTS and process.ppid() != os.getpid() else ()
+    return any(os.path.basename(file.path) in tags for file in files)
+
+
 def _members(tags: set[str], sessions: set[int], older: Collection[int]) -> set[psutil.Process]:
     """The live processes in one of `sessions` or with one of `tags`, and their descendants."""
     found: set[psutil.Process] = set()
@@ -40,7 +67,7 @@ def _members(tags: set[str], sessions: set[int], older: Collection[int]) -> set[
         if pid not in older and pid != os.getpid():
             with contextlib.suppress(*_GONE):
                 process = psutil.Process(pid)
-                if os.getsid(pid) in sessions or not tags.isdisjoint(process.environ()):
+                if os.getsid(pid) in sessions or _is_tagged(process, tags):
                     found.add(process)
     for process in list(found):
         with contextlib.suppress(*_GONE):

@@ -98,7 +98,7 @@ class AcpAgent(kapso.Agent):
 
     def run(self, request: AgentRequest) -> AgentResult:
         named = f"{self.params.preset or ''} {self.params.command or ''}"
-        with keeping_state(request.workdir, programs_in(named, request.workdir)):
+        with keeping_state(request, programs_in(named, request.workdir)):
             return self._run(request)
 
     def _run(self, request: AgentRequest) -> AgentResult:

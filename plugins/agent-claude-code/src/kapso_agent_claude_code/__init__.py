@@ -137,9 +137,9 @@ class ClaudeCodeAgent(kapso.Agent):
             prompt += f"\n\nEnd with one JSON value, and nothing else, that meets:\n{schema}"
         done = None
         try:
-            with events.scope.entered(), keeping_state(request.workdir, ["claude"]) as fence:
+            with events.scope.entered(), keeping_state(request, ["claude"]) as fenced:
                 done = kapso.run_process(
-                    self._command(request, fenced=bool(fence)),
+                    self._command(request, fenced),
                     cwd=request.workdir,
                     env=_call_environment(),
                     stdin=prompt,

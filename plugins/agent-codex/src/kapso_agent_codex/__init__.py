@@ -1,11 +1,12 @@
 """The user's own Codex CLI as the coding agent."""
 
+import contextlib
 import json
 import os
 import shlex
 import tempfile
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +18,7 @@ from kapso_agent_codex.events import LOG_IN, UPDATE, Events, codex_home
 from kapso_agent_codex.profile import merged, profile
 from kapso_plugin_support.programs import LONGEST_TIMER, ask_program, check_version, find_program
 from kapso_plugin_support.results import masked
+from kapso_plugin_support.state_folders import keeping_state
 
 __all__ = ["CodexAgent"]
 
@@ -57,6 +59,10 @@ class CodexAgent(kapso.Agent):
         config: Mapping[str, Any] = attrs.field(factory=dict)
         sandbox: Literal["workspace-write", "danger-full-access"] = "workspace-write"
         prices: kapso.Prices | None = None
+
+    def __init__(self, params: Any = None) -> None:
+        super().__init__(params)
+        self.has_sandbox = self.params.sandbox != "danger-full-access"
 
     @property
     def roles(self) -> Sequence[kapso.Role]:
@@ -134,13 +140,20 @@ class CodexAgent(kapso.Agent):
         if request.final_schema is not None:
             schema = json.dumps(request.final_schema)
             prompt += f"\n\nYour last message must be one JSON value that meets:\n{schema}"
-        temporary = tempfile.mkdtemp(dir=request.scratch_dir)
+        fence = kapso.current_fence(request.workdir)
+        temporary = (
+            fence.variables["TMPDIR"] if fence else tempfile.mkdtemp(dir=request.scratch_dir)
+        )
         events, done = Events(request, self.params.prices), None
         try:
             program, settings = find_program(self.params.program), self._settings(request)
-            with events.scope.entered(), profile(settings, request.scratch_dir) as name:
+            with (
+                events.scope.entered(),
+                profile(settings, request.scratch_dir) as name,
+                self._contained(request, fence) as opened,
+            ):
                 done = kapso.run_process(
-                    [program, *self._arguments(request, name)],
+                    [program, *self._arguments(request, name, opened)],
                     cwd=request.workdir,
                     env={**os.environ, "TMPDIR": temporary},
                     stdin=prompt,
@@ -163,6 +176,16 @@ class CodexAgent(kapso.Agent):
                 return self.run(attrs.evolve(request, prompt=prompt, resume_state=None))
         return masked(request, events.outcome(done))
 
+    @contextlib.contextmanager
+    def _contained(self, request: AgentRequest, fence: kapso.Fence | None) -> Iterator[list[Path]]:
+        """Its sandbox takes the place of the fence. Gives the folders that it has to open."""
+        if fence is None or not (self.has_sandbox or request.read_only):
+            with keeping_state(request, ["codex"]):
+                yield []
+            return
+        with fence.lifted().entered():
+            yield [] if request.read_only else [*filter(os.path.isdir, fence.writable)]
+
     @staticmethod
     def _cannot_start(error: OSError) -> str:
         return (
@@ -181,12 +204,17 @@ class CodexAgent(kapso.Agent):
         # The user's policy for the environment may pass on only a few variables.
         if path := {**kapso.current_step().variables(), **request.env}.get("PYTHONPATH"):
             config["shell_environment_policy.set.PYTHONPATH"] = path
+        if fence := kapso.current_fence(request.workdir):
+            config |= {f"shell_environment_policy.set.{k}": v for k, v in fence.variables.items()}
         return merged(_DEFAULTS, self.params.config, config)
 
-    def _arguments(self, request: AgentRequest, profile_name: str) -> list[str]:
+    def _arguments(
+        self, request: AgentRequest, profile_name: str, opened: Sequence[Path]
+    ) -> list[str]:
         # Without --cd, a resumed thread would work in the directory of its first turn.
         command = ["exec", "--json", "--cd", str(request.workdir), "--profile", profile_name]
         command += ["--sandbox", "read-only" if request.read_only else self.params.sandbox]
+        command += [f"--add-dir={folder}" for folder in opened]
         # The user's rules can let a command out of the sandbox.
         command += ["--skip-git-repo-check", *["--ignore-rules"] * request.read_only]
         if self.params.model:

@@ -133,7 +133,7 @@ class CommandAgent(kapso.Agent):
         result_path = request.scratch_dir / "result.json"
         env = _environment(request, result_path)
         try:
-            with keeping_state(request.workdir, programs_in(self.params.command, request.workdir)):
+            with keeping_state(request, programs_in(self.params.command, request.workdir)):
                 done = kapso.run_process(
                     self.params.command,
                     cwd=request.workdir,

@@ -67,6 +67,7 @@ class TuneAgent(kapso.Agent):
 
     default_priority = 10
     reads_prompts = False
+    writes_code = False
     State = _State
 
     @attrs.frozen

@@ -3,7 +3,10 @@
 import contextlib
 import os
 import re
+import shlex
+import shutil
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -59,21 +62,48 @@ def programs_in(command: str, cwd: Path) -> set[str]:
     return set(re.findall(r"(?<![\w.-])[a-z]+(?![a-z])", " ".join(texts))) & _FOLDERS.keys()
 
 
+def _shells(fence: kapso.Fence, programs: set[str], scratch: Path) -> dict[str, str]:
+    """Variables by which these programs start their commands in `fence`, without their state."""
+    bash, before = (
+        shutil.which("bash"),
+        shlex.join([*fence.starter, *map(str, fence.writable), "--"]),
+    )
+    if not (bash and fence.starter and programs & {"claude", "gemini", "opencode"}):
+        return {}
+    folder, variables = Path(tempfile.mkdtemp(dir=scratch)), {}
+    own = f"PATH=${{PATH#{shlex.quote(f'{folder}:')}}}"
+    for name, option in (("bash", ""), ("prefix", " -c")):
+        line = f'exec {before} {shlex.quote(bash)}{option} "$@"'
+        (folder / name).write_text(f"#!/bin/sh\n{own}\n{line}\n")
+        (folder / name).chmod(0o755)
+    if "claude" in programs:
+        variables["CLAUDE_CODE_SHELL_PREFIX"] = str(folder / "prefix")
+    if "opencode" in programs:
+        variables["SHELL"] = str(folder / "bash")
+    if "gemini" in programs:
+        path = kapso.current_step().variables().get("PATH") or os.pathsep.join(os.get_exec_path())
+        variables["PATH"] = f"{folder}:{path}"
+    if os.environ.get("CLAUDE_CODE_SHELL_PREFIX"):  # the user's own stays
+        variables.pop("CLAUDE_CODE_SHELL_PREFIX", None)
+    return variables
+
+
 @contextlib.contextmanager
-def keeping_state(workdir: Path, programs: Iterable[str]) -> Iterator[kapso.Fence | None]:
-    """Widen the current fence for these programs. Gives it, or None if there is none."""
-    if (fence := kapso.current_fence(workdir)) is None or fence.mode == "off":
-        yield None
+def keeping_state(request: kapso.AgentRequest, programs: Iterable[str]) -> Iterator[bool]:
+    """Widen the current fence for these programs, and say whether there is one."""
+    if (fence := kapso.current_fence(request.workdir)) is None or fence.mode == "off":
+        yield False
         return
     programs = set(programs)
     folders = [folder for program in programs for folder in _folders(program)]
     for folder in folders:
         with contextlib.suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
-    fence = fence.widened(*folders)
+    variables = _shells(fence, programs, request.scratch_dir)
     if "claude" in programs:
-        fence = fence.widened(CLAUDE_CODE_TMPDIR=str(fence.temporary))
+        variables["CLAUDE_CODE_TMPDIR"] = str(fence.temporary)
         if sys.platform == "darwin":  # where it stores a login that it has renewed
-            fence = fence.widened(Path.home() / "Library" / "Keychains")
-    with fence.entered():
-        yield fence
+            folders.append(Path.home() / "Library" / "Keychains")
+    scope = kapso.StepScope(kapso.current_step(), env=variables)
+    with fence.widened(*folders).entered(), scope.entered():
+        yield True

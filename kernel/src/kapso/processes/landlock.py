@@ -1,0 +1,50 @@
+"""Linux's Landlock, for writes alone. As a script, it runs a command: `PATH... -- COMMAND...`."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import stat
+import struct
+import sys
+from collections.abc import Iterable
+
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_NO_NEW_PRIVILEGES = 38
+_WRITE, _REMOVE_AND_MAKE, _MOVE, _TRUNCATE = 1 << 1, 0x1FF0, 1 << 13, 1 << 14
+_DEVICES = ("/dev", "/proc")  # whose files can be written, as CUDA does, and none made or removed
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _call(name: str, *arguments: int | bytes | None) -> int:
+    words = (ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)
+    if (result := int(getattr(_libc, name)(*words))) < 0:
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    return result
+
+
+def restrict(writable: Iterable[str]) -> None:
+    """Bind the calling thread for good, and whatever it starts."""
+    version = _call("syscall", _CREATE_RULESET, None, 0, 1)
+    on_files = _WRITE | _TRUNCATE * (version >= 3)
+    on_folders = on_files | _REMOVE_AND_MAKE | _MOVE * (version >= 2)
+    rules = _call("syscall", _CREATE_RULESET, struct.pack("=Q", on_folders), 8, 0)
+    with open(rules):
+        for path in (*_DEVICES, "/dev/shm", *writable):
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                place = os.open(path, os.O_PATH)
+                try:
+                    whole = path not in _DEVICES and stat.S_ISDIR(os.fstat(place).st_mode)
+                    rule = struct.pack("=Qi", on_folders if whole else on_files, place)
+                    _call("syscall", _ADD_RULE, rules, 1, rule, 0)
+                finally:
+                    os.close(place)
+        _call("prctl", _NO_NEW_PRIVILEGES, 1, 0, 0, 0)
+        _call("syscall", _RESTRICT_SELF, rules, 0)
+
+
+if __name__ == "__main__":
+    restrict(sys.argv[1 : (end := sys.argv.index("--"))])
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # by Python, and so by what it becomes
+        signal.signal(ignored, signal.SIG_DFL)
+    os.execvp(sys.argv[end + 1], sys.argv[end + 1 :])
