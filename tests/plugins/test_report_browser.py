@@ -23,20 +23,22 @@ from support.reports import noisy, planned, served
 pytestmark = pytest.mark.browser
 
 MARKUP = "</script><img src=x onerror=\"document.title='ran'\"><b>bold</b>"
+PROGRAM = os.environ.get("KAPSO_TEST_BROWSER", "")
+FIREFOX = "firefox" in Path(PROGRAM).name
+emulates = pytest.mark.skipif(FIREFOX, reason="Playwright cannot set this in an ordinary Firefox.")
 
 
 @pytest.fixture(scope="module")
 def browser():
     from playwright.sync_api import sync_playwright
 
-    program = os.environ.get("KAPSO_TEST_BROWSER")
-    assert program, "Set KAPSO_TEST_BROWSER to the path of Chromium or Firefox."
+    assert PROGRAM, "Set KAPSO_TEST_BROWSER to the path of Chromium or Firefox."
     flags = ["--disable-gpu", "--disable-quic", "--disable-sync"]
     with sync_playwright() as playwright:
-        if "firefox" in Path(program).name:  # this channel drives an ordinary build
-            yield playwright.firefox.launch(executable_path=program, channel="moz-firefox")
+        if FIREFOX:  # this channel drives an ordinary build
+            yield playwright.firefox.launch(executable_path=PROGRAM, channel="moz-firefox")
         else:
-            yield playwright.chromium.launch(executable_path=program, args=flags)
+            yield playwright.chromium.launch(executable_path=PROGRAM, args=flags)
 
 
 @pytest.fixture
@@ -438,10 +440,8 @@ def test_nothing_is_wider_than_the_screen_and_no_labels_overlap(three_nodes, ope
         assert all(a["x"] + a["width"] < b["x"] for a, b in itertools.pairwise(boxes))
 
 
-def test_the_colours_follow_the_system(browser, open_report):
-    if browser.browser_type.name == "firefox":
-        pytest.skip("Playwright cannot set the colour scheme of an ordinary Firefox.")
-
+@emulates
+def test_the_colours_follow_the_system(open_report):
     def brightness(scheme, part):
         page.emulate_media(color_scheme=scheme)
         colour = page.evaluate(f"getComputedStyle(document.body).{part}")
@@ -453,6 +453,7 @@ def test_the_colours_follow_the_system(browser, open_report):
     assert brightness("light", "color") < 50 < 200 < brightness("light", "backgroundColor")
 
 
+@emulates
 def test_the_verdict_needs_no_script(open_report):
     evolve()
     page = open_report(java_script_enabled=False)
