@@ -73,6 +73,7 @@ def test_a_shared_build_folder_becomes_one_for_each_checkout(fence, home, lifted
         ("PermissionError: [Errno 13] Permission denied: 'data/a.csv'", "results"),
         ("PermissionError: [Errno 13] Permission denied: 'out.txt' -> '~/results/x'", "results"),
         ("Error: EACCES: permission denied, open '~/.cache/tool'", ".cache/tool"),
+        ("error: failed to create\n  `~/results/t`:\n  Permission denied (os error 13)", "results"),
         ("panic: open ~/results/out: permission denied", "results"),
         ("java.io.FileNotFoundException: ~/repo/out.txt (Permission denied)", "repo/out.txt"),
         ("error: failed to create `~/results/t`\n\nCaused by:\n  Permission denied", "results"),

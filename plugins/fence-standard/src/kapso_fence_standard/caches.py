@@ -143,6 +143,9 @@ def opened(fence: kapso.Fence, env: Mapping[str, str], links: Sequence[Path]) ->
     settings = f"{env.get('XDG_CONFIG_HOME') or f'{home}/.config'}/matplotlib"
     if not (env.get("MPLCONFIGDIR") or os.path.isdir(settings)):
         found.move("MPLCONFIGDIR")
+    pythons = f"{env.get('XDG_DATA_HOME') or f'{home}/.local/share'}/uv/python"
+    if not os.path.isdir(env.get("UV_PYTHON_INSTALL_DIR") or pythons):
+        found.move("UV_PYTHON_INSTALL_DIR")
     if "TORCH_EXTENSIONS_DIR" not in env:  # where builds are known by their names alone
         variables["TORCH_EXTENSIONS_DIR"] = f"{fence.temporary}/torch_extensions"
     if (fence.workdir / "pnpm-lock.yaml").exists():

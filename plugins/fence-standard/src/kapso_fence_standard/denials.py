@@ -77,7 +77,8 @@ def explain(fence: kapso.Fence, output: str, advise: bool) -> str | None:
     for number in reversed(hits):
         # Some programs name the path on an earlier line. A traceback there names only code.
         before = lines[max(0, number - _CONTEXT_LINES) : number]
-        near = [line for line in before[::-1] if re.match(r"(?i)\W*(error|failed|cause)", line)]
+        starts = [n for n, line in enumerate(before) if re.match(r"(?i)\W*(error|failed)", line)]
+        near = before[starts[-1] :] if starts else []
         if path := _denied_path(fence, [lines[number], *near]):
             words = f"Kapso's fence denied a write to {path}: {_RULE}."
             if _in_environment(path):
