@@ -101,7 +101,9 @@ class Campaign:
         found = self.judge.assess(trial)
         self.memory = found.memory or self.memory
         self.searching += self.measurements - before
-        return kapso.Standing(node_id=node_id, score=found.score, samples=found.samples)
+        return kapso.Standing(
+            node_id=node_id, score=found.score, samples=found.samples, merit=found.merit
+        )
 
     def improved(self, more: bool = False) -> bool:
         def measure(side: kapso.Standing, seed: int) -> kapso.EvaluationResult:
@@ -133,7 +135,7 @@ def play(world: World, repeats: int, candidates: int, seed: int, confirm: bool) 
     campaign, said = Campaign(world, repeats, candidates, seed, confirm), False
     for node_id in range(candidates):
         standing = campaign.assess(node_id, campaign.leader)
-        if standing.score > campaign.leader.score:
+        if standing.merit > campaign.leader.merit:
             campaign.leader = standing
         if (node_id + 1) * world.calls % candidates < world.calls:
             said |= campaign.improved()

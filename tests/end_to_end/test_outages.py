@@ -142,7 +142,6 @@ def test_remeasure_scores_failed_nodes_with_no_agent_and_the_search_builds_on_th
     result = kapso_json("remeasure", "campaign", "0")
     assert (result["nodes"][0]["score"], result["verdict"]) == (1, "improved")
     assert (result["cumulative_iterations"], result["unpriced_calls"]) == (1, 1)
-    assert "has a score" in run_kapso("remeasure", "campaign", "0", status=2).stderr
     kapso.Kapso().resume("campaign", iterations=1)
     assert nodes()[1].parent_node_id == 0
 

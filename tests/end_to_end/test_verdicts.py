@@ -75,7 +75,7 @@ def test_a_change_of_the_machines_speed_picks_no_wrong_winner(factor, jitter):
     options = {"evaluator": evaluator, "direction": "minimize", "repeats": 3}
     result = evolve(coding_agent=Scripted(implement=edit), max_iterations=4, **options).metadata
     assert (result["best_node_id"], result["verdict"]) == (2, "improved")
-    assert [node.score for node in nodes()] == pytest.approx([80, 90, 70, 85], rel=0.04)
+    assert [node.merit for node in nodes()] == pytest.approx([80, 90, 70, 85], rel=0.04)
     assert result["relative_gain"] == pytest.approx(0.3, abs=0.02)
     assert len(kapso.CampaignView("campaign").steps(3)) <= 3
 

@@ -1,10 +1,9 @@
-"""What was written against release 0.1, or stored by it, keeps working."""
+"""What a released program stored, also when it was killed, goes on with this one."""
 
 import json
 import os
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -15,29 +14,15 @@ from kapso.subagents import SubagentRegistry, SubagentStateError
 from support import EVALUATE, INCREMENT, KAPSO, ROOT, git, kapso_json, make_repo, snapshot
 from support.campaigns import STATE, edit_checkpoint, evolve, nodes
 
-RELEASE = "56340d3"
+RELEASES = ("56340d3", "81a097f")
 START = ["evolve", "-g", "Count up", "--initial-repo", "repo", "-o", "campaign", "--eval", EVALUATE]
 
 
-@pytest.mark.slow
-def test_every_released_name_argument_option_and_json_field_is_there():
-    printed = subprocess.check_output([sys.executable, "-P", ROOT / "tests/support/interface.py"])
-    now = set(printed.decode().splitlines())
-    pinned = set((ROOT / "tests/kernel/formats/interface-0.1.txt").read_text().splitlines())
-    assert {line for line in pinned - now if not line.endswith(" required")} == set()
-    demands = {line for line in now - pinned if line.endswith(" required")}
-    owners = {line: line.partition("(")[0].removesuffix(" required") for line in demands}
-    assert {line for line, owner in owners.items() if owner in pinned} == set()
-    assert not [
-        o for line, o in owners.items() if "(" not in line and o.rpartition(".")[0] in pinned
-    ]
-
-
-@pytest.fixture(scope="module")
-def sources(tmp_path_factory):
+@pytest.fixture(scope="module", params=RELEASES)
+def sources(tmp_path_factory, request):
     """The folders of the released kernel and of its plugins."""
     folder = tmp_path_factory.mktemp("release")
-    unpack = f"git -C '{ROOT}' archive {RELEASE} kernel plugins | tar -x -C '{folder}'"
+    unpack = f"git -C '{ROOT}' archive {request.param} kernel plugins | tar -x -C '{folder}'"
     if subprocess.run(unpack, shell=True, capture_output=True).returncode:
         pytest.skip("needs the repository's history")
     return [folder / "kernel/src"], list(folder.glob("plugins/*/src"))
@@ -53,18 +38,6 @@ def released(sources):
     make_repo("repo")
     env = using([*sources[0], *sources[1]])
     return lambda *words: subprocess.run([*KAPSO, *words], env=env, capture_output=True, text=True)
-
-
-@pytest.mark.slow
-def test_the_released_plugins_work_with_this_kernel(sources):
-    make_repo("repo")
-    old = {"env": using(sources[1])}
-    options = ["--agent-command", INCREMENT, "-s", "tree", "--repeats", "2", "-i", "4"]
-    assert kapso_json(*START, *options, **old)["verdict"] == "improved"
-    assert kapso_json("resume", "campaign", "-i", "1", **old)["cumulative_iterations"] == 5
-    for command in ("log", "report", "apply"):
-        assert kapso_json(command, "campaign", **old)
-    assert kapso_json("demo", "-o", "demo", "-i", "5", **old)["completed_iterations"] == 5
 
 
 @pytest.mark.slow

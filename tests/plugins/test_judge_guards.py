@@ -26,11 +26,13 @@ LINK, GONE = object(), object()
 
 
 def prepared(*commands, files=FILES, protected=(), source=None, params=None, **settings):
-    judge = StandardJudge(params)
+    judge, private = StandardJudge(params), tuple(filter(None, [settings.pop("holdout", None)]))
     survey = kapso.Survey(
         settings=kapso.Settings(goal="Goal", **settings),
         files={path: text.encode() for path, text in files.items()},
         commands=commands,
+        probe_commands=private,
+        private_commands=private,
         protected=protected,
         source=source,
     )

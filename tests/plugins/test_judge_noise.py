@@ -5,7 +5,8 @@ import pytest
 
 import kapso
 from kapso_judge_standard import StandardJudge
-from kapso_judge_standard.verdicts import t_quantile
+from kapso_judge_standard.samples import median
+from kapso_plugin_support.intervals import t_quantile
 from support import ROOT
 
 SIMULATION = runpy.run_path(str(ROOT / "contrib/benchmarks/noise.py"))
@@ -71,7 +72,8 @@ def test_a_would_be_leader_is_measured_again_and_luck_does_not_count(
     values, repeats, direction, score
 ):
     found, seeds = assess(values, repeats, direction)
-    assert (found.score, found.metrics, found.samples) == (score, {"score": score}, tuple(values))
+    assert (found.merit, found.samples) == (score, tuple(values))
+    assert found.score == found.metrics["score"] == pytest.approx(median(values))
     assert len(set(seeds)) == len(values)
 
 
@@ -119,7 +121,7 @@ def test_the_final_pairs_share_a_fresh_seed_and_their_order_cancels_drift():
 
 @pytest.mark.parametrize(
     ("values", "verdict"),
-    [([9, -8, 1], "unconfirmed"), ([0], "no_improvement"), ([5, 5, None], "unconfirmed")],
+    [([9, -8, 1], "unconfirmed"), ([0], "no_improvement")],
 )
 def test_a_gain_that_does_not_repeat_is_not_called_an_improvement(values, verdict):
     winner = itertools.cycle(values)

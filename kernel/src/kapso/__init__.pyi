@@ -24,6 +24,7 @@ from .contracts.codec import (
     unstructure as unstructure,
 )
 from .contracts.errors import (
+    BaselineError as BaselineError,
     CampaignInUseError as CampaignInUseError,
     ConfigurationError as ConfigurationError,
     IterationEvaluationError as IterationEvaluationError,
@@ -85,6 +86,10 @@ from .contracts.nodes import (
 )
 from .contracts.patterns import matches as matches
 from .contracts.plugin import PluginSpec as PluginSpec, read_result_file as read_result_file
+from .contracts.probe import (
+    IterationEvaluationContext as IterationEvaluationContext,
+    IterationEvaluationResult as IterationEvaluationResult,
+)
 from .contracts.settings import Settings as Settings
 from .contracts.steps import (
     Prices as Prices,
@@ -106,10 +111,6 @@ from .contracts.workflow import (
     Candidate as Candidate,
     Reply as Reply,
     Workflow as Workflow,
-)
-from .engine.holdout import (
-    IterationEvaluationContext as IterationEvaluationContext,
-    IterationEvaluationResult as IterationEvaluationResult,
 )
 from .evaluation.site import EvaluationSite as EvaluationSite
 from .plugins import build_plugin as build_plugin, list_plugins as list_plugins

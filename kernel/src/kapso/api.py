@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from kapso.config.absent import AbsentStrategy
 from kapso.config.layers import gather
 from kapso.config.plugin_set import PluginSet
+from kapso.config.probes import take_functions
 from kapso.contracts.codec import structure
 from kapso.contracts.errors import (
     CampaignInUseError,
@@ -19,16 +21,16 @@ from kapso.contracts.errors import (
 from kapso.contracts.events import Event
 from kapso.contracts.settings import Settings
 from kapso.contracts.steps import StepCancelled
-from kapso.engine import amending, manual
+from kapso.engine import manual
 from kapso.engine.loop import Loop
-from kapso.engine.variants import Variants
 from kapso.lifecycle import fork as forking, resume as resuming, start as starting
+from kapso.measuring.variants import Variants
+from kapso.measuring.verdicts import Auditor
 from kapso.run.call import Call, Purpose, StopToken
 from kapso.run.opened import Run
 from kapso.run.solution import OpenCandidate, Solution
 from kapso.state.locate import find_campaign
 from kapso.state.rejections import Rejections
-from kapso.state.status import evidence_of
 from kapso.view import CampaignView
 
 PathLike = str | os.PathLike[str]
@@ -63,7 +65,7 @@ class Kapso:
                     stack,
                     on_event=options.pop("on_event", None) or self._on_event,
                     stop=options.pop("stop", None) or self._stop or StopToken(),
-                    iteration_evaluator=options.pop("iteration_evaluator", None),
+                    functions=take_functions(options),
                     allow_legacy_checkpoint=bool(options.pop("allow_legacy_checkpoint", False)),
                     reads_file=afresh or self._config_path is not None,
                     purpose=purpose,
@@ -156,24 +158,35 @@ class Kapso:
             return manual.submit(loop, node_id, summary)
 
     def confirm(
-        self, path: PathLike | None = None, node_id: int | None = None, **options: Any
+        self,
+        path: PathLike | None = None,
+        node_id: int | None = None,
+        *,
+        against: int | None = None,
+        **options: Any,
     ) -> dict[str, Any]:
-        """Measure more fresh pairs of the winner, or of that node, against the baseline.
+        """Measure more fresh pairs of the winner, or of that node, against the baseline or another.
 
         Returns `node_id` and the verdict's fields of `status`.
         """
         with self._loop(path, options, "amend") as loop:
             try:
-                node = amending.confirm(loop.run, loop.maker, node_id)
+                fields = Auditor(loop.maker.assessor).confirm(node_id, against)
             except StepCancelled:
                 raise RunStoppedError(_STOPPED) from None
             loop.close()
-            return {"node_id": node.node_id, **evidence_of(loop.kernel, loop.settings, node)}
+            return fields
 
     def remeasure(self, path: PathLike | None, node_ids: Sequence[int], **options: Any) -> Solution:
-        """Measure the code of failed nodes again, with no agent call."""
+        """Measure the code of these nodes again, with no agent call."""
         with self._loop(path, options, "amend") as loop:
-            amending.check_failed(loop.run, node_ids)
+            if isinstance(strategy := loop.run.plugins.strategy, AbsentStrategy):
+                raise strategy.refusal  # whose state has the nodes
+            for node in map(loop.state.node, node_ids):
+                if node.commit == loop.state.diff_base(node):
+                    raise ConfigurationError(
+                        f"Node {node.node_id} changed nothing, so it has no code."
+                    )
             loop.remeasure(list(dict.fromkeys(node_ids)))
             return loop.close()
 
@@ -203,11 +216,15 @@ class Kapso:
             ) from None
 
     @contextlib.contextmanager
-    def variants(self, path: PathLike | None, node_id: int, **options: Any) -> Iterator[Variants]:
-        """Hold the campaign, in order to measure commits that are made from one of its nodes."""
+    def variants(
+        self, path: PathLike | None, node_id: int | None, **options: Any
+    ) -> Iterator[Variants]:
+        """Hold the campaign, to measure commits that are made from a node or the baseline."""
         with self._loop(path, options, "amend") as loop:
             try:
-                yield Variants(loop.run, loop.state.node(node_id))
+                yield Variants(
+                    loop.maker.assessor, None if node_id is None else loop.state.node(node_id)
+                )
             except StepCancelled:
                 raise RunStoppedError(_STOPPED) from None
             finally:

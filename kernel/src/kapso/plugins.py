@@ -22,6 +22,7 @@ _KINDS = {
     "agent": ("kapso.agents", "Agent"),
     "evaluator": ("kapso.evaluators", "Evaluator"),
     "judge": ("kapso.judges", "Judge"),
+    "probe": ("kapso.probes", "probing.Probe"),
     "executor": ("kapso.executors", "Executor"),
     "fence": ("kapso.fences", "FenceRules"),
     "migration": ("kapso.migrations", "Migration"),

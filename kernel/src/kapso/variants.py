@@ -1,5 +1,5 @@
 """Measures commits that are no nodes, such as a winner with some changes left out."""
 
-from kapso.engine.variants import KEPT_REFS, Variants
+from kapso.measuring.variants import KEPT_REFS, Variants
 
 __all__ = ["KEPT_REFS", "Variants"]

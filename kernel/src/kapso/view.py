@@ -1,6 +1,5 @@
 """Reads a campaign, also while it runs. It takes no lock and writes nothing."""
 
-import contextlib
 import copy
 import functools
 import os
@@ -8,27 +7,19 @@ import time
 from pathlib import Path
 from typing import Any
 
-from kapso.checkpoint.journal import Journal, StepRecord, journal_owners
+from kapso.checkpoint.journal import Journal, Owner, StepRecord, journal_owners
 from kapso.checkpoint.lock import WriterLock
 from kapso.checkpoint.store import CheckpointStore
-from kapso.config.plugin_set import PluginSet
 from kapso.contracts.codec import structure
 from kapso.contracts.errors import RunCheckpointMissingError
-from kapso.contracts.evaluation import EvaluationResult
 from kapso.contracts.nodes import SearchNode
-from kapso.contracts.plugin import blaming
 from kapso.contracts.strategy import Proposal
-from kapso.evaluation.jobs import Jobs
-from kapso.evaluation.surroundings import watching
-from kapso.folders import temporary_folder
 from kapso.state.locate import find_campaign, old_format, open_workspace
 from kapso.state.outputs import Outputs
 from kapso.state.rejections import Rejections, marked
-from kapso.state.resume_check import stored_wanted
 from kapso.state.schema import Record, Stored, node_among
 from kapso.state.status import evidence_of, remaining_iterations, status_of, verdict_of
 from kapso.workspace.merging import common_base
-from kapso.workspace.repository import Workspace
 
 
 class CampaignView:
@@ -65,7 +56,10 @@ class CampaignView:
         """The best eligible node, whether or not it beats the baseline."""
         self.verdict = verdict_of(kernel, self.settings, self.best)
         self.baseline_commit, self.origin = kernel.baseline_commit, kernel.origin
-        self.baseline_metrics = kernel.baseline_metrics
+        self.baseline_metrics, self.baseline_breach = (
+            kernel.baseline_metrics,
+            kernel.baseline_breach,
+        )
         self._by_id = {node.node_id: node for node in self.nodes}
         self._records = {record.node_id: record for record in [kernel.baseline, *kernel.records]}
 
@@ -117,7 +111,7 @@ class CampaignView:
 
     def proposal(self, node_id: int) -> Proposal | None:
         """What a candidate, open or finalized, was opened with. None for an inherited node."""
-        note = self._journal(str(node_id)).note("opened")
+        note = self._journal(Owner("node", node_id)).note("opened")
         return structure(note["opening"]["proposal"], Proposal) if note else None
 
     def baseline_of(self, node_id: int) -> str:
@@ -143,7 +137,7 @@ class CampaignView:
         )
         return {name: path if path.is_file() else None for name, path in paths}
 
-    def _journal(self, owner: str) -> Journal:
+    def _journal(self, owner: Owner) -> Journal:
         journal = Journal(self.path, owner)
         for step in journal.steps:
             if step.status == "running" and not self._live:
@@ -152,27 +146,27 @@ class CampaignView:
 
     @functools.cached_property
     def _open_journals(self) -> list[Journal]:
-        owners = sorted(journal_owners(self.path), key=lambda owner: (len(owner), owner))
-        return [self._journal(o) for o in owners if not o.isdigit() or int(o) not in self._by_id]
+        owners = sorted(journal_owners(self.path), key=lambda owner: (len(str(owner)), str(owner)))
+        return [self._journal(owner) for owner in owners if owner.candidate not in self._by_id]
 
     def steps(self, node_id: int | None) -> list[StepRecord]:
         """Each try at a step of a node, open or finalized; with None, of set-up and verdicts."""
-        if node_id is None:
-            owners = ("setup-", "verdict-", "variants-", "outage-", "holdout-None")
-            journals = [j for j in self._open_journals if j.owner.startswith(owners)]
-        else:
-            later = tuple(f"{kind}-{node_id}-" for kind in ("remeasure", "artifacts", "holdout"))
-            again = (j for j in self._open_journals if f"{j.owner}-".startswith(later))
-            journals = [self._journal(str(node_id)), *again]
+        apart = ("verdict", "variants", "outage")
+        journals = [
+            journal
+            for journal in self._open_journals
+            if (None if journal.owner.kind in apart else journal.owner.node_id) == node_id
+        ]
+        journals += [self._journal(Owner("node", node_id))] if node_id in self._by_id else []
         steps = (step for journal in journals for step in journal.steps)
         return sorted(steps, key=lambda step: step.started_at)
 
     def _interrupted_steps(self) -> list[dict[str, Any]]:
         owners = [journal.owner for journal in self._open_journals]
-        owners += [str(record.node_id) for record in self._kernel.records if record.interrupted]
+        owners += [Owner("node", r.node_id) for r in self._kernel.records if r.interrupted]
         return [
             {
-                "node_id": int(owner) if owner.isdigit() else None,
+                "node_id": owner.candidate,
                 "step": step.step,
                 "cost": step.cost,
             }
@@ -201,7 +195,9 @@ class CampaignView:
             seconds=max(self._kernel.seconds, holder.seconds),
             driver="live" if self._live else "died" if died else "stopped",
             pid=self._live and self._live.pid,
-            open_candidates=[_describe(j, bool(self._live)) for j in journals if j.owner.isdigit()],
+            open_candidates=[
+                _describe(j, bool(self._live)) for j in journals if j.owner.kind == "node"
+            ],
             interrupted_steps=self._interrupted_steps(),
             remaining_iterations=remaining_iterations(self._kernel, journals),
         )
@@ -222,39 +218,6 @@ class CampaignView:
             for node in self.nodes
         ]
 
-    def measure(
-        self,
-        commit: str,
-        repository: str | os.PathLike[str] | None = None,
-        seed: int = 0,
-        *,
-        checks: bool = True,
-    ) -> EvaluationResult:
-        """Run the campaign's `checks` and evaluator once on a commit, and record nothing.
-
-        `repository` holds the commit, by default the campaign's own, and is only read.
-        """
-        plugins = PluginSet(
-            stored_wanted(self._stored, {}, only_measures=True)
-            | {"coding_agent": None, "role_agents": None},
-            self.settings,
-        )
-        with contextlib.ExitStack() as stack:
-            scratch = stack.enter_context(temporary_folder())
-            workspace = Workspace.create(scratch / "repository")
-            sources = {self._workspace.git, Workspace(Path(repository or self.path)).git}
-            lines = b"".join(bytes(git / "objects") + b"\n" for git in sources)
-            (workspace.git / "objects/info/alternates").write_bytes(lines)
-            workspace.configure(())
-            jobs = Jobs(plugins, self._kernel, workspace, scratch)
-            with blaming(plugins.label("executor")):
-                plugins.executor.open()
-            stack.callback(plugins.executor.close)
-            files = workspace.files(self.baseline_commit)
-            stack.enter_context(watching(plugins, self.origin, files, (scratch,), scratch, _ignore))
-            job = jobs.job(commit, -1, seed, checks=self.settings.check if checks else ())
-            return jobs.execute(job, scratch / "log")
-
 
 def _stamp(folder: Path) -> tuple[int, ...] | None:
     """Changes whenever the checkpoint is replaced."""
@@ -265,15 +228,11 @@ def _stamp(folder: Path) -> tuple[int, ...] | None:
     return found.st_ino, found.st_mtime_ns, found.st_size
 
 
-def _ignore(warning: str) -> None:
-    """A single measurement has nobody to tell."""
-
-
 def _describe(journal: Journal, live: bool) -> dict[str, Any]:
     last, offer = journal.steps[-1] if journal.steps else None, journal.note("offered")
     wait = journal.note("waiting") if live else None
     return {
-        "node_id": int(journal.owner),
+        "node_id": journal.owner.candidate,
         "step": last and last.step,
         "step_status": last and last.status,
         "started_at": last and last.started_at,

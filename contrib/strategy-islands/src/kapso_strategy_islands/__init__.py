@@ -63,7 +63,7 @@ class IslandsStrategy(SearchStrategy):
         elites = sorted(self._islands[home].values(), key=self._merit, reverse=True)
         baseline = self.objective.baseline_score
         choices: list[SearchNode | None] = [*elites]
-        choices.insert(sum(self.objective.beats(each.score, baseline) for each in elites), None)
+        choices.insert(sum(self.objective.beats(each.merit, baseline) for each in elites), None)
         if elites and baseline is None:
             choices.pop()
         weights = [rank**-2 for rank in range(1, len(choices) + 1)]
@@ -109,5 +109,5 @@ class IslandsStrategy(SearchStrategy):
 
     def _merit(self, node: SearchNode) -> tuple[float, int]:
         """Among equal scores the newer node wins, so that an island can cross a plateau."""
-        assert node.score is not None
-        return self.objective.utility(node.score), node.node_id
+        assert node.merit is not None
+        return self.objective.utility(node.merit), node.node_id

@@ -44,7 +44,7 @@ class ParetoStrategy(SearchStrategy):
 
         choices: list[SearchNode | None] = [node for node, _ in pool]
         weights = [weight for _, weight in pool]
-        if not ranked or self.objective.beats(self.objective.baseline_score, ranked[0].score):
+        if not ranked or self.objective.beats(self.objective.baseline_score, ranked[0].merit):
             choices.append(None)
             weights.append(max(weights, default=1.0))
         [parent] = context.random.choices(choices, weights)

@@ -8,9 +8,10 @@ event is a note of the journal's owner. The set-up and each verdict have journal
 import json
 import math
 import os
+import re
 import threading
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -25,6 +26,34 @@ FORMAT = 1
 MEASUREMENTS = ("measure", "compare", "confirm")
 """The steps that run the evaluator for a score."""
 _ENDINGS = ("finished", "interrupted", "refused")
+
+
+class Owner(NamedTuple):
+    """Whose steps a journal holds. As text it is the journal's name on the disk."""
+
+    kind: str
+    """`node` for a candidate; else such as `setup`, `verdict` or `remeasure`."""
+    node_id: int | None = None
+    detail: str = ""
+
+    def __str__(self) -> str:
+        parts = (self.kind * (self.kind != "node"), self.node_id, self.detail)
+        return "-".join(str(part) for part in parts if part not in ("", None))
+
+    @classmethod
+    def named(cls, name: str) -> "Owner":
+        if name.isdecimal():
+            return cls("node", int(name))
+        found = re.fullmatch(r"([^-]+)(?:-(0|[1-9]\d{0,11}))?(?:-(.+))?", name)
+        return (
+            cls(found[1], int(n) if (n := found[2]) else None, found[3] or "")
+            if found
+            else cls(name)
+        )
+
+    @property
+    def candidate(self) -> int | None:
+        return self.node_id if self.kind == "node" else None
 
 
 @attrs.define(kw_only=True)
@@ -52,16 +81,16 @@ def steps_folder(campaign: Path) -> Path:
     return campaign / STATE_FOLDER / "steps"
 
 
-def journal_owners(campaign: Path) -> list[str]:
+def journal_owners(campaign: Path) -> list[Owner]:
     folder = steps_folder(campaign)
     names = os.listdir(folder) if folder.is_dir() else ()
-    return [name.removesuffix(".jsonl") for name in names if name.endswith(".jsonl")]
+    return [Owner.named(name.removesuffix(".jsonl")) for name in names if name.endswith(".jsonl")]
 
 
 class Journal:
     """Reads what is there, and writes nothing until `append`."""
 
-    def __init__(self, campaign: Path, owner: str) -> None:
+    def __init__(self, campaign: Path, owner: Owner) -> None:
         self.owner = owner
         self.path = steps_folder(campaign) / f"{owner}.jsonl"
         self.steps: list[StepRecord] = []

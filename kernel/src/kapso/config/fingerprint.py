@@ -57,16 +57,16 @@ def explicit_keys(wanted: Mapping[str, Any], resolved: Settings) -> list[str]:
     return sorted(keys)
 
 
-def attachments(settings: Settings, callback: Callable[..., Any] | None) -> dict[str, Any]:
-    """What counts besides the settings' values: the suite's content and the external evaluator."""
+def attachments(settings: Settings, functions: Mapping[str, Callable[..., Any]]) -> dict[str, Any]:
+    """What counts besides the settings' values: the suite's content and the probes' functions."""
     found: dict[str, Any] = {}
     if settings.eval_dir:
         found["eval_dir"] = suite_digests(settings.eval_dir)
-    if callback:
+    for key, callback in functions.items():
         named = callback if hasattr(callback, "__qualname__") else getattr(callback, "func", None)
         named = named or type(callback)
         default = f"{named.__module__}.{named.__qualname__}"
-        found["iteration_evaluator"] = getattr(callback, "identity", default)
+        found[key] = getattr(callback, "identity", default)
     return found
 
 
@@ -97,9 +97,8 @@ def attachment_differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> li
             found.append(f"eval_dir differs in {', '.join(files[:5])}")
     elif before or after:
         found.append(describe_change("eval_dir", before and "given", after and "given"))
-    if old.get(key := "iteration_evaluator") != new.get(key):
-        found.append(describe_change(key, old.get(key), new.get(key)))
-    return found
+    keys = (key for key in sorted({*old, *new} - {"eval_dir"}) if old.get(key) != new.get(key))
+    return found + [describe_change(key, old.get(key), new.get(key)) for key in keys]
 
 
 def as_yaml(value: Any) -> str:

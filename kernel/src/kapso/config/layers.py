@@ -8,6 +8,7 @@ from typing import Any
 
 import attrs
 
+from kapso.config.probes import probe_keys
 from kapso.config.yaml_input import parse_yaml
 from kapso.contracts.codec import Scalar, Unparsed, read_input, structure, unstructure
 from kapso.contracts.errors import ConfigurationError
@@ -36,7 +37,7 @@ _SHORTHANDS = {
     "agent_command": ("coding_agent", "command"),
     "eval": ("evaluator", "command"),
 }
-_KEYS = {*attrs.fields_dict(Settings), *_SYNONYMS, *_SHORTHANDS, "goal_file", "notify"}
+_KEYS = {*attrs.fields_dict(Settings), *_SYNONYMS, *_SHORTHANDS, "goal_file", "notify"} - {"probes"}
 _URL = re.compile(r"\w[\w+.-]*://|[\w.-]+@[\w.-]+:")
 
 
@@ -46,6 +47,10 @@ class _Section:
     params: Mapping[str, Unparsed] | None = None
 
     from_shorthand = staticmethod(PluginSpec.from_shorthand)
+
+
+def _known_keys() -> set[str]:
+    return {*_KEYS, *probe_keys()}
 
 
 def is_url(location: str) -> bool:
@@ -80,8 +85,10 @@ def _layer(given: Any, name: str) -> dict[str, Any]:
         raise ConfigurationError(f"{name} must be a mapping of keys to values.")
     layer: dict[str, Any] = {}
     for key, value in given.items():
-        if key not in _KEYS:
-            raise ConfigurationError(f"Unknown key {key!r} in {name}. {nearest(key, _KEYS)}")
+        if key not in _known_keys():
+            raise ConfigurationError(
+                f"Unknown key {key!r} in {name}. {nearest(key, _known_keys())}"
+            )
         if (key := _SYNONYMS.get(key) or key) in layer:
             raise ConfigurationError(f"{key!r} is given twice in {name}, under two names.")
         layer[key] = read_section(value, key) if key in SECTIONS and value is not None else value
@@ -141,8 +148,8 @@ def _file_layers(path: Path, mode: str | None) -> Iterator[dict[str, Any]]:
     modes = structure(top.pop("modes", None) or {}, dict[str, Unparsed], "modes")
     default_mode = top.pop("default_mode", None)
     assignments = structure(top.pop("set", None) or [], list[Unparsed], "set")
-    if typo := next((key for key in top if key not in _KEYS), None):
-        hint = nearest(typo, {*_KEYS, "modes", "default_mode"})
+    if typo := next((key for key in top if key not in _known_keys()), None):
+        hint = nearest(typo, {*_known_keys(), "modes", "default_mode"})
         raise ConfigurationError(f"Unknown key {typo!r} in {path}. {hint}")
     yield _layer(top, str(path))
     layers = {name: _layer(body or {}, f"the mode {name!r}") for name, body in modes.items()}

@@ -13,6 +13,7 @@ import attrs
 import kapso
 from kapso.config.absent import Absent
 from kapso.config.layers import SECTIONS, lay_over, read_section
+from kapso.config.probes import build_probes
 from kapso.contracts.agent import Agent, AgentProbe, Availability, Role, ToolProvider
 from kapso.contracts.codec import Unparsed, plain_json, structure, unstructure
 from kapso.contracts.constraints import Stage
@@ -112,6 +113,7 @@ class PluginSet:
         self.settings = attrs.evolve(
             base,
             **resolved,
+            probes=build_probes(base)[1],
             role_agents=self._build_role_agents(wanted),
             tools=self._build_tools(wanted.get("tools"), base),
             profiles=self._build_profiles(base),

@@ -271,4 +271,5 @@ def structure(value: Any, kind: type[T], key: str = "") -> T:
 
 def unstructure(value: Any) -> Any:
     """Turn attrs instances and collections of them into plain values."""
-    return _converter.unstructure(value)
+    plain = _converter.unstructure(value)
+    return value.to_shorthand(plain) if hasattr(type(value), "to_shorthand") else plain

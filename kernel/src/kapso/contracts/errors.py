@@ -31,6 +31,12 @@ class RunStoppedError(KapsoError):
     """The run cannot go on until the user mends something. No iteration is used up."""
 
 
+class BaselineError(RunStoppedError):
+    """The baseline has no score. `metrics` names those that it gave in place of the wanted one."""
+
+    metrics: tuple[str, ...] = ()
+
+
 class IterationEvaluationError(KapsoError):
     """The holdout or the `iteration_evaluator` failed under the policy `raise`."""
 

@@ -26,8 +26,8 @@ class EvaluationRequest:
     scratch_dir: Path
     """An empty folder outside `workdir`, which is removed afterwards."""
     env: Mapping[str, str]
-    """The whole environment for processes: no keys, and with `KAPSO_SEED`, `KAPSO_NODE_ID` and
-    `KAPSO_RESULT`."""
+    """The whole environment for processes: no keys, and with `KAPSO_SEED`, `KAPSO_NODE_ID`,
+    `KAPSO_SCRATCH` and `KAPSO_RESULT`."""
     log_path: Path | None = None
     metric: str = "score"
     direction: Direction | None = None
@@ -121,6 +121,10 @@ class EvaluationJob:
     evaluator: PluginSpec | None = None
     """None for a job that only runs `checks`."""
     checks: tuple[str, ...] = ()
+    lines: str = ""
+    """A pattern for the lines of passing checks that are the result's `output`."""
+    scratch: str | None = None
+    """A folder for `KAPSO_SCRATCH` that lasts through retries. A site makes it if it can."""
     setup: str | None = None
     keep: tuple[str, ...] = ()
     """Paths in the checkout whose content stays from one job to the next."""

@@ -3,13 +3,14 @@
 import abc
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import attrs
 
 from kapso.contracts.evaluation import Environment, EvaluationResult
 from kapso.contracts.nodes import Duplicate, Objective, Outcome, SearchNode
 from kapso.contracts.plugin import Plugin
+from kapso.contracts.probe import Subject, Word
 from kapso.contracts.settings import Settings
 
 
@@ -21,7 +22,10 @@ class Survey:
     files: Mapping[str, bytes]
     """The baseline's regular files by POSIX path, read on demand."""
     commands: tuple[str, ...] = ()
-    """What the evaluator, the checks and the holdout run."""
+    """What the evaluator, the checks and the probes run."""
+    probe_commands: tuple[str, ...] = ()
+    private_commands: tuple[str, ...] = ()
+    """Among `commands`: the probes', and those of which no agent may hear."""
     protected: tuple[str, ...] = ()
     """Patterns from `Evaluator.protected`, and one for each submodule."""
     noisy: bool = False
@@ -61,6 +65,12 @@ class Standing:
     score: float
     samples: tuple[float, ...]
     """Empty for a score that was migrated rather than measured here."""
+    merit: float = attrs.Factory(lambda self: self.score, takes_self=True)
+    commit: str = ""
+    metrics: Mapping[str, float] = attrs.field(factory=dict)
+    stage_scores: tuple[float, ...] = ()
+    seconds: float = 0.0
+    """Of one measurement."""
 
 
 @attrs.frozen(kw_only=True)
@@ -91,14 +101,27 @@ class Trial:
     """Whether the budgets have room for so many more measurements. The first needs no asking."""
     memory: Any = None
     """The latest `Assessment.memory`."""
+    parent: Standing | None = None
+    baseline: Standing | None = None
+    subject: Subject | None = None
+    baseline_subject: Subject | None = None
+    """For other jobs on the commit, and on the baseline."""
+    seconds: Callable[[], float] = lambda: 0.0
+    """How long the calls of `measure` and `compare` have taken so far."""
 
 
 @attrs.frozen(kw_only=True)
 class Assessment:
-    """A judge's finding. Only the outcome `scored` has a score; the others have an `error`."""
+    """A judge's finding. Only the outcome `scored` has a score; the others have an `error`.
+
+    The baseline alone may have both: the error then says which constraint it breaks.
+    """
 
     outcome: Outcome
     score: float | None = None
+    adjusted_score: float | None = None
+    """As in `SearchNode`."""
+    stage_scores: tuple[float, ...] = ()
     samples: tuple[float, ...] = ()
     metrics: Mapping[str, float] = attrs.field(factory=dict)
     error: str = ""
@@ -113,12 +136,25 @@ class Assessment:
     duplicate_of: Duplicate = None
     """Set by the kernel, where it took the result from code that is the same."""
 
+    @property
+    def merit(self) -> float | None:
+        return self.score if self.adjusted_score is None else self.adjusted_score
+
+
+@attrs.frozen
+class Proof:
+    """One item of the evidence on a winner."""
+
+    kind: str
+    passed: bool
+    detail: str
+
 
 @attrs.frozen(kw_only=True)
 class Verdict:
     """Whether the gain is real."""
 
-    verdict: Literal["improved", "unconfirmed", "no_improvement"]
+    verdict: Word
     note: str = ""
     """A sentence on the evidence."""
     gain: float | None = None
@@ -128,6 +164,12 @@ class Verdict:
     confidence: float | None = None
     baseline_samples: tuple[float, ...] = ()
     winner_samples: tuple[float, ...] = ()
+    evidence: tuple[Proof, ...] = ()
+    stale: tuple[int | None, ...] = ()
+    """The nodes, or with None the baseline, whose scores turned out to be wrong. The kernel has
+    them measured again, and asks for another verdict."""
+    audited: bool = False
+    """Set by the kernel."""
 
 
 @attrs.frozen(kw_only=True)
@@ -140,7 +182,8 @@ class Final:
     winner: Standing | None
     """The best eligible node, whether or not it beats the baseline."""
     measure: Callable[[Standing, int], EvaluationResult]
-    """Measures one of the two afresh with a seed; journalled like `Trial.measure`."""
+    """Measures afresh with a seed, and with nothing carried in `keep`. In `conclude` it is
+    journalled like `Trial.measure`, and in `choose` by its arguments."""
     affords: Callable[[int], bool] = lambda count: True
     """Whether the budgets have room for so many more measurements."""
     seconds: Callable[[], float] = lambda: 0.0
@@ -153,6 +196,50 @@ class Final:
     """The last verdict on this winner. Its measurements are replayed at no cost."""
     more: bool = False
     """Whether the user has asked for more evidence than `earlier` has."""
+    trial: Trial | None = None
+    """For the winner's checks, if it is to be handed over."""
+    renewed: frozenset[int | None] = frozenset()
+    """What has just been measured again, and so cannot be `stale`."""
+    contenders: tuple[Standing, ...] = ()
+    """For `choose`: the best nodes that differ from each other, best first."""
+
+
+@attrs.frozen(kw_only=True)
+class Reading:
+    """The result of a check or a measurement, before it counts."""
+
+    result: EvaluationResult
+    node_id: int | None
+    step: str
+    started_at: float
+    attempts: int
+    """How often this job has given a result."""
+    was_down: bool
+    """Whether `control` has failed for this very result, perhaps before a restart."""
+    known: Standing
+    """Code that passed before."""
+    control: Callable[..., EvaluationResult]
+    """Runs the same job on `known`. Takes `passes`, a test of its result, and a `seed`."""
+    control_pays: Callable[[], bool]
+    """Whether that costs less than the repair which it may spare."""
+    wait: Callable[[str, Sequence[int]], None]
+    """Pauses, for this reason. The nodes that are named are measured again later."""
+    history: Sequence[SearchNode]
+    memory: Any = None
+
+
+@attrs.frozen(kw_only=True)
+class Inheritance:
+    """What a fork takes over from a campaign that measured in another way."""
+
+    nodes: tuple[SearchNode, ...]
+    """Those with code of their own."""
+    settings: Settings
+    objective: Objective
+    baseline_metrics: Mapping[str, float]
+    """These three are the old campaign's."""
+    moved: bool
+    """Whether the baseline is another commit."""
 
 
 @attrs.frozen(kw_only=True)
@@ -174,6 +261,9 @@ class Surroundings:
 class Judge(Plugin, abc.ABC):
     """Guards and statistics. After `prepare`, `assess` is called from several threads."""
 
+    applies: ClassVar[Sequence[str]] = ()
+    """Which of `constraint` and `stages` it applies. A run that sets another is refused."""
+
     @abc.abstractmethod
     def prepare(self, survey: Survey) -> Rules:
         """Take in the campaign. Comes before the other methods, and again if `main` changes."""
@@ -182,22 +272,40 @@ class Judge(Plugin, abc.ABC):
     def assess(self, trial: Trial) -> Assessment: ...
 
     @abc.abstractmethod
-    def conclude(self, final: Final) -> Verdict: ...
+    def conclude(self, final: Final) -> Verdict | Assessment:
+        """An assessment without a score fails the winner, and the next best comes up."""
+
+    def guard(self, trial: Trial) -> Assessment | None:
+        """Why the commit is not admissible, as far as that takes no job."""
+        return None
+
+    def choose(self, final: Final) -> Mapping[int, float]:
+        """Before a call's verdict: new values of `adjusted_score`, by node id."""
+        return {}
+
+    def carry(self, old: Inheritance, objective: Objective) -> Sequence[SearchNode]:
+        """The nodes that a fork measures again. The others lose their scores."""
+        return old.objective.ranked(old.nodes)
+
+    def measures_again(self, reading: Reading) -> bool:
+        """Whether a result is that of an outage. Returns once the outage is over."""
+        if not (reading.result.error and self.suspects_outage(reading.result, 1)):
+            return False
+        down = reading.was_down
+        while error := reading.control().error:
+            down = True
+            reading.wait(f"Code that passed before fails now. {error}", ())
+        return down
+
+    def suspects(self, control: Callable[[], EvaluationResult]) -> tuple[str, Sequence[int]]:
+        """At the end of a call: if the evaluator is down, why, and the nodes that it has hit."""
+        return "", ()
 
     def suspects_outage(
         self, failure: EvaluationResult, in_a_row: int
     ) -> Literal["possible", "likely"] | None:
-        """Whether to run code that passed before, to see if this failure is the candidate's.
-
-        If that passes, a `likely` outage may just have ended, so the candidate gets another try.
-        """
-        return "possible" if in_a_row % 3 == 0 and (in_a_row // 3).bit_count() == 1 else None
-
-    def compare_cases(
-        self, objective: Objective, before: Sequence[float], after: Sequence[float]
-    ) -> Verdict | None:
-        """What the holdout's cases show, given in the same order for baseline and winner."""
-        return None
+        """Whether to run code that passed before, to see if this failure is the candidate's."""
+        return "possible"
 
     def verdict_measurements(self, memory: Any) -> int:
         """How many measurements the budgets should keep back for `conclude`."""

@@ -24,6 +24,7 @@ Outcome = Literal[
     "unmeasured",
     "infeasible",
     "pruned",
+    "output_changed",
 ]
 
 
@@ -39,6 +40,9 @@ class SearchNode:
     """The commit that was last measured, or the parent's if the agent changed nothing."""
     outcome: Outcome = "scored"
     score: float | None = None
+    """The median of its own readings."""
+    adjusted_score: float | None = None
+    """What the judge ranks it by in place of `score`, having allowed for drift and luck."""
     metrics: Mapping[str, float] = attrs.field(factory=dict)
     cost: float | None = 0.0
     """Dollars, as far as they are known. None if no call could be priced."""
@@ -61,6 +65,11 @@ class SearchNode:
     """One line on what it teaches, for all later candidates."""
     rejected_by_user: bool = False
     """Whether the user took it, or a node that it is built on, out of the ranking."""
+
+    @property
+    def merit(self) -> float | None:
+        """The figure by which it is ranked, on the scale of the baseline's score."""
+        return self.score if self.adjusted_score is None else self.adjusted_score
 
     @property
     def eligible(self) -> bool:
@@ -113,7 +122,7 @@ class Objective:
     def ranked(self, nodes: Iterable[SearchNode]) -> list[SearchNode]:
         """The eligible nodes, best first. Among equals, the one that came first stays ahead."""
         eligible = (node for node in nodes if node.eligible)
-        return sorted(eligible, key=lambda node: -self.utility(node.score or 0.0))
+        return sorted(eligible, key=lambda node: -self.utility(node.merit or 0.0))
 
     def best(self, nodes: Iterable[SearchNode | None]) -> SearchNode | None:
         """The first of `ranked`. None among `nodes` is passed over."""
@@ -121,7 +130,7 @@ class Objective:
 
     def leads(self, node: SearchNode | None) -> bool:
         """Whether a node is eligible and beats the baseline."""
-        return node is not None and node.eligible and self.beats(node.score, self.baseline_score)
+        return node is not None and node.eligible and self.beats(node.merit, self.baseline_score)
 
     def front(self, nodes: Iterable[SearchNode]) -> list[SearchNode]:
         """The eligible nodes, best first, that no other beats on the score and all of `trade_off`.
@@ -136,7 +145,7 @@ class Objective:
                 else -math.inf
                 for name, way in self.trade_off
             )
-            return self.utility(node.score or 0.0), *others
+            return self.utility(node.merit or 0.0), *others
 
         front: list[tuple[tuple[float, ...], SearchNode]] = []
         for node in sorted(self.ranked(nodes), key=merits, reverse=True):

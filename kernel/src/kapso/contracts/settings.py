@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 from attrs.validators import ge, gt, le, optional
@@ -76,13 +76,10 @@ class Settings:
     keep: tuple[str, ...] = _setting("measurement", (), validator=_inside_checkout)
     link: tuple[str, ...] = _setting("measurement", (), validator=_inside_checkout)
     pass_env: tuple[str, ...] = _setting("measurement", ())
-    holdout: str | None = _setting("measurement")
-    iteration_evaluator_failure_policy: Literal["record", "raise"] = _setting("search", "record")
     repeats: int = _setting("measurement", 1, validator=ge(1))
     constraint: tuple[str, ...] = _setting("measurement", (), validator=_rules)
     artifact: tuple[str, ...] = _setting("measurement", (), validator=_patterns)
     stages: tuple[Stage, ...] = _setting("measurement", ())
-    holdout_on: Literal["all", "winner"] = _setting("measurement", "all")
     trade_off: Mapping[str, Direction] = _setting("search", attrs.Factory(dict))
     allow_failing_baseline: bool = _setting("search", False)
     seed: int = _setting("measurement", 0)
@@ -99,6 +96,26 @@ class Settings:
     max_stall: int | None = _setting("pacing", validator=optional(ge(1)))
     reporters: tuple[PluginSpec, ...] = _setting("pacing", ())
     eval_timeout: Duration = _setting("measurement", Duration(1800))
+    probes: Mapping[str, Unparsed] = _setting("search", attrs.Factory(dict))
+    """The keys that probes claim. They stand beside the others, and are attributes too."""
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        own = attrs.fields_dict(cls)
+        claimed = {key: item for key, item in value.items() if key not in own}
+        return {"probes": claimed} | {key: item for key, item in value.items() if key in own}
+
+    @staticmethod
+    def to_shorthand(plain: dict[str, Any]) -> dict[str, Any]:
+        claimed = dict(plain.pop("probes"))
+        return plain | claimed
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name == "probes" or name not in self.probes:
+                raise AttributeError(f"There is no setting {name!r}")
+            return self.probes[name]
 
 
 def keys_of(*kinds: Kind) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from kapso.contracts.errors import ConfigurationError
 from kapso.contracts.judge import Assessment
 from kapso.contracts.nodes import Objective, SearchNode
 from kapso.contracts.plugin import Plugin, PluginSpec
+from kapso.contracts.probe import ProbeResult
 from kapso.contracts.settings import Settings
 from kapso.contracts.strategy import Proposal
 
@@ -59,6 +60,9 @@ class Evidence:
     """The evaluator's own words."""
     cases: Mapping[str, Mapping[str, Any]]
     """By name, each with `score` and `feedback`."""
+    probes: Mapping[str, ProbeResult] = attrs.field(factory=dict)
+    probe_cases: Mapping[str, Mapping[str, Mapping[str, Any]]] = attrs.field(factory=dict)
+    """By probe, of those that the editor sees. Asking for the parent's evidence runs them."""
 
 
 @attrs.frozen(kw_only=True)
@@ -109,8 +113,8 @@ class Bench(Protocol):
     def implement(self, prompt: str, tries: int = 0) -> Reply:
         """Run the implementer, and commit what it changed.
 
-        It and its repairs may ask for `tries` measurements in all. `measure` then gives the best
-        of those and of the final files, and the candidate is that commit.
+        It and its repairs may ask for `tries` measurements in all. The candidate is the files that
+        it ends with; only if it fails or is cut off does `measure` give the best of its tries.
         """
 
     def repair(self, prompt: str) -> Reply | None:
@@ -121,6 +125,9 @@ class Bench(Protocol):
 
     def evidence(self, node: SearchNode | None) -> Evidence:
         """Of a finalized node, or with None of the baseline."""
+
+    def probe(self, name: str, asked: Any) -> ProbeResult | None:
+        """Ask a probe that the repair may see about the present commit, which it may fail."""
 
     def leave_out(self, paths: Sequence[str]) -> bool:
         """Put these paths back as the parent has them. False if that leaves no change."""
@@ -151,6 +158,10 @@ class Workflow(Plugin, abc.ABC):
 
     @abc.abstractmethod
     def run(self, bench: Bench) -> Candidate: ...
+
+    def after_cut_off(self, prompt: str) -> str:
+        """The prompt for an edit that goes on from the files of one that was cut off."""
+        return prompt
 
     def find_evaluator(self, files: Mapping[str, bytes]) -> PluginSpec | None:
         """With no evaluator configured: the one that runs the suite among `files`, if any."""

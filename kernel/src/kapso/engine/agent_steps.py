@@ -34,10 +34,6 @@ from kapso.workspace.worktrees import Worktree
 
 _REPLY_LIMIT = 100_000
 _PAID_REFUSALS = 5
-_GO_ON = (
-    "\n\nAn earlier try at this was cut off. What it had changed is in the files already: go on "
-    "from there.\n"
-)
 _LOST = "Its checkout was deleted while it worked, and the edit with it."
 _LONGEST_WAIT = 32 * 86_400
 
@@ -188,7 +184,7 @@ class AgentSteps:
                 return self._delegate(admitted, steps, task, worktree.path)
 
             caller = self.registry.as_profile(
-                CAMPAIGN_PROFILE, scope=steps.journal.owner, launch=launch, metered=False
+                CAMPAIGN_PROFILE, scope=str(steps.journal.owner), launch=launch, metered=False
             )
             value = record = error = None
             try:
@@ -301,11 +297,12 @@ class AgentSteps:
         agent: Agent = self.plugins[key]
         own = key == self.plugins.agent_key("implement")
         if task.cut_off and role != "subagent":
-            whole = (request.fallback_prompt or request.prompt) + _GO_ON
+            go_on = self.plugins.workflow.after_cut_off
+            whole = go_on(request.fallback_prompt or request.prompt)
             resumed = task.cut_off.resume_state or request.resume_state
             request = attrs.evolve(
                 request,
-                prompt=request.prompt + _GO_ON,
+                prompt=go_on(request.prompt),
                 resume_state=resumed,
                 fallback_prompt=None if resumed is None else whole,
             )

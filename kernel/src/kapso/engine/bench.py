@@ -11,13 +11,15 @@ from kapso.contracts.codec import structure
 from kapso.contracts.judge import Assessment
 from kapso.contracts.nodes import SearchNode
 from kapso.contracts.plugin import SavedState
+from kapso.contracts.probe import ProbeResult
 from kapso.contracts.workflow import Brief, Evidence, Reply
 from kapso.engine.agent_steps import AgentSteps, Answer, Task
-from kapso.engine.assessing import Finding
 from kapso.engine.tries import Tries
+from kapso.measuring.assessing import Assessor
+from kapso.measuring.results import Finding
 from kapso.run.evidence import evidence_of
-from kapso.run.opened import Run
 from kapso.run.replay import Steps, Suspended
+from kapso.state.schema import Record
 from kapso.subagents.records import MAX_TURNS
 from kapso.workspace.merging import common_base
 
@@ -30,7 +32,7 @@ class CandidateBench:
 
     def __init__(
         self,
-        run: Run,
+        assessor: Assessor,
         agents: AgentSteps,
         steps: Steps,
         brief: Brief,
@@ -39,11 +41,13 @@ class CandidateBench:
         by_hand: ByHand | None = None,
         merged: str | None = None,
     ) -> None:
+        self._assessor, run = assessor, assessor.run
         self.brief, self.base, self.commit = brief, base, merged or base
         self.member = ""
         self.agent_failed = False
         """Whether the implementer failed or ran out of time."""
         self.agent_state: SavedState | None = None
+        self.parent_probes: dict[str, ProbeResult] = {}
         self.paid = False
         """Whether the implementer cost dollars or tokens."""
         self._run, self._agents, self._steps, self._by_hand = run, agents, steps, by_hand
@@ -53,6 +57,8 @@ class CandidateBench:
         self._registry = run.registry
         self._conversation: dict[str, Any] | None = None
         self._finding: Finding | None = None
+        self._unfinished = False
+        """Whether the last edit failed or was cut off."""
 
     def can(self, role: Role) -> bool:
         if self._by_hand:
@@ -110,6 +116,7 @@ class CandidateBench:
 
     def _accept(self, answer: Answer, first: bool) -> Reply:
         changed, error = answer.commit != self.commit, answer.error
+        self._unfinished = bool(error)
         if error and changed and answer.capped:
             error = None  # the agent met its cap, and what it did by then is paid for
         self._conversation = answer.run or self._conversation
@@ -154,14 +161,34 @@ class CandidateBench:
                 self._finding = Finding(Assessment(outcome="no_change", error=error))
             else:
                 self._finding = self._assess(self.commit)
-        for commit in self._tries.commits():
+        for commit in self._tries.commits() if self._unfinished else ():
             tried = self._assess(commit)
-            if self._state.objective.beats(tried.assessment.score, self._finding.assessment.score):
+            if self._state.objective.beats(tried.assessment.merit, self._finding.assessment.merit):
                 self.commit, self._finding, self.agent_failed = commit, tried, False
         return self._finding
 
     def evidence(self, node: SearchNode | None) -> Evidence:
-        return evidence_of(self._run, node)
+        own = self._run.state.record(node.node_id if node else None).probes
+        shown = {
+            n: own[n]
+            for n, p in self._run.jobs.probes.items()
+            if p.seen_by == "editor" and n in own
+        }
+        if node is self.brief.parent and self.brief.node_id is not None:
+            self.parent_probes = shown = self.parent_probes or self._assessor.probes.for_editor(
+                node
+            )
+        return evidence_of(self._run, node, shown)
+
+    def probe(self, name: str, asked: Any) -> ProbeResult | None:
+        if (probe := self._run.jobs.probes.get(name)) is None or probe.seen_by != "repair":
+            return None
+        subject = self._assessor.subject(self._steps, self.commit, self.brief.node_id)
+        found = self._assessor.probes.take("asked", subject, Record(), name, asked=asked).probes
+        if name in found and (outcome := found[name].outcome):
+            failure = Assessment(outcome=outcome, error=found[name].text)
+            self._finding = attrs.evolve(self.finding(), assessment=failure)
+        return found.get(name)
 
     def leave_out(self, paths: Sequence[str]) -> bool:
         commit = self._workspace.with_paths_of(self.commit, self.base, paths)

@@ -7,30 +7,27 @@ from random import Random
 
 import attrs
 
-from kapso.checkpoint.journal import Journal
+from kapso.checkpoint.journal import Journal, Owner
 from kapso.contracts.agent import ROLES
 from kapso.contracts.codec import plain_json, structure, unstructure
 from kapso.contracts.errors import ConfigurationError, PluginError
 from kapso.contracts.nodes import Parent, SearchNode
 from kapso.contracts.plugin import blaming
+from kapso.contracts.probe import ProbeResult
 from kapso.contracts.steps import derive_seed
 from kapso.contracts.strategy import Proposal, ProposalContext
 from kapso.contracts.text import clip
 from kapso.contracts.workflow import Brief, Candidate
 from kapso.engine.agent_steps import AgentSteps
-from kapso.engine.assessing import Finding
 from kapso.engine.bench import ByHand, CandidateBench
-from kapso.engine.holdout import HoldoutSteps
-from kapso.engine.job_steps import JobSteps
-from kapso.engine.measure_steps import MeasureSteps
+from kapso.measuring.assessing import Assessor
+from kapso.measuring.results import TEXT_LIMIT, Finding, with_result
 from kapso.run.opened import Run
 from kapso.secrets import redact, secrets_in
 from kapso.state.schema import Record
 from kapso.workspace.merging import Merged, conflicts, merge
 
-TEXT_LIMIT = 4000
 _MAX_SPARE_IDEAS, _LESSON_LIMIT = 8, 240
-_NO_HOLDOUT = ("pruned", "rejected", "check_failed", "eval_failed", "timeout")
 
 
 @attrs.frozen
@@ -50,6 +47,7 @@ class Finished:
     goal_met: bool
     finding: Finding
     paid: bool
+    parent_probes: Mapping[str, ProbeResult]
 
 
 def opening_of(journal: Journal) -> Opening | None:
@@ -100,7 +98,7 @@ def propose(
 def open_candidate(run: Run, node_id: int, proposal: Proposal, in_flight: int) -> Opening:
     """Begin the candidate's journal."""
     opening = Opening(proposal, len(run.state.nodes) + in_flight + 1, run.call.by_hand)
-    run.journal(str(node_id)).append("opened", opening=unstructure(opening))
+    run.journal(Owner("node", node_id)).append("opened", opening=unstructure(opening))
     return opening
 
 
@@ -149,15 +147,13 @@ class CandidateMaker:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self.jobs = jobs = JobSteps(run)
-        self.agents, self.measures = AgentSteps(run), MeasureSteps(run, jobs)
-        self.holdout = HoldoutSteps(run, jobs)
+        self.agents, self.assessor = AgentSteps(run), Assessor(run)
 
     def is_outdated(self, finished: Finished) -> bool:
         """Whether nodes that were finalized meanwhile call for another assessment."""
         state, node, finding = self._run.state, finished.node, finished.finding
         if node.duplicate_of is None and node.score is not None:
-            twin = self.measures.duplicate(node.commit)
+            twin = self.assessor.duplicate(node.commit)
             if twin and twin.assessment.score is not None:
                 return True
         leader = state.leader
@@ -165,20 +161,21 @@ class CandidateMaker:
         return bool(replaced) and state.objective.best([leader, node]) is node
 
     def make(self, brief: Brief, opening: Opening, by_hand: ByHand | None = None) -> Finished:
-        """Run the workflow, write the branch and take the external metrics."""
+        """Run the workflow, write the branch and run the probes."""
         node_id, parent, proposal = brief.node_id, brief.parent, brief.proposal
         assert node_id is not None
-        run, plugins, steps = self._run, self._run.plugins, self._run.steps(str(node_id), node_id)
-        journal, inherited = steps.journal, run.state.record(proposal.parent.node_id)
+        run, plugins, assessor = self._run, self._run.plugins, self.assessor
+        steps, parent_id = run.steps(Owner("node", node_id), node_id), proposal.parent.node_id
+        journal, inherited = steps.journal, run.state.record(parent_id)
         bench = CandidateBench(
-            run,
+            assessor,
             self.agents,
             steps,
             brief,
             run.base_commit(parent),
             lambda commit: (
-                self.measures.duplicate(commit)
-                or self.measures.assess(steps, commit, node_id, proposal.parent.node_id)
+                assessor.duplicate(commit)
+                or assessor.assess(assessor.subject(steps, commit, node_id), parent_id)
             ),
             by_hand,
             _merged(run, proposal).commit if proposal.merge else None,
@@ -189,32 +186,24 @@ class CandidateMaker:
                 raise TypeError("it must return a Candidate")
             words = structure(unstructure(words), Candidate)
         finding, secrets = bench.finding(), secrets_in(os.environ)
-        found, by_id = finding.assessment, run.state.by_id
-        twin = by_id.get(found.duplicate_of)  # type: ignore[arg-type]
-        valid = words.evaluation_valid and (twin is None or twin.evaluation_valid)
+        twin = run.state.by_id.get(finding.assessment.duplicate_of)  # type: ignore[arg-type]
 
         def stored(text: str) -> str:
             return clip(redact(text, secrets), TEXT_LIMIT)
 
         node = SearchNode(
             node_id=node_id,
-            parent_node_id=proposal.parent.node_id,
+            parent_node_id=parent_id,
             branch_name=run.branches.add(f"node-{node_id}", bench.commit),
             parent_branch_name=proposal.parent.branch_name,
             commit=bench.commit,
-            outcome=found.outcome,
-            score=found.score,
-            metrics=found.metrics,
             cost=_cost(journal),
             feedback=stored(words.feedback),
-            had_error=found.outcome not in ("scored", "no_change"),
-            evaluation_valid=valid and found.outcome != "rejected",
+            evaluation_valid=words.evaluation_valid and (twin is None or twin.evaluation_valid),
             idea=stored(words.idea),
             summary=stored(words.summary),
-            error=stored(found.error),
             spare_ideas=tuple(map(stored, words.spare_ideas[:_MAX_SPARE_IDEAS])),
             data=proposal.data,
-            duplicate_of=found.duplicate_of,
             merged_from=proposal.merge,
             lesson=" ".join(stored(words.lesson).split())[:_LESSON_LIMIT],
         )
@@ -226,22 +215,13 @@ class CandidateMaker:
             members=_members(journal),
             base=bench.base if parent and bench.base != parent.commit else "",
         )
-        record = record.measured_as(finding.kept).with_measurements(journal)
-        same = inherited if bench.commit == bench.base else None
-        if found.duplicate_of is not None:
-            same = run.state.record(twin.node_id if twin else None)
-        if same:
-            failure = f"holdout: {same.holdout_error}" if same.holdout_error else ""
-            record = attrs.evolve(
-                record,
-                holdout=same.holdout,
-                holdout_cases=same.holdout_cases,
-                external_error=failure,
-            )
-        # A holdout that needs artifacts can only fail on a node that has made none.
-        elif node.outcome not in _NO_HOLDOUT and (record.samples or not run.settings.artifact):
-            record = self.holdout.holdout(steps, record, node.commit)
-        record = self.holdout.callback(steps, record, node, opening.iteration)
+        node, record = with_result(node, record.with_measurements(journal), finding)
+        if bench.commit == bench.base:
+            record = attrs.evolve(record, probes=inherited.probes, private=inherited.private)
+        subject = assessor.subject(steps, node.commit, node_id)
+        record = assessor.probes.take(
+            "finalized", subject, record, node=node, iteration=opening.iteration
+        )
         seconds = round(sum(step.seconds for step in journal.steps if step.step != "subagent"), 3)
         return Finished(
             attrs.evolve(node, cost=_cost(journal)),
@@ -254,4 +234,5 @@ class CandidateMaker:
             goal_met=words.goal_met,
             finding=finding,
             paid=bench.paid,
+            parent_probes=bench.parent_probes,
         )

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 
 import attrs
 
+from kapso.checkpoint.journal import Owner
 from kapso.contracts.errors import KapsoError, RunStoppedError
 from kapso.contracts.events import BaselineMeasured, CallEnded, NodeFinalized, NodeRemeasured
-from kapso.contracts.nodes import BASELINE_BRANCH
+from kapso.contracts.nodes import BASELINE_BRANCH, SearchNode
 from kapso.contracts.plugin import blaming
 from kapso.contracts.steps import StepCancelled
 from kapso.contracts.strategy import Proposal
 from kapso.contracts.text import clip
-from kapso.engine.amending import remeasure
 from kapso.engine.bench import ByHand
 from kapso.engine.candidate import (
     CandidateMaker,
@@ -25,8 +25,9 @@ from kapso.engine.candidate import (
     opening_of,
     propose,
 )
-from kapso.engine.job_steps import FAILED_EVALUATION
 from kapso.engine.stopping import Streaks, stop_detail
+from kapso.measuring.amending import apply_guards, remeasure
+from kapso.measuring.verdicts import Auditor
 from kapso.run.opened import Run
 from kapso.run.solution import Solution, solution_of
 from kapso.secrets import redact
@@ -48,9 +49,9 @@ class Loop:
         for note in self.kernel.notes:
             self.call.say(note)
         self.open: dict[int, Opening] = {
-            int(owner): opening
+            owner.candidate: opening
             for owner, journal in self.budget.journals.items()
-            if owner.isdigit() and (opening := opening_of(journal))
+            if owner.candidate is not None and (opening := opening_of(journal))
         }
         """The candidates that are proposed and not finalized."""
         self.finalized = 0
@@ -59,7 +60,10 @@ class Loop:
         self._error: BaseException | None = None
         self._rejections = Rejections(run.folder)
         self._rejected: set[int] | None = None
+        self._concluded: bool | None = None
         self.follow_rejections()
+        if self.call.purpose != "amend":
+            apply_guards(self.maker.assessor)
 
     def open_candidate(self, can_pay: bool = True, chosen: Proposal | None = None) -> int | None:
         """Open what the strategy proposes, or what the user has `chosen`."""
@@ -84,7 +88,7 @@ class Loop:
             for node in self.state.nodes[-20:]
             if node.node_id >= self.kernel.inherited_below and node.outcome != "agent_failed"
         ]
-        journals = [self.run.journal(str(node_id)) for node_id in in_flight]
+        journals = [self.run.journal(Owner("node", node_id)) for node_id in in_flight]
         return self.budget.admits(journals, sum(costs) / len(costs) if costs else None)
 
     def iterate(self, iterations: int) -> Solution:
@@ -99,6 +103,18 @@ class Loop:
             with blaming(self.run.plugins.label("search_strategy")):
                 if advice := self.run.plugins.strategy.advise(self.settings.workers):
                     self.call.say(advice)
+        before, left = self.finalized, iterations
+        self._search(waiting, left)
+        # A goal that the audit takes back leaves the rest of the iterations to be made.
+        while self.kernel.ending == "goal_achieved" and not self._error:
+            self._concluded, left = self._conclude(), iterations - (self.finalized - before)
+            if self.kernel.ending or not self._concluded:
+                break
+            self._concluded = None
+            self._search(sorted(n for n, o in self.open.items() if not o.by_hand), left)
+        return self.close()
+
+    def _search(self, waiting: list[int], iterations: int) -> None:
         with futures.ThreadPoolExecutor(self.settings.workers, "kapso-worker") as pool:
             try:
                 while True:
@@ -121,7 +137,6 @@ class Loop:
                         futures.wait(self._running)
                         self._announce_end(error)
                 raise
-        return self.close()
 
     def _admit(self, waiting: list[int], most: int) -> list[int]:
         """The candidates to start now: first those that an earlier call left, then new ones."""
@@ -181,6 +196,13 @@ class Loop:
         state, call, node = self.state, self.call, finished.node
         self.budget.settle(finished.journal)
         record = attrs.evolve(finished.record, cumulative_cost=self.budget.cost)
+        node = self._with_rejected_twin(node)
+        if finished.parent_probes:
+            own = state.record(node.parent_node_id)
+            if finished.parent_probes.keys() - own.probes.keys():
+                state.replace_record(
+                    attrs.evolve(own, probes={**own.probes, **finished.parent_probes})
+                )
         sources = (state.by_id.get(other) for other in sources_of(node))  # type: ignore[call-overload]
         if any(source and source.rejected_by_user for source in sources):
             node = attrs.evolve(node, rejected_by_user=True)
@@ -191,7 +213,7 @@ class Loop:
         met = (
             finished.goal_met
             if self.settings.target is None
-            else reaches_target(self.settings, node.score)
+            else reaches_target(self.settings, node.score) and (state.best is node)
         )
         if met and node.eligible:
             self.kernel.ending = "goal_achieved"
@@ -206,7 +228,7 @@ class Loop:
         self.run.save()
         if self.kernel.ending:
             call.scope.cancel()
-        self.run.registry.drop_scope(finished.journal.owner)
+        self.run.registry.drop_scope(str(finished.journal.owner))
         call.emit(
             NodeFinalized(node=node, is_best=is_best, external_metrics=record.external_metrics)
         )
@@ -216,20 +238,30 @@ class Loop:
         if error := self._streaks.note(finished):
             self._fail(error)
 
+    def _with_rejected_twin(self, node: SearchNode) -> SearchNode:
+        """The same files are rejected too, also where their result was not taken over."""
+        if node.duplicate_of is not None or not self._rejected:
+            return node
+        tree, out = self.run.workspace.tree, (n for n in self.state.nodes if n.rejected_by_user)
+        own = (n for n in out if n.commit != self.state.diff_base(n))
+        twin = next((n for n in own if tree(n.commit).id == tree(node.commit).id), None)
+        return attrs.evolve(node, duplicate_of=twin.node_id) if twin else node
+
     def _is_in_doubt(self, node_id: int) -> bool:
-        """Whether a node that an outage may have hit is still open, or is left without a score."""
-        node = self.state.by_id.get(node_id)
-        return node_id in self.open if node is None else node.outcome in FAILED_EVALUATION
+        """Whether a node that an outage may have hit is still open, or has code to measure."""
+        if (node := self.state.by_id.get(node_id)) is None:
+            return node_id in self.open
+        return node.commit != self.state.diff_base(node) and node.outcome != "rejected"
 
     @property
     def _stalled(self) -> bool:
         return self.kernel.stall >= (self.settings.max_stall or math.inf)
 
     def remeasure(self, node_ids: Sequence[int]) -> None:
-        """Measure failed nodes again, until that is stopped."""
+        """Measure nodes again, until that is stopped."""
         for node_id in node_ids:
             try:
-                node = remeasure(self.run, self.maker, node_id)
+                node = remeasure(self.maker.assessor, node_id)
             except StepCancelled:
                 return
             except RunStoppedError as error:
@@ -241,27 +273,27 @@ class Loop:
             self.call.say(f"Node {node_id} was measured again: {outcome}.")
             self.call.emit(NodeRemeasured(node=node, is_best=self.state.leader is node))
             self.kernel.stall *= self.state.leader is not node
-            if node.eligible and reaches_target(self.settings, node.score):
+            if node is self.state.best and reaches_target(self.settings, node.score):
                 self.kernel.ending = self.kernel.ending or "goal_achieved"
 
     def _conclude(self) -> bool:
-        """Bring the winner's holdout and verdict up to date, and say whether that could be done."""
-        best, verdict = self.state.best, self.kernel.verdict_on(self.state.best)
-        if self.kernel.ending and self.state.status != "completed":
+        """Bring the winner and its verdict up to date, and say whether that could be done."""
+        kernel, state, before = self.kernel, self.state, self.state.best
+        running = state.status != "completed"
+        if kernel.ending and running:
             self.run.save()
         self.call.renew_scope()
         try:
-            if self.call.searches and not (self.kernel.ending or self.call.stopping):
-                self.maker.jobs.examine_last_failures()
-            if not verdict or (
-                verdict.verdict == "unconfirmed" and self.state.status != "completed"
+            if self.call.searches and not (kernel.ending or self.call.stopping):
+                self.maker.assessor.measurer.examine_last_results()
+            unjudged = not kernel.verdict_on(before) or bool(self.finalized)
+            Auditor(self.maker.assessor).settle(
+                run_off=unjudged and kernel.ending != "goal_achieved"
+            )
+            if (state.best and (state.best.node_id, state.best.score)) != (
+                before and (before.node_id, before.score)
             ):
-                verdict = self.maker.measures.conclude(best)
-            self.kernel.note_verdict(best, verdict, best)
-            if best and self.state.winner and not self.call.stopping:
-                self.maker.holdout.retry(None)
-                self.maker.holdout.retry(best)
-                self.maker.holdout.compare_cases(best)
+                self._follow_audit(running)
         except StepCancelled:
             return False
         except KapsoError as error:
@@ -269,13 +301,21 @@ class Loop:
             return False
         return True
 
+    def _follow_audit(self, running: bool) -> None:
+        state, best = self.state, self.state.best
+        if best and state.leader is best:
+            self.call.emit(NodeRemeasured(node=best, is_best=True))
+        reached = best and reaches_target(self.settings, best.score)
+        if running and self.kernel.ending == "goal_achieved" and not reached:
+            self.kernel.ending = None
+
     def _move_root(self) -> tuple[str | None, str]:
         """Check out the best branch. Returns the branch that the root is on, and why."""
         best, workspace = self.state.best, self.run.workspace
         if best is None:
             branch, why = BASELINE_BRANCH, "no candidate has a score"
         elif self.state.baseline_is_feasible and self.state.objective.beats(
-            self.kernel.baseline_score, best.score
+            self.kernel.baseline_score, best.merit
         ):
             branch, why = BASELINE_BRANCH, "the baseline is better than every candidate"
         else:
@@ -296,7 +336,7 @@ class Loop:
             # Another worker's trouble is no reason to withhold a goal that was reached.
             self.call.warn(str(self._error))
             self._error, self.call.draining = None, False
-        concluded = self._conclude()
+        concluded = self._conclude() if self._concluded is None else self._concluded
         if over:
             return
         if kernel.ending and concluded:
@@ -354,4 +394,4 @@ class Loop:
 
     def _unmeasured(self, node_id: int) -> bool:
         """Whether an open candidate has an edit that was paid for."""
-        return self.run.journal(str(node_id)).has_finished("implement")
+        return self.run.journal(Owner("node", node_id)).has_finished("implement")

@@ -10,6 +10,7 @@ from typing import Literal
 import attrs
 
 from kapso.checkpoint.files import writing
+from kapso.checkpoint.journal import Owner
 from kapso.contracts.codec import structure, unstructure
 from kapso.contracts.errors import ConfigurationError, RunCheckpointCompletedError
 from kapso.contracts.nodes import Parent
@@ -32,7 +33,7 @@ def _worktree(loop: Loop, node_id: int, path: Path, commit: str) -> Worktree:
 
 
 def _check_out(loop: Loop, steps: Steps, path: Path, commit: str, prompt: str) -> None:
-    jobs, node_id = loop.run.jobs, int(steps.journal.owner)
+    jobs, node_id = loop.run.jobs, steps.node_id or 0
     (worktree := _worktree(loop, node_id, path, commit)).check_out(jobs.links)
     with loop.call.scope.entered():
         jobs.set_up(worktree, node_id, loop.call.scratch / "setup.log")
@@ -49,7 +50,9 @@ def offer(loop: Loop, parent: int | Literal["baseline"] | None) -> OpenCandidate
         )
     journals = loop.budget.journals
     unoffered = (
-        n for n, o in loop.open.items() if o.by_hand and not journals[str(n)].note("offered")
+        n
+        for n, o in loop.open.items()
+        if o.by_hand and not journals[Owner("node", n)].note("offered")
     )
     if parent is None:
         node_id = next(unoffered, None)
@@ -78,9 +81,9 @@ def offer(loop: Loop, parent: int | Literal["baseline"] | None) -> OpenCandidate
 
     with contextlib.suppress(Suspended):
         loop.run_by_hand(node_id, stop_at_edit)
-    if loop.call.stopping and not journals[str(node_id)].note("offered"):
+    if loop.call.stopping and not journals[Owner("node", node_id)].note("offered"):
         raise StepCancelled
-    if node_id not in loop.open or not (note := journals[str(node_id)].note("offered")):
+    if node_id not in loop.open or not (note := journals[Owner("node", node_id)].note("offered")):
         raise ConfigurationError("The campaign's workflow asked for no edit.")
     return OpenCandidate(
         node_id=node_id,
@@ -94,7 +97,7 @@ def offer(loop: Loop, parent: int | Literal["baseline"] | None) -> OpenCandidate
 def submit(loop: Loop, node_id: int, summary: str) -> Solution:
     """Commit the caller's edit, and take the candidate through the rest of its workflow."""
     journals = loop.budget.journals
-    offers = {n: note for n in loop.open if (note := journals[str(n)].note("offered"))}
+    offers = {n: note for n in loop.open if (note := journals[Owner("node", n)].note("offered"))}
     if node_id not in offers:
         state = "is finalized already" if node_id in loop.state.by_id else "waits for no edit"
         others = f"Open: {', '.join(map(str, sorted(offers)))}." if offers else "Run `kapso next`."

@@ -8,7 +8,7 @@ from typing import Any
 from kapso.contracts.errors import KapsoError
 from kapso.contracts.steps import StepCancelled
 from kapso.contracts.text import clip
-from kapso.engine.assessing import Finding
+from kapso.measuring.results import Finding
 from kapso.run.opened import Run
 from kapso.run.replay import Steps
 from kapso.secrets import redact

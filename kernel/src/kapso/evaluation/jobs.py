@@ -1,11 +1,13 @@
 """Turns a commit into a job for the campaign's evaluator, and hands it to the executor."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import attrs
 
 from kapso.config.plugin_set import PluginSet
+from kapso.config.probes import probes_of
 from kapso.contracts.constraints import Constraint
 from kapso.contracts.evaluation import EvaluationJob, EvaluationResult, Evaluator
 from kapso.contracts.judge import Survey
@@ -24,7 +26,12 @@ class Jobs:
     """The judge, the evaluator and the executor, made ready for one baseline."""
 
     def __init__(
-        self, plugins: PluginSet, kernel: KernelState, workspace: Workspace, scratch: Path
+        self,
+        plugins: PluginSet,
+        kernel: KernelState,
+        workspace: Workspace,
+        scratch: Path,
+        functions: Mapping[str, object] = {},
     ) -> None:
         self.plugins, self.kernel, settings = plugins, kernel, plugins.settings
         self.commands: tuple[str, ...] = ()
@@ -36,16 +43,20 @@ class Jobs:
             if not (record := plugins.records["evaluator"]).distribution:
                 self._objects[record.name] = evaluator
         staged = [build_plugin("evaluator", stage.spec) for stage in settings.stages]
-        self.stage_commands = tuple(command for each in staged for command in each.commands())
-        survey = Survey(
+        self.probes = probes_of(settings, functions)
+        probed = {name: tuple(probe.commands()) for name, probe in self.probes.items()}
+        private = (name for name, probe in self.probes.items() if probe.seen_by == "user")
+        self.survey = survey = Survey(
             settings=settings,
             files=workspace.files(kernel.baseline_commit),
             commands=(
                 *self.commands,
-                *self.stage_commands,
+                *(command for each in staged for command in each.commands()),
                 *settings.check,
-                *filter(None, [settings.holdout]),
+                *(probe_commands := sum(probed.values(), ())),
             ),
+            probe_commands=probe_commands,
+            private_commands=tuple(command for name in private for command in probed[name]),
             protected=(*protected, *(f"/{path}/" for path in kernel.origin.submodules)),
             noisy=bool(evaluator and evaluator.noisy),
             direction_stated="direction" in kernel.explicit,
@@ -73,6 +84,8 @@ class Jobs:
             "exclusive": bool(self.plugins.evaluator and self.plugins.evaluator.exclusive),
             "private_temp": bool(self.plugins.evaluator and self.plugins.evaluator.private_temp),
             "writable": tuple(map(str, settings.writable)),
+            "keep": settings.keep,
+            "timeout": settings.eval_timeout,
             "baseline_state": self.kernel.baseline.evaluator_state,
         }
         return EvaluationJob(
@@ -80,13 +93,11 @@ class Jobs:
             node_id=node_id,
             seed=seed,
             setup=settings.setup,
-            keep=settings.keep,
             links=self.links,
             environment=self.rules.environment,
             metric=settings.metric,
             direction=settings.direction,
             other_metrics=(*limited, *settings.trade_off),
-            timeout=settings.eval_timeout,
             fence=fence_mode(self.plugins),
             **(usual | fields),
         )

@@ -5,7 +5,8 @@ import functools
 import math
 import numbers
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from kapso.contracts.evaluation import (
 from kapso.contracts.fence import Fence
 from kapso.contracts.plugin import blaming, restore_state, save_state
 from kapso.contracts.steps import is_cost
-from kapso.contracts.text import clip
+from kapso.contracts.text import clip, printable
 from kapso.evaluation.artifacts import collect, hand_over, next_tick, remove_kept
 from kapso.evaluation.fencing import denial, fence_around
 from kapso.folders import removing
@@ -175,18 +176,35 @@ class EvaluationSite:
             if workdir not in self._fences:
                 (own := self._own_folder(workdir)).mkdir(parents=True, exist_ok=True)
                 stack.enter_context(removing(own))
+                lasting = Path(job.scratch or own / "scratch")
+                lasting = lasting if lasting.parents[1].is_dir() else own / "scratch"  # on a worker
+                lasting.mkdir(parents=True, exist_ok=True)
                 env = _variables(job, workdir)
                 drawn = fence_around(workdir, (own, *job.writable), job.fence, env, job.links)
-                self._fences[workdir] = stack.enter_context(drawn)
+                self._fences[workdir] = stack.enter_context(drawn).widened(
+                    lasting, KAPSO_SCRATCH=str(lasting)
+                )
                 stack.callback(self._fences.pop, workdir)
             yield stack.enter_context(self._fences[workdir].entered())
 
     def _command(
-        self, name: str, command: str, job: EvaluationJob, fence: Fence, log_path: Path
+        self,
+        name: str,
+        command: str,
+        job: EvaluationJob,
+        fence: Fence,
+        log_path: Path,
+        on_line: Callable[[str], object] | None = None,
     ) -> EvaluationResult | None:
         env = _environment(job, fence)
+        merged = f"exec 2>&1\n{command}" if on_line else command
         run = run_process(
-            command, cwd=fence.workdir, env=env, timeout=job.timeout, log_path=log_path
+            merged,
+            cwd=fence.workdir,
+            env=env,
+            timeout=job.timeout,
+            log_path=log_path,
+            on_line=on_line,
         )
         if not run.failure:
             return None
@@ -203,15 +221,26 @@ class EvaluationSite:
             return self._command("set-up", job.setup, job, fence, log_path) if job.setup else None
 
     def evaluate(self, job: EvaluationJob, workdir: Path, log_path: Path) -> EvaluationResult:
+        found: list[str] = []
+
+        def keep(line: str) -> None:
+            if (
+                job.lines
+                and len(found) < _MAX_CASES
+                and re.search(job.lines, line := printable(line[:1000]).rstrip())
+            ):
+                found.append(line)
+
         with self._fenced(job, workdir) as fence:
             for check in job.checks:
-                if failure := self._command("check", check, job, fence, log_path):
+                if failure := self._command("check", check, job, fence, log_path, keep):
                     return failure
+            if job.evaluator is None:
+                return EvaluationResult(output="\n".join(found))
             return _explained(self._measure(job, fence, log_path), job, fence)
 
     def _measure(self, job: EvaluationJob, fence: Fence, log_path: Path) -> EvaluationResult:
-        if job.evaluator is None:
-            return EvaluationResult()
+        assert job.evaluator
         name, scratch = job.evaluator.type, self._own_folder(fence.workdir)
         evaluator = self._evaluators.get(name) or build_plugin("evaluator", job.evaluator)
         with blaming(f"evaluator {name!r}"):

@@ -1,29 +1,29 @@
 """Settles what `main` is and what it scores, with an agent writing the evaluation if need be."""
 
+from collections.abc import Iterable
+
 import attrs
 
+from kapso.checkpoint.journal import Owner
 from kapso.config.fingerprint import storable
-from kapso.contracts.constraints import Constraint
-from kapso.contracts.errors import ConfigurationError, RunStoppedError
+from kapso.contracts.errors import BaselineError, ConfigurationError
 from kapso.contracts.evaluation import EVALUATION_FOLDER
 from kapso.contracts.judge import Assessment
 from kapso.contracts.nodes import BASELINE_BRANCH, Parent
 from kapso.contracts.plugin import blaming
 from kapso.contracts.strategy import Proposal
 from kapso.contracts.text import clip
-from kapso.engine.assessing import Finding
 from kapso.engine.bench import CandidateBench
 from kapso.engine.candidate import CandidateMaker
+from kapso.measuring.amending import note_baseline
+from kapso.measuring.results import Finding
+from kapso.measuring.subjects import CommitSubject
 from kapso.run.opened import Run
 from kapso.state.schema import Record
 from kapso.workspace import root
 from kapso.workspace.links import linked_files
 from kapso.workspace.suite import write_suite
 from kapso.workspace.worktrees import make_links
-
-
-class BaselineError(RunStoppedError):
-    """`main` has no score."""
 
 
 class Baseline:
@@ -33,7 +33,7 @@ class Baseline:
         """The run's baseline is still the commit that the campaign starts from."""
         self.run, self.plugins, self.kernel = run, run.plugins, run.state.kernel
         self.maker, self.source = CandidateMaker(run), self.kernel.baseline_commit
-        self.steps = run.steps(f"setup-{name}")
+        self.steps = run.steps(Owner("setup", detail=name))
         self._found: dict[str, Finding] = {}
         self._written = self.plugins.evaluator is None
 
@@ -56,18 +56,21 @@ class Baseline:
             self.maker = CandidateMaker(self.run)
         return True
 
+    def _subject(self, commit: str) -> CommitSubject:
+        return self.maker.assessor.subject(self.steps, commit, None)
+
     def _assess(self, commit: str) -> Finding:
         if not self._try(commit):
             error = f"There is no evaluation to run in {EVALUATION_FOLDER}/."
             return Finding(Assessment(outcome="eval_failed", error=error))
         if commit not in self._found:
-            self._found[commit] = self.maker.measures.assess(self.steps, commit, None)
+            self._found[commit] = self.maker.assessor.assess(self._subject(commit))
         return self._found[commit]
 
     def _write_evaluation(self) -> str:
         brief = self.run.brief(None, Proposal(Parent.baseline()), rules=(), commands=())
         bench = CandidateBench(
-            self.run,
+            self.maker.assessor,
             self.maker.agents,
             self.steps,
             brief,
@@ -88,10 +91,11 @@ class Baseline:
         self.run.call.say(f"Every candidate will be measured by this evaluation:\n{text}")
         return commit
 
-    def _failure(self, message: str) -> BaselineError:
+    def _failure(self, message: str, metrics: Iterable[str] = ()) -> BaselineError:
         # The cause may lie outside the repository, so the same command has to try afresh.
         self.steps.journal.append("reset", durable=True)
-        return BaselineError(message)
+        (error := BaselineError(message)).metrics = tuple(metrics)
+        return error
 
     def settle(self, measure: bool = True) -> Run:
         """Put the suite on `main`, and unless its score is known, measure it.
@@ -126,27 +130,18 @@ class Baseline:
         return self.run
 
     def _check_metrics(self) -> None:
-        """Refuse a rule or a trade-off that names a metric which the baseline did not give."""
-        settings, seen = self.plugins.settings, self.kernel.baseline_metrics
-        rules = [Constraint.parse(rule) for rule in settings.constraint]
-        named = [rule.metric for rule in rules if seen or rule.relative]
-        for name in (*named, *(settings.trade_off if seen else ())):
+        seen = self.kernel.baseline_metrics
+        for name in self.plugins.settings.trade_off if seen else ():
             if name not in seen:
                 raise ConfigurationError(
-                    f"'constraint' or 'trade_off' names the metric {name!r}, which the baseline "
-                    f"did not give. Metrics seen: {', '.join(seen) or 'none'}."
+                    f"'trade_off' names the metric {name!r}, which the baseline did not give. "
+                    f"Metrics seen: {', '.join(seen)}."
                 )
-        for breach in filter(None, (rule.breach(seen, seen) for rule in rules if seen)):
-            note = f"The baseline breaks a constraint, which is allowed for it alone: {breach}"
-            self.kernel.notes += [note] * (note not in self.kernel.notes)
 
     def _linked(self) -> dict[str, str]:
         jobs, settings = self.run.jobs, self.plugins.settings
         commands = [
-            *jobs.commands,
-            *jobs.stage_commands,
-            *settings.check,
-            settings.holdout or "",
+            *jobs.survey.commands,
             settings.setup or "",
         ]
         return linked_files(jobs.links, commands)
@@ -154,7 +149,7 @@ class Baseline:
     def _measure(self, commit: str) -> None:
         kernel = self.kernel
         kernel.baseline, kernel.baseline_score, kernel.linked = Record(), None, {}
-        kernel.judge_memory = None
+        kernel.judge_memory, kernel.baseline_states = None, {}
         if (before := self._linked()) and not self.steps.journal.note("linked"):
             self.steps.journal.append("linked", digests=before)
         found = (finding := self._assess(commit)).assessment
@@ -164,20 +159,16 @@ class Baseline:
             if not (empty or self.plugins.settings.allow_failing_baseline):
                 raise self._failure(
                     f"The baseline has no score. {cause}\n"
-                    "Mend the evaluation, or go on without a score with --allow-failing-baseline."
+                    "Mend the evaluation, or go on without a score with --allow-failing-baseline.",
+                    found.metrics if self.plugins.settings.metric not in found.metrics else (),
                 )
             self.run.call.say(f"The baseline has no score. {found.error}", warning=not empty)
-        kernel.baseline_score, kernel.baseline_metrics = found.score, found.metrics
-        record = kernel.baseline = finding.kept
-        kernel.baseline_words = found.feedback[-4000:], found.output[-4000:]
+        note_baseline(self.maker.assessor, self._subject(commit), finding)
         self._check_metrics()
-        kernel.judge_memory = found.memory
-        self.run.reserve_for_verdict()
-        if found.score is not None:
-            record = self.maker.holdout.holdout(self.steps, record, commit)
+        if breach := kernel.baseline_breach:
+            words = f"The baseline breaks a constraint, which is allowed for it alone: {breach}"
+            kernel.notes += [words] * (words not in kernel.notes)
         if note := self.steps.journal.note("linked"):  # what the evaluation changed is its output
             kernel.linked = dict(sorted(note["digests"].items() & self._linked().items()))
         seconds = round(sum(step.seconds for step in self.steps.journal.steps), 3)
-        kernel.baseline = attrs.evolve(record, seconds=seconds).with_measurements(
-            self.steps.journal
-        )
+        kernel.baseline = attrs.evolve(kernel.baseline, seconds=seconds)

@@ -9,11 +9,12 @@ from typing import Any
 import attrs
 
 from kapso.checkpoint.files import STATE_FOLDER, sync, writing
-from kapso.checkpoint.journal import Journal, journal_owners
+from kapso.checkpoint.journal import Journal, Owner, journal_owners
 from kapso.checkpoint.lock import WriterLock
 from kapso.config.fingerprint import flatten
 from kapso.config.layers import merge
 from kapso.config.plugin_set import PluginRecord, PluginSet, assemble
+from kapso.config.probes import probe_keys
 from kapso.contracts.codec import unstructure
 from kapso.contracts.errors import ConfigurationError
 from kapso.contracts.events import Notice
@@ -43,7 +44,7 @@ from kapso.workspace.repository import Workspace
 
 _NOT_COPIED = (
     *("lock", "run_state.json*", "subagents.json*", "setup", "setup-ready"),
-    *("*.tmp", "*.html", "installs", "incoming", "trimmed-*.json", "node_texts.jsonl"),
+    *("*.tmp", "*.html", "installs", "incoming", "trimmed-*.json", "node_texts.jsonl", "scratch"),
 )
 
 
@@ -90,10 +91,10 @@ def _open_work(
 
     fits = same_measurement and makers(stored.kernel.plugins) == makers(plugins.records)
     fits = fits and not WriterLock(source).live_holder()
-    settled = {str(record.node_id) for record in stored.kernel.records}
+    settled = {Owner("node", record.node_id) for record in stored.kernel.records}
     carried: list[Journal] = []
     left: list[Journal] = []
-    for owner in sorted({*journal_owners(source)} - settled):
+    for owner in sorted({*journal_owners(source)} - settled, key=str):
         opening = opening_of(journal := Journal(source, owner))
         wanted = fits and opening and not opening.by_hand and journal.finished
         (carried if wanted else left).append(journal)
@@ -118,7 +119,8 @@ def _carry_over(
     if same_measurement:
         kernel.baseline, kernel.baseline_metrics = old.baseline, old.baseline_metrics
         kernel.baseline_score, kernel.linked = old.baseline_score, old.linked
-        kernel.baseline_words = old.baseline_words
+        kernel.baseline_words, kernel.baseline_breach = old.baseline_words, old.baseline_breach
+        kernel.baseline_states, kernel.failed_audits = old.baseline_states, old.failed_audits
         kernel.judge_memory, kernel.suspects = (
             old.judge_memory,
             [n for n in old.suspects if n < old.next_node_id],
@@ -126,12 +128,16 @@ def _carry_over(
 
 
 def _same_measurement(stored: Stored, kernel: KernelState, settings: Settings) -> bool:
+    keys = (*keys_of("measurement"), "data_dir")
+    keys += tuple(
+        k for k in probe_keys("measurement") if k in (*stored.settings.probes, *kernel.explicit)
+    )
     before, after = unstructure(stored.settings), unstructure(settings)
     suite = kernel.attachments.get("eval_dir")
     return (
         suite in (None, stored.kernel.attachments.get("eval_dir"))
         # A suite is known by its content, and data only by its place.
-        and all(before[key] == after[key] for key in (*keys_of("measurement"), "data_dir"))
+        and all(before.get(key) == after[key] for key in keys)
         and not changed_files(stored.kernel.linked, links_of(settings, kernel.origin))
     )
 
@@ -200,7 +206,7 @@ def fork(call: Call, source: Path, given: Mapping[str, Any], onto: str | None) -
     for key in ("cost_budget", "time_budget"):
         _inherited_budget(call, stored, settings, [*carried, *left]).refuse_if_spent(key)
     notices += check_surroundings(call, plugins, kernel.origin, files)
-    begun = (j.owner for j in left if j.owner.isdigit() and (j.finished or j.notes[1:]))
+    begun = (str(j.owner) for j in left if j.owner.kind == "node" and (j.finished or j.notes[1:]))
     if behind := [owner for owner in begun if owner not in node_ids]:
         text = f"The open candidates of {source} stay there: node {', '.join(behind)}."
         notices.append(Notice(f"{text} To take them along, finish them before you fork.", True))
@@ -208,7 +214,7 @@ def fork(call: Call, source: Path, given: Mapping[str, Any], onto: str | None) -
     owners = [journal.owner for journal in carried]
 
     def fill(workspace: Workspace) -> None:
-        _copy(source, workspace, {*node_ids, *owners})
+        _copy(source, workspace, {*node_ids, *map(str, owners)})
         if snapshot:
             snapshot.copy_to(workspace)
 

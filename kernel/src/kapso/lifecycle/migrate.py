@@ -23,6 +23,7 @@ from kapso.contracts.errors import (
 from kapso.contracts.migration import Migration, OldCampaign
 from kapso.contracts.nodes import BASELINE_BRANCH, SearchNode
 from kapso.contracts.plugin import PluginSpec, SavedState, blaming
+from kapso.contracts.probe import ProbeResult
 from kapso.lifecycle.baseline import Baseline
 from kapso.lifecycle.output_folder import setup_identity
 from kapso.lifecycle.preflight import check_evaluable, check_surroundings, new_kernel
@@ -130,7 +131,11 @@ def migrate(
     kernel.inherited_below, kernel.migration, kernel.notes = kernel.next_node_id, name, [*old.notes]
     kernel.strategy_seed = SavedState(old.state_version, dict(old.strategy_state))
     kernel.records = [
-        Record(node_id=node.node_id, external=old.external_metrics.get(node.node_id, {}))
+        Record(
+            node_id=node.node_id,
+            probes={name: ProbeResult(metrics=old.external_metrics.get(node.node_id, {}))},
+            private=(name,),
+        )
         for node in nodes
     ]
     unpriced = len(nodes) if old.cost is None else 0

@@ -15,13 +15,13 @@ from kapso.checkpoint.validation import fingerprint
 from kapso.config.fingerprint import config_fingerprint
 from kapso.contracts.agent import ROLES
 from kapso.contracts.errors import (
+    BaselineError,
     ConfigurationError,
     RunCheckpointIncompatibleError,
     WorkspaceError,
 )
 from kapso.contracts.settings import Settings
 from kapso.folders import remove
-from kapso.lifecycle.baseline import BaselineError
 from kapso.run.budget import Budget
 from kapso.run.call import Call
 from kapso.run.takeover import hold
@@ -139,7 +139,7 @@ def setting_up(
         _clear(folder)
     budget.earlier_seconds = max(budget.earlier_seconds, lock.holder().seconds)
     for owner in journal_owners(folder):
-        if owner.startswith("setup-"):
+        if owner.kind in ("setup", "baseline"):
             budget.track(Journal(folder, owner))
     try:
         workspace = Workspace(folder) if ready else Workspace.create(folder)

@@ -37,7 +37,7 @@ def new_kernel(
         settings=storable(plugins.settings),
         explicit=explicit_keys(wanted, plugins.settings),
         stated=sorted(plugins.stated),
-        attachments=attachments(plugins.settings, call.iteration_evaluator),
+        attachments=attachments(plugins.settings, call.functions),
         plugins=plugins.records,
         origin=origin,
         baseline_commit=commit,
@@ -139,6 +139,9 @@ def check_surroundings(
     for name, target in links_of(settings, origin).items():
         if not os.path.exists(target):
             raise ConfigurationError(f"{target} does not exist, so {name} cannot be linked to it.")
+    for key in {"constraint", "stages"} - {*plugins.judge.applies}:
+        if getattr(settings, key):
+            raise ConfigurationError(f"The {plugins.label('judge')} does not apply {key!r}.")
     _allow_open_files(min(settings.workers, settings.iterations))
     by_hand = settings.coding_agent and settings.coding_agent.type == NO_AGENT
     notes = _check_paths(settings, origin, files)

@@ -11,8 +11,9 @@ from kapso.contracts.evaluation import EVALUATION_FOLDER
 from kapso.contracts.nodes import SearchNode
 from kapso.contracts.settings import Settings
 from kapso.contracts.text import clip
-from kapso.engine.candidate import TEXT_LIMIT, opening_of
+from kapso.engine.candidate import opening_of
 from kapso.lifecycle.start import take_snapshot
+from kapso.measuring.results import TEXT_LIMIT
 from kapso.state.schema import KernelState, Record, Stored
 from kapso.workspace.repository import Workspace
 from kapso.workspace.source import Snapshot
@@ -37,15 +38,16 @@ def adopt_open_edits(
 ) -> list[SearchNode]:
     """A node with no score for each candidate that was paid for and is still open."""
     nodes = []
-    for journal in sorted((j for j in journals if j.owner.isdigit()), key=lambda j: int(j.owner)):
+    own = {j.owner.candidate: j for j in journals if j.owner.candidate is not None}
+    for node_id, journal in sorted(own.items()):
         steps = (s for s in journal.finished.values() if s.step in ("implement", "repair"))
         edits = [step.result for step in steps if workspace.has(step.result["commit"])]
         if edits and (opening := opening_of(journal)):
             node = SearchNode(
-                node_id=int(journal.owner),
+                node_id=node_id,
                 parent_node_id=opening.proposal.parent.node_id,
                 parent_branch_name=opening.proposal.parent.branch_name,
-                branch_name=f"node-{journal.owner}",
+                branch_name=f"node-{node_id}",
                 commit=edits[-1]["commit"],
                 outcome="unmeasured",
                 cost=journal.cost,

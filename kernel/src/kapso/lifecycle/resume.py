@@ -12,7 +12,7 @@ from kapso.checkpoint.store import CheckpointStore, RunCheckpoint
 from kapso.checkpoint.validation import validate_resume
 from kapso.config.absent import AbsentStrategy
 from kapso.config.fingerprint import config_fingerprint, storable
-from kapso.config.plugin_set import PluginSet
+from kapso.config.plugin_set import PluginRecord, PluginSet
 from kapso.contracts.errors import (
     KapsoError,
     RunCheckpointCompletedError,
@@ -29,13 +29,22 @@ from kapso.run.call import Call
 from kapso.run.opened import Run, open_run
 from kapso.run.takeover import hold
 from kapso.state.locate import absolute, fork_hint, open_workspace, typed_path
-from kapso.state.nodes import CampaignState
+from kapso.state.nodes import CampaignState, state_shape
 from kapso.state.resume_check import check_state_versions, compare, completed_error
 from kapso.state.schema import Stored
 from kapso.state.status import remaining_iterations
 from kapso.workspace.links import changed_files, links_of
 from kapso.workspace.repository import Workspace, is_branch_name
 from kapso.workspace.worktrees import make_links
+
+
+def _has_other_shape(stored: Stored, strategy: Any, was: PluginRecord, now: PluginRecord) -> bool:
+    """Whether the nodes are sound, so that the plugin and not the checkpoint has changed."""
+    stored.nodes()
+    return was.version != now.version or stored.kernel.state_shape not in (
+        "",
+        state_shape(strategy),
+    )
 
 
 def _load_strategy(stored: Stored, plugins: PluginSet) -> list[SearchNode]:
@@ -59,6 +68,13 @@ def _load_strategy(stored: Stored, plugins: PluginSet) -> list[SearchNode]:
     except Exception as error:
         cause = error if isinstance(error, KapsoError) else f"{type(error).__name__}: {error}"
         label = plugins.label("search_strategy")
+        was, now = stored.kernel.plugins["search_strategy"], plugins.records["search_strategy"]
+        if was.state_version == now.state_version and _has_other_shape(stored, strategy, was, now):
+            raise RunCheckpointIncompatibleError(
+                f"The {label} cannot load the state that it stored. {cause} If its State has "
+                "changed shape, it has to raise its state_version and convert the old shape in "
+                "upgrade_state. Until then, use the release that began the campaign."
+            ) from error
         raise stored.store.corrupt(f"the {label} cannot load its state. {cause}") from error
     return stored.ordered(nodes)
 
@@ -85,7 +101,7 @@ def _budget(call: Call, lock: WriterLock, stored: Stored, state: CampaignState) 
         seconds=max(stored.kernel.seconds, lock.holder().seconds),
     )
     for owner in journal_owners(lock.campaign):
-        if not owner.isdigit() or int(owner) not in state.by_id:
+        if owner.candidate not in state.by_id:
             opening = opening_of(budget.track(Journal(lock.campaign, owner)))
             if opening and opening.proposal.parent.node_id not in (None, *state.by_id):
                 raise stored.store.corrupt(f"it is older than the journal of node {owner}")
@@ -108,7 +124,7 @@ def resume(
         return migrate(call, lock, workspace, given, checkpoint)
     stored = Stored(folder, checkpoint)
     kernel, amends = stored.kernel, call.purpose == "amend"
-    plugins = compare(folder, stored, given, restated, call.iteration_evaluator, amends)
+    plugins = compare(folder, stored, given, restated, call.functions, amends)
     try:
         validate_resume(
             checkpoint,

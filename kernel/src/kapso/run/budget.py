@@ -8,7 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from kapso.checkpoint.journal import MEASUREMENTS, Journal, StepRecord
+from kapso.checkpoint.journal import MEASUREMENTS, Journal, Owner, StepRecord
 from kapso.contracts.errors import ConfigurationError
 from kapso.contracts.settings import Settings
 
@@ -26,7 +26,7 @@ class _Account(NamedTuple):
     """For the search."""
     measurement: float
     evaluation: float
-    """What any edit takes: its checks, one measurement and the holdout."""
+    """What any edit takes: its checks, one measurement and the probes."""
     kept: int
     """The measurements that are kept back for the verdict."""
 
@@ -50,12 +50,12 @@ class Budget:
     ) -> None:
         """`began` is this call's start on the monotonic clock; the others are of earlier calls."""
         self._cost_limit, self._time_limit = settings.cost_budget, settings.time_budget
-        holdouts = ["holdout"] * (settings.holdout_on == "all")
-        self._other_steps = ["check", *["stage"] * len(settings.stages), *holdouts]
+        self.other_steps = ["check", *["stage"] * len(settings.stages)]
+        """What any edit takes besides a measurement. A probe's step has its name."""
         self._began, self.earlier_seconds = began, seconds
         self.settled, self.settled_unpriced = cost, unpriced_calls
         self.settled_assumed = assumed_cost
-        self.journals: dict[str, Journal] = {}
+        self.journals: dict[Owner, Journal] = {}
         """The open ones by owner."""
         self.verdict_measurements = 0
         """How many to keep back."""
@@ -121,7 +121,7 @@ class Budget:
         for index, (key, limit) in enumerate(limits.items()):
             if limit:
                 each = self._usual(*MEASUREMENTS)[index]
-                others = sum(self._usual(name)[index] for name in self._other_steps)
+                others = sum(self._usual(name)[index] for name in self.other_steps)
                 # A verdict is worth little if nothing is left to find a winner with.
                 pairs = int(limit * _VERDICT_SHARE / (2 * each) + _EPSILON) if each else 0
                 kept = min(self.verdict_measurements, 2 * pairs)

@@ -5,7 +5,7 @@ import copy
 import inspect
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 import attrs
@@ -64,16 +64,14 @@ class Call:
         *,
         on_event: Callable[[Event], object] | None,
         stop: StopToken,
-        iteration_evaluator: Callable[..., Any] | None,
+        functions: Mapping[str, Callable[..., Any]],
         allow_legacy_checkpoint: bool,
         reads_file: bool,
         purpose: Purpose,
     ) -> None:
-        if iteration_evaluator is not None and not callable(iteration_evaluator):
-            raise ConfigurationError("'iteration_evaluator' must be callable.")
         if inspect.iscoroutinefunction(on_event):
             raise ConfigurationError(_NOT_ASYNC)
-        self.stack, self.stop, self.iteration_evaluator = stack, stop, iteration_evaluator
+        self.stack, self.stop, self.functions = stack, stop, functions
         self.allow_legacy_checkpoint = allow_legacy_checkpoint
         self.reads_file = reads_file
         """The settings come from a configuration file, or would if there were one."""

@@ -1,7 +1,10 @@
 """What the evaluator said of a finalized node or the baseline, for the next editor."""
 
-from kapso.checkpoint.journal import Journal
+from collections.abc import Mapping
+
+from kapso.checkpoint.journal import Journal, Owner
 from kapso.contracts.nodes import SearchNode
+from kapso.contracts.probe import ProbeResult
 from kapso.contracts.workflow import Evidence
 from kapso.run.opened import Run
 
@@ -14,9 +17,9 @@ def _words(run: Run, node: SearchNode | None) -> tuple[str, ...]:
         return _words(run, run.state.by_id.get(node.duplicate_of))  # type: ignore[arg-type]
     if node is None:
         return run.state.kernel.baseline_words
-    again = ("setup-", f"remeasure-{node.node_id}-")  # which replace the node's own
-    journals = [Journal(run.folder, str(node.node_id))]
-    journals += [j for owner, j in list(run.budget.journals.items()) if owner.startswith(again)]
+    again = (("setup", None), ("remeasure", node.node_id))  # which replace the node's own
+    journals = [Journal(run.folder, Owner("node", node.node_id))]
+    journals += [j for owner, j in list(run.budget.journals.items()) if owner[:2] in again]
     own = [
         step
         for journal in journals
@@ -27,7 +30,7 @@ def _words(run: Run, node: SearchNode | None) -> tuple[str, ...]:
     return (last.result["feedback"], last.result["output"]) if last else ()
 
 
-def evidence_of(run: Run, node: SearchNode | None) -> Evidence:
+def evidence_of(run: Run, node: SearchNode | None, probes: Mapping[str, ProbeResult]) -> Evidence:
     record = run.state.record(node.node_id if node else None)
     feedback, output = _words(run, node) or ("", "")
     return Evidence(
@@ -37,4 +40,6 @@ def evidence_of(run: Run, node: SearchNode | None) -> Evidence:
         feedback=feedback,
         output=output,
         cases=run.outputs.cases(record.cases),
+        probes=probes,
+        probe_cases={name: run.outputs.cases(each.cases_id) for name, each in probes.items()},
     )

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from kapso.checkpoint.files import STATE_FOLDER
-from kapso.checkpoint.journal import Journal
+from kapso.checkpoint.journal import Journal, Owner
 from kapso.checkpoint.lock import WriterLock
 from kapso.config.plugin_set import PluginSet
 from kapso.contracts.evaluation import EVALUATION_FOLDER
@@ -70,7 +70,9 @@ class Run:
 
     def with_new_baseline(self) -> "Run":
         """The same run, after the set-up has changed the baseline's commit or the evaluator."""
-        jobs = Jobs(self.plugins, self.state.kernel, self.workspace, self.call.scratch)
+        jobs = Jobs(
+            self.plugins, self.state.kernel, self.workspace, self.call.scratch, self.call.functions
+        )
         return attrs.evolve(self, jobs=jobs)
 
     def plan(self, iterations: int) -> None:
@@ -83,11 +85,11 @@ class Run:
             wanted = self.plugins.judge.verdict_measurements(self.state.kernel.judge_memory)
         self.budget.verdict_measurements = int(wanted)
 
-    def journal(self, owner: str) -> Journal:
+    def journal(self, owner: Owner) -> Journal:
         """The open journal of this name."""
         return self.budget.journals.get(owner) or self.budget.track(Journal(self.folder, owner))
 
-    def steps(self, owner: str, node_id: int | None = None) -> Steps:
+    def steps(self, owner: Owner, node_id: int | None = None) -> Steps:
         return Steps(self.call, self.budget, self.journal(owner), node_id, self.undo_side_effects)
 
     def base_commit(self, parent: SearchNode | None) -> str:
@@ -129,15 +131,27 @@ class Run:
         kernel.assumed_cost = budget.settled_assumed
         self.state.save(cost)
         if self.outputs.folder.is_dir():
-            again = {f"remeasure-{r.node_id}-{r.remeasured}" for r in kernel.records}
-            again |= {f"holdout-{r.node_id}" for r in kernel.records if not r.holdout}
-            unfinished = [j for o, j in list(budget.journals.items()) if o.isdigit() or o in again]
-            results = [s.result for j in unfinished for s in list(j.finished.values())]
-            held = (
-                d for r in results for d in (r.get("cases_id"), *r.get("artifacts", {}).values())
+            self._remove_unwanted_outputs()
+
+    def _remove_unwanted_outputs(self) -> None:
+        """Open candidates hold theirs. Of other journals, the cases stay."""
+        state, held, holders = self.state, list[Any](), list[Owner]()
+        for owner, journal in list(self.budget.journals.items()):
+            record = state.records.get(owner.node_id, state.kernel.baseline)
+            unfinished = owner.kind == "node" or owner == (
+                "remeasure",
+                record.node_id,
+                str(record.remeasured),
             )
-            wanted = filter(None, [*self.state.wanted_outputs(), *held])
-            self.outputs.remove_all_but(wanted, (journal.owner for journal in unfinished))
+            if unfinished or owner.kind in ("parent", "baseline"):
+                holders.append(owner)
+            for step in list(journal.finished.values()):
+                result = step.result if isinstance(step.result, dict) else {}
+                held += [
+                    result.get("cases_id"),
+                    *(result.get("artifacts", {}).values() if unfinished else ()),
+                ]
+        self.outputs.remove_all_but(filter(None, [*state.wanted_outputs(), *held]), holders)
 
 
 def open_run(
@@ -153,7 +167,10 @@ def open_run(
 ) -> Run:
     """Take the campaign over, and announce the call. All validation comes before this."""
     plugins, settings, kernel = state.plugins, state.settings, state.kernel
-    jobs, folder = Jobs(plugins, kernel, workspace, call.scratch), workspace.path / STATE_FOLDER
+    jobs, folder = (
+        Jobs(plugins, kernel, workspace, call.scratch, call.functions),
+        workspace.path / STATE_FOLDER,
+    )
     # The runs of the roles are kept in the step journals; only profiles need a store.
     registry = SubagentRegistry(
         plugins.profiles,
@@ -196,6 +213,7 @@ def open_run(
         undo_side_effects=call.stack.enter_context(watch),
         resumed=resumed,
     )
+    budget.other_steps += [name for name, p in jobs.probes.items() if "finalized" in p.occasions]
     kernel.doubts = list(jobs.rules.doubts)
     for doubt in kernel.doubts:
         call.say(doubt, warning=True, topic="doubt")

@@ -4,17 +4,17 @@ import contextlib
 import copy
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import attrs
 
 from kapso.checkpoint.encoding import Document, Encoded, ListEncoder, encode
 from kapso.checkpoint.store import CheckpointStore, RunCheckpoint
+from kapso.checkpoint.validation import fingerprint
 from kapso.config.absent import AbsentStrategy
 from kapso.config.fingerprint import config_fingerprint
 from kapso.config.plugin_set import PluginSet
 from kapso.contracts.codec import plain_json, unstructure
-from kapso.contracts.constraints import Constraint
 from kapso.contracts.errors import PluginError
 from kapso.contracts.judge import Standing
 from kapso.contracts.nodes import Objective, SearchNode
@@ -51,6 +51,15 @@ def _constant(value: Any) -> Any:
     return _checked(value)
 
 
+def state_shape(strategy: SearchStrategy) -> str:
+    def shape(kind: Any, seen: tuple[Any, ...]) -> Any:
+        if attrs.has(kind) and kind not in seen:
+            return {f.name: shape(f.type, (*seen, kind)) for f in attrs.fields(kind)}
+        return [getattr(kind, "__name__", ""), *(shape(inner, seen) for inner in get_args(kind))]
+
+    return fingerprint({"state": shape(strategy.State, ())})[:16]
+
+
 class CampaignState:
     """Only the campaign's own thread changes it."""
 
@@ -72,6 +81,8 @@ class CampaignState:
         self._encode_nodes = ListEncoder(lambda node: self._texts.shortened(node.to_dict()))
         self._encode_records = ListEncoder(Record.to_json)
         self._list_encoders: dict[str, ListEncoder] = {}
+        if not isinstance(plugins.strategy, AbsentStrategy):
+            self._shape = state_shape(plugins.strategy)
 
     @property
     def settings(self) -> Settings:
@@ -113,7 +124,8 @@ class CampaignState:
     def wanted_outputs(self) -> Iterator[str]:
         """Every node's cases, and the artifacts of the baseline, the best few and the front."""
         records = [self.kernel.baseline, *self.kernel.records]
-        yield from (digest for record in records for digest in (record.cases, record.holdout_cases))
+        yield from (record.cases for record in records)
+        yield from (probe.cases_id for record in records for probe in record.probes.values())
         yield from self.kernel.baseline.artifacts.values()
         if self.settings.artifact:
             yield from self._leading_artifacts(self.nodes)
@@ -160,7 +172,17 @@ class CampaignState:
         node_id, score = (node.node_id, node.score) if node else (None, self.kernel.baseline_score)
         if score is None:
             return None
-        return Standing(node_id=node_id, score=score, samples=self.record(node_id).samples)
+        record = self.record(node_id)
+        return Standing(
+            node_id=node_id,
+            score=score,
+            samples=record.samples,
+            merit=node.merit if node and node.merit is not None else score,
+            commit=node.commit if node else self.kernel.baseline_commit,
+            metrics=node.metrics if node else self.kernel.baseline_metrics,
+            stage_scores=record.stage_scores,
+            seconds=record.measuring_seconds / (record.measurements or 1),
+        )
 
     @property
     def leader(self) -> SearchNode | None:
@@ -169,8 +191,7 @@ class CampaignState:
 
     @property
     def baseline_is_feasible(self) -> bool:
-        seen, rules = self.kernel.baseline_metrics, map(Constraint.parse, self.settings.constraint)
-        return not (seen and any(rule.breach(seen, seen) for rule in rules))
+        return not self.kernel.baseline_breach
 
     @property
     def winner(self) -> SearchNode | None:
@@ -209,6 +230,7 @@ class CampaignState:
         strategy, label = self.plugins.strategy, self.plugins.label("search_strategy")
         if isinstance(strategy, AbsentStrategy):
             return Document(strategy.state)
+        self.kernel.state_shape = self._shape
         self._note_changes(label)
         if type(strategy).dump_state is not SearchStrategy.dump_state:
             state = plain_json(strategy.dump_state())

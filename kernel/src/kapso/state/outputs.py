@@ -11,6 +11,7 @@ from typing import Any
 
 from kapso.checkpoint.encoding import encode
 from kapso.checkpoint.files import STATE_FOLDER, sync, write_atomically, writing
+from kapso.checkpoint.journal import Owner
 from kapso.folders import remove
 
 _INCOMING = "incoming"
@@ -21,7 +22,7 @@ class Outputs:
 
     def __init__(self, campaign: Path) -> None:
         self.folder = campaign / STATE_FOLDER / "outputs"
-        self._held: dict[str, set[str]] = defaultdict(set)
+        self._held: dict[Owner, set[str]] = defaultdict(set)
         self._lock = threading.Lock()
 
     def path(self, digest: str) -> Path:
@@ -31,14 +32,14 @@ class Outputs:
         """A new place for a job's artifacts, from which they move in without a copy."""
         return self.folder / _INCOMING / os.urandom(8).hex()
 
-    def _hold(self, owner: str, digest: str) -> Path:
+    def _hold(self, owner: Owner, digest: str) -> Path:
         with self._lock:
             self._held[owner].add(digest)
         if not self.folder.is_dir():
             self.folder.mkdir(exist_ok=True)
         return self.path(digest)
 
-    def take_artifacts(self, owner: str, folder: Path) -> dict[str, str]:
+    def take_artifacts(self, owner: Owner, folder: Path) -> dict[str, str]:
         """Store the files under `folder` durably, and give their digests by path."""
         digests = {}
         with writing(self.folder):
@@ -53,7 +54,7 @@ class Outputs:
                 sync(each)
         return digests
 
-    def put_cases(self, owner: str, cases: Mapping[str, Any]) -> str:
+    def put_cases(self, owner: Owner, cases: Mapping[str, Any]) -> str:
         content = encode(cases)
         with writing(self.folder):
             if not (path := self._hold(owner, hashlib.sha256(content).hexdigest())).exists():
@@ -66,7 +67,7 @@ class Outputs:
         path = self.path(digest)
         return dict(json.loads(path.read_bytes())) if digest and path.is_file() else {}
 
-    def remove_all_but(self, wanted: Iterable[str], open_owners: Iterable[str]) -> None:
+    def remove_all_but(self, wanted: Iterable[str], open_owners: Iterable[Owner]) -> None:
         with self._lock, writing(self.folder):
             self._held = defaultdict(
                 set, {o: self._held[o] for o in open_owners if o in self._held}

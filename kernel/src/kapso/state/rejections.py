@@ -49,8 +49,10 @@ def sources_of(node: SearchNode) -> tuple[object, ...]:
 
 
 def marked(nodes: Iterable[SearchNode], rejected: Collection[int]) -> list[SearchNode]:
-    """The nodes, in the order of finishing, with those and all that was built on them marked."""
-    out, result = set[object](rejected), []
+    """The nodes, in the order of finishing, with those, their twins and all that was built on
+    them marked."""
+    out, result, nodes = set[object](rejected), [], list(nodes)
+    out.update({n.duplicate_of for n in nodes if n.node_id in out} - {None, "baseline"})
     for node in nodes:
         if is_out := bool(out) and (node.node_id in out or not out.isdisjoint(sources_of(node))):
             out.add(node.node_id)

@@ -15,6 +15,7 @@ from kapso.config.absent import ABSENT
 from kapso.config.fingerprint import as_wanted
 from kapso.config.layers import SECTIONS, merge
 from kapso.config.plugin_set import PluginRecord, PluginSet
+from kapso.config.probes import probe_keys
 from kapso.contracts.codec import structure, unstructure
 from kapso.contracts.errors import (
     ConfigurationError,
@@ -93,6 +94,16 @@ def stored_wanted(
     A call that `only_measures` does without the agent and the strategy.
     """
     wanted = copy.deepcopy(as_wanted(stored.settings))
+    claimed = probe_keys()
+    for key in stored.settings.probes.keys() - claimed.keys():
+        if key in stored.kernel.explicit:
+            raise RunCheckpointIncompatibleError(
+                f"The campaign sets {key!r}, which no probe here takes. See `kapso plugins`."
+            )
+        del wanted[key]
+    for key, field in claimed.items():
+        if "before" in field.metadata:
+            wanted.setdefault(key, field.metadata["before"])
     for key, record in stored.kernel.plugins.items():
         offered = (given.get(key) or {}).get("type")
         if record.distribution is None and isinstance(offered, Plugin):
@@ -150,7 +161,7 @@ def compare(
     stored: Stored,
     given: Mapping[str, Any],
     restated: bool,
-    callback: Callable[..., Any] | None,
+    functions: Mapping[str, Callable[..., Any]],
     only_measures: bool = False,
 ) -> PluginSet:
     """The plugins to go on with, if the call's settings agree with the stored ones.
@@ -197,11 +208,11 @@ def compare(
     trusted = suite and "eval_dir" not in given and not suite.is_dir()  # `main` has its copy
     attached = fingerprint.attachments(
         attrs.evolve(new.settings, eval_dir=None if trusted else suite),
-        callback,
+        functions,
     )
     attached |= {"eval_dir": kernel.attachments["eval_dir"]} if trusted else {}
-    if only_measures and not callback:  # which is called for new nodes alone
-        attached["iteration_evaluator"] = kernel.attachments.get("iteration_evaluator")
+    if only_measures:  # which does without the functions that are called for new nodes
+        attached = {k: v for k, v in kernel.attachments.items() if k != "eval_dir"} | attached
     changes += fingerprint.attachment_differences(kernel.attachments, attached)
     if new.settings.data_dir and not stored.settings.data_dir:
         changes.append(describe_change("data_dir", None, str(new.settings.data_dir)))

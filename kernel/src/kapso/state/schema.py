@@ -1,6 +1,5 @@
 """The checkpoint's `kernel` object, and how a campaign's checkpoint is read."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -19,6 +18,7 @@ from kapso.contracts.errors import ConfigurationError, RunCheckpointIncompatible
 from kapso.contracts.judge import Verdict
 from kapso.contracts.nodes import Objective, SearchNode
 from kapso.contracts.plugin import SavedState
+from kapso.contracts.probe import ProbeResult
 from kapso.contracts.settings import Settings
 from kapso.state.long_texts import LongTexts
 from kapso.state.upgrades import FORMAT, upgraded
@@ -27,7 +27,7 @@ from kapso.workspace.source import Origin
 _NODE_FIELDS = attrs.fields_dict(SearchNode).keys()
 _NODE_MARKS = {"parent_node_id", "branch_name", "commit", "outcome", "score", "evaluation_valid"}
 """A dict with these keys is a node. Stored checkpoints rely on it, so the set never grows."""
-MEASURED = ("samples", "evaluator_state", "artifacts", "cases", "stage_scores", "stage_states")
+MEASURED = ("samples", "evaluator_state", "artifacts", "cases", "stage_scores", "probes", "private")
 """The fields of a record that come from its assessment."""
 
 
@@ -42,25 +42,18 @@ class Record:
     """Whether one of its steps was cut off and had to start again."""
     cumulative_cost: float = 0.0
     """The campaign's spend when the node was finalized."""
-    holdout: Mapping[str, float] = attrs.field(factory=dict)
-    external: Mapping[str, float] = attrs.field(factory=dict)
-    """From the `iteration_evaluator`, like `primary_metric` and `external_metadata`."""
-    primary_metric: str | None = None
-    external_metadata: Mapping[str, Any] = attrs.field(factory=dict)
-    external_error: str = ""
+    probes: Mapping[str, ProbeResult] = attrs.field(factory=dict)
+    private: tuple[str, ...] = ()
+    """The probes that only the user sees. Their metrics are the external ones."""
     agent_state: SavedState | None = None
     evaluator_state: SavedState | None = None
-    holdout_state: SavedState | None = None
-    """The baseline's only."""
     measurements: int = 0
     measuring_seconds: float = 0.0
     """The number and the time of the measurements that its score took, the leader's included."""
     artifacts: Mapping[str, str] = attrs.field(factory=dict)
     """Digests by path. The files of all but a few nodes are removed."""
     cases: str = ""
-    holdout_cases: str = ""
     stage_scores: tuple[float, ...] = ()
-    stage_states: tuple[SavedState | None, ...] = ()
     stage_seconds: float = 0.0
     member: str = ""
     members: Mapping[str, tuple[float, ...]] = attrs.field(factory=dict)
@@ -70,11 +63,12 @@ class Record:
     remeasured: int = 0
     agent_failed: bool = False
     """Whether its outcome is that of the implementer's call, and not of a measurement."""
+    invalid: bool = False
+    """Whether a reviewer found that its score does not reflect the goal."""
 
-    @property
-    def holdout_error(self) -> str | None:
-        found = re.match(r"(?s)holdout: (.*?)(\niteration_evaluator: |$)", self.external_error)
-        return found and found[1]
+    def probe(self, name: str) -> ProbeResult:
+        """An empty result if that probe has none."""
+        return self.probes.get(name) or ProbeResult()
 
     def measured_as(self, other: "Record") -> Self:
         return attrs.evolve(self, **{name: getattr(other, name) for name in MEASURED})
@@ -95,9 +89,17 @@ class Record:
 
     @property
     def external_metrics(self) -> dict[str, float]:
-        """Both kinds under their own names; where those clash, the holdout's gets a prefix."""
-        held = {f"holdout_{k}" if k in self.external else k: v for k, v in self.holdout.items()}
-        return {**held, **self.external}
+        """Under their own names; where those clash, the earlier probe's gets its prefix."""
+        found: dict[str, float] = {}
+        for name in sorted(self.private, reverse=True):
+            own = self.probe(name).metrics.items()
+            found = {f"{name}_{k}" if k in found else k: v for k, v in own} | found
+        return found
+
+    @property
+    def external_error(self) -> str:
+        errors = ((name, self.probe(name).error) for name in sorted(self.private))
+        return "\n".join(f"{name}: {error}" for name, error in errors if error)
 
     def to_json(self) -> dict[str, Any]:
         return {k: v for k, v in unstructure(self).items() if v or k == "node_id"}
@@ -119,6 +121,10 @@ class KernelState:
     baseline_score: float | None = None
     baseline_metrics: Mapping[str, float] = attrs.field(factory=dict)
     baseline: Record = attrs.field(factory=Record)
+    baseline_breach: str = ""
+    """The judge's words on a constraint that the baseline breaks."""
+    baseline_states: Mapping[str, SavedState] = attrs.field(factory=dict)
+    """What the evaluators of stages and probes returned for the baseline, by the job's name."""
     linked: Mapping[str, str] = attrs.field(factory=dict)
     """The digests of linked files that the baseline's score rests on."""
     configured_at: float | None = None
@@ -126,6 +132,8 @@ class KernelState:
     next_node_id: int = attrs.field(default=0, validator=ge(0))
     inherited_below: int = 0
     """Nodes with lower ids came by fork or migration, and may lack the present suite."""
+    state_shape: str = ""
+    """A digest of the fields of the strategy's `State`."""
     strategy_seed: SavedState | None = None
     """Migrated strategy state that no node holds, kept for the strategy of a fork."""
     seconds: float = attrs.field(default=0.0, validator=ge(0))
@@ -144,13 +152,13 @@ class KernelState:
     stall: int = 0
     """The candidates since the last new best, or since `max_stall` last stopped a call."""
     suspects: list[int] = attrs.field(factory=list)
-    """Failed nodes that an outage may have hit, and that are still to be measured again."""
+    """Nodes that an outage may have hit, and that are still to be measured again."""
     verdict: Verdict | None = None
     verdict_node_id: int | None = None
     other_verdicts: dict[str, Verdict] = attrs.field(factory=dict)
     """By node id: those on earlier winners, and those that the user asked for."""
-    holdout_verdicts: dict[str, Verdict] = attrs.field(factory=dict)
-    """By node id: what the holdout's cases show of a winner."""
+    failed_audits: dict[str, str] = attrs.field(factory=dict)
+    """By node id: why a node that led has lost its score."""
     baseline_words: tuple[str, ...] = ()
     """The evaluator's feedback and output."""
     rebased: bool = False
@@ -167,6 +175,10 @@ class KernelState:
         node_id = node.node_id if node else None
         own = self.verdict if self.verdict_node_id == node_id else None
         return own or self.other_verdicts.get(str(node_id))
+
+    def forget_verdict(self, node_id: int) -> None:
+        self.other_verdicts.pop(str(node_id), None)
+        self.verdict = None if self.verdict_node_id == node_id else self.verdict
 
     def note_verdict(
         self, node: SearchNode | None, verdict: Verdict, best: SearchNode | None

@@ -1,35 +1,23 @@
 """A campaign's standing, as a call returns it and as readers get it."""
 
 import math
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import attrs
 
-from kapso.checkpoint.journal import Journal
-from kapso.contracts.judge import Verdict
+from kapso.checkpoint.journal import Journal, Owner
+from kapso.contracts.judge import Proof, Verdict
 from kapso.contracts.nodes import Objective, SearchNode
 from kapso.contracts.settings import Settings
 from kapso.contracts.text import clip
 from kapso.state.schema import KernelState, Record
 
-PLAN = "plan"
+PLAN = Owner("plan")
 """The owner of the journal in which each call notes how many nodes it means to end with."""
 
 
-def _holdout_remark(kernel: KernelState, settings: Settings, record: Record) -> str | None:
-    """Only a metric that is named like the campaign's is known to share its direction."""
-    if error := record.holdout_error:
-        return f"The holdout failed on this node: {clip(error.splitlines()[0], 200)}"
-    objective, kind = kernel.objective(settings), re.split(r"[\W_]", settings.metric.lower())[-1]
-    for name, value in record.holdout.items():
-        before = kernel.baseline.holdout.get(name, value)
-        if re.split(r"[\W_]", name.lower())[-1] in (kind, "score") and objective.beats(
-            before, value
-        ):
-            return f"The holdout got worse: its {name} went from {before:.10g} to {value:.10g}."
-    return None
+_WORDS = ("no_improvement", "unconfirmed", "improved")
 
 
 def record_of(kernel: KernelState, node: SearchNode | None) -> Record:
@@ -37,25 +25,44 @@ def record_of(kernel: KernelState, node: SearchNode | None) -> Record:
     return next(found, Record())
 
 
-def caveats_on(kernel: KernelState, settings: Settings, node: SearchNode | None) -> list[str]:
+def caveats_on(kernel: KernelState, record: Record) -> list[str]:
     """What speaks against a node's gain, besides noise."""
-    leads = kernel.objective(settings).leads(node)
-    remark = _holdout_remark(kernel, settings, record_of(kernel, node)) if leads else None
-    return [*kernel.doubts, *filter(None, [remark])]
+    found = record.probes.items()
+    failed = ((name, clip(p.error.splitlines()[0], 200)) for name, p in found if p.error)
+    return [
+        *kernel.doubts,
+        *(
+            f"The {name} failed on this node: {why}"
+            for name, why in failed
+            if name in record.private
+        ),
+        *(probe.text for _, probe in found if probe.passed is False),
+    ]
+
+
+def with_probes(verdict: Verdict, kernel: KernelState, record: Record) -> Verdict:
+    """The judge's verdict, no stronger than the probes allow, and with the caveats."""
+    found = [(name, p) for name, p in record.probes.items() if p.passed is not None]
+    words = [verdict.verdict, *(probe.verdict for _, probe in found if probe.verdict)]
+    lost = [f"Node {n} failed its audit: {why}" for n, why in kernel.failed_audits.items()]
+    return attrs.evolve(
+        verdict,
+        verdict=min(words, key=_WORDS.index),
+        note="\n".join([verdict.note, *caveats_on(kernel, record), *lost[-3:]]),
+        evidence=(*verdict.evidence, *(Proof(name, bool(p.passed), p.text) for name, p in found)),
+    )
 
 
 def verdict_of(kernel: KernelState, settings: Settings, node: SearchNode | None) -> Verdict:
-    """The judge's verdict on a node, or else one that claims nothing, with the caveats."""
+    """The verdict on a node, or else one that claims nothing."""
+    leads = kernel.objective(settings).leads(node)
     if not (verdict := kernel.verdict_on(node)):
         verdict = Verdict(verdict="no_improvement", note="No candidate beats the baseline so far.")
-        if kernel.objective(settings).leads(node):
-            verdict = Verdict(
-                verdict="unconfirmed", note="The judge has not yet confirmed this lead."
-            )
-    held = kernel.holdout_verdicts.get(str(node and node.node_id))
-    verdict = attrs.evolve(verdict, note=f"{verdict.note}\n{held.note}") if held else verdict
-    return attrs.evolve(
-        verdict, note="\n".join([verdict.note, *caveats_on(kernel, settings, node)])
+        if leads:
+            note = "The judge has not yet confirmed this lead."
+            verdict = Verdict(verdict="unconfirmed", note=note)
+    return with_probes(
+        verdict, kernel, record_of(kernel, node if leads or verdict.audited else None)
     )
 
 
@@ -67,16 +74,12 @@ def _mean(verdict: Verdict, samples: tuple[float, ...]) -> float | None:
 
 def evidence_of(kernel: KernelState, settings: Settings, node: SearchNode | None) -> dict[str, Any]:
     """The fields that say whether a node's gain is real."""
-    record, held = record_of(kernel, node), kernel.holdout_verdicts.get(str(node and node.node_id))
-    return evidence_from(verdict_of(kernel, settings, node), kernel.baseline_score) | {
-        "caveats": caveats_on(kernel, settings, node),
-        "external_metrics": record.external_metrics,
-        "holdout_error": record.holdout_error,
-        "holdout_gain_interval": held and held.interval and list(held.interval),
-    }
+    verdict = verdict_of(kernel, settings, node)
+    return evidence_from(verdict, kernel, record_of(kernel, node))
 
 
-def evidence_from(verdict: Verdict, baseline_score: float | None) -> dict[str, Any]:
+def evidence_from(verdict: Verdict, kernel: KernelState, record: Record) -> dict[str, Any]:
+    held, baseline_score = record.probe("holdout"), kernel.baseline_score
     before = _mean(verdict, verdict.baseline_samples)
     base = baseline_score if before is None else before
     share = verdict.gain / abs(base) if verdict.gain is not None and base else math.inf
@@ -88,6 +91,11 @@ def evidence_from(verdict: Verdict, baseline_score: float | None) -> dict[str, A
         "gain_interval": verdict.interval and list(verdict.interval),
         "confirmed_baseline_score": before,
         "confirmed_best_score": _mean(verdict, verdict.winner_samples),
+        "evidence": [attrs.asdict(proof) for proof in verdict.evidence],
+        "caveats": caveats_on(kernel, record),
+        "external_metrics": record.external_metrics,
+        "holdout_error": held.error or None,
+        "holdout_gain_interval": (held.data or {}).get("interval"),
     }
 
 
@@ -101,12 +109,12 @@ def _stage_saving(kernel: KernelState, nodes: Sequence[SearchNode]) -> float:
 
 def _members(kernel: KernelState, objective: Objective, nodes: Sequence[SearchNode]) -> list[Any]:
     """For each member of the agent: its calls, its dollars and the edits that gained."""
-    scores: dict[int | None, float | None] = {node.node_id: node.score for node in nodes}
+    scores: dict[int | None, float | None] = {node.node_id: node.merit for node in nodes}
     scores[None], found = kernel.baseline_score, dict[str, dict[str, Any]]()
     for node, record in zip(nodes, kernel.records, strict=True):
         for name, (calls, cost) in record.members.items():
             row = found.setdefault(name, {"name": name, "calls": 0, "cost": 0.0, "gains": 0})
-            gained = node.eligible and objective.beats(node.score, scores[node.parent_node_id])
+            gained = node.eligible and objective.beats(node.merit, scores[node.parent_node_id])
             row["calls"], row["cost"] = row["calls"] + int(calls), round(row["cost"] + cost, 10)
             row["gains"] += gained and name == record.member
     return list(found.values())

@@ -5,6 +5,7 @@ To store more: add an upgrade at the end of the list, and pin a campaign of the 
 `tests/kernel/formats/`. A released upgrade never changes.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -22,7 +23,48 @@ def _to_2(kernel: Kernel) -> Kernel:
     return kernel | {"stated": [], "records": records, "baseline": baseline}
 
 
-_UPGRADES: tuple[Callable[[Kernel], Kernel], ...] = (_to_2,)
+def _to_3(kernel: Kernel) -> Kernel:
+    """Format 2 has fields of its own for what are now the results of two probes."""
+    verdicts, states = kernel.get("holdout_verdicts", {}), {}
+
+    def probed(old: Kernel) -> Kernel:
+        record, errors = dict(old), old.get("external_error", "")
+        held, _, called = re.split("(?:^|\n)(iteration_evaluator: )|$", errors, maxsplit=1)
+        paired = verdicts.get(str(old.get("node_id"))) or {}
+        metadata = {k: record.pop(k, None) for k in ("primary_metric", "external_metadata")}
+        probes = {
+            "holdout": {
+                "metrics": record.pop("holdout", {}),
+                "cases_id": record.pop("holdout_cases", ""),
+                "error": held.removeprefix("holdout: "),
+                "text": paired.get("note", ""),
+                "data": paired and {"interval": paired["interval"]},
+            },
+            "iteration_evaluator": {
+                "metrics": record.pop("external", {}),
+                "error": called,
+                "data": metadata if any(metadata.values()) else None,
+            },
+        }
+        record.pop("external_error", None)
+        named = {f"stage{n}": state for n, state in enumerate(record.pop("stage_states", ()))}
+        named["holdout"] = record.pop("holdout_state", None)
+        states.update({name: state for name, state in named.items() if state})
+        probes = {name: probe for name, probe in probes.items() if any(probe.values())}
+        return record | {"probes": probes, "private": list(probes)}
+
+    records = [probed(record) for record in kernel.get("records", ())]
+    start = "The baseline breaks a constraint, which is allowed for it alone: "
+    notes = (note.removeprefix(start) for note in kernel.get("notes", ()) if note.startswith(start))
+    return {key: value for key, value in kernel.items() if key != "holdout_verdicts"} | {
+        "records": records,
+        "baseline": probed(kernel.get("baseline", {})),
+        "baseline_states": states,
+        "baseline_breach": " ".join(notes),
+    }
+
+
+_UPGRADES: tuple[Callable[[Kernel], Kernel], ...] = (_to_2, _to_3)
 FORMAT = 1 + len(_UPGRADES)
 
 

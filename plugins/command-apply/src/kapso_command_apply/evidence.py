@@ -7,6 +7,7 @@ from typing import Any, Self
 import attrs
 
 import kapso
+from kapso_command_apply.holding import held
 from kapso_plugin_support.console import summary
 from kapso_plugin_support.console.cases import case_scores, changed_cases
 from kapso_plugin_support.console.terminal import count, digits_for, first, number, one_line
@@ -37,7 +38,7 @@ class Result:
             score=node.score,
             verdict=view.evidence(node.node_id) if node.eligible else None,
             metrics=node.metrics,
-            holdout=view.record(node.node_id).holdout,
+            holdout=view.record(node.node_id).probe("holdout").metrics,
             cases=case_scores(view, node.node_id),
         )
 
@@ -77,16 +78,21 @@ def verify(
 ) -> Verification:
     """Measure both commits on the same seeds. A failure or a lost gain is an error."""
     objective, repeats = view.objective, view.settings.repeats
-    scores: dict[str, list[float]] = {before: [], after: []}
     mend = "No branch was made; without --verify it is made all the same."
-    for turn in range(repeats):
-        for commit in reversed(scores) if turn % 2 == 0 else scores:
-            result = view.measure(commit, repository, view.settings.seed + turn)
-            if not result.error:
-                scores[commit].append(result.metrics[objective.metric])
-            elif commit == after:
-                cause = f"{result.error}\n{result.output[-2000:]}".strip()
-                raise kapso.KapsoError(f"The merged result has no score. {cause}\n{mend}")
+    with held(view, applied.node.node_id) as variants:
+        before, after = (variants.adopt(repository, commit) for commit in (before, after))
+        scores: dict[str, list[float]] = {before: [], after: []}
+        for turn in range(repeats):
+            for commit in reversed(scores) if turn % 2 == 0 else scores:
+                result = variants.check(commit)
+                result = (
+                    result if result.error else variants.measure(commit, view.settings.seed + turn)
+                )
+                if not result.error:
+                    scores[commit].append(result.metrics[objective.metric])
+                elif commit == after:
+                    cause = f"{result.error}\n{result.output[-2000:]}".strip()
+                    raise kapso.KapsoError(f"The merged result has no score. {cause}\n{mend}")
     head_score = statistics.median(scores[before]) if scores[before] else None
     found = Verification(head_score, statistics.median(scores[after]), repeats)
     led = applied.word == "improved" or objective.beats(applied.score, objective.baseline_score)
@@ -154,7 +160,7 @@ def _cases(view: kapso.CampaignView, result: Result) -> Rows:
 
 
 def evidence(view: kapso.CampaignView, result: Result, verified: Verification | None) -> Rows:
-    before = view.record(None).holdout
+    before = view.record(None).probe("holdout").metrics
     held = [f"{one_line(k)} {_change(before.get(k), v)}" for k, v in result.holdout.items()]
     return [
         *_standing(view, result),

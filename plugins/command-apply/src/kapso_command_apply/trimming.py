@@ -123,5 +123,6 @@ def trim(view: kapso.CampaignView, variants: Variants, tell: Tell) -> dict[str, 
         "loss_bound": found.loss_bound,
         **variants.conclude(commit, thorough=noisy),
     }
+    outcome["holdout"] = outcome.pop("probes").get("holdout", {})
     variants.keep(commit, {key: value for key, value in outcome.items() if key != "cases"})
     return outcome

@@ -7,25 +7,38 @@ from kapso_plugin_support.console import options, summary
 from kapso_plugin_support.console.terminal import labelled, say, say_json
 
 
-@click.command(epilog=options.examples("kapso confirm", "kapso confirm ./campaign 7"))
+@click.command(
+    epilog=options.examples(
+        "kapso confirm", "kapso confirm ./campaign 7", "kapso confirm 7 --against 4"
+    )
+)
 @options.campaign_and("[NODE]")
+@click.option("--against", metavar="NODE", help="Measure against this node, and not the baseline.")
 @options.as_json
-def confirm(words: tuple[str, ...], as_json: bool) -> None:
+def confirm(words: tuple[str, ...], against: str | None, as_json: bool) -> None:
     """Measure the gain of the winner, or of NODE, in more pairs.
 
     These fresh pairs with the baseline add to the earlier ones, and stop once the answer is
     settled. No agent is called, and the budgets do not hold it back. A completed campaign stays
     completed.
     """
+    import attrs
+
     from kapso_plugin_support.console.driving import attended
 
     folder, word = options.split(words)
     view = kapso.CampaignView(folder)
     if (node_id := options.node_in(view, "best" if word is None else word)) is None:
         raise click.UsageError("The baseline is what a gain is measured against. Name a candidate.")
+    other = None if against is None else options.node_in(view, against)
     with attended(live=False) as (runner, _):
-        found = runner.confirm(view.path, node_id)
-    rows = [("Node", str(node_id)), *summary.gain(found, view.objective, view.node(node_id).score)]
+        found = runner.confirm(view.path, node_id, against=other)
+    objective = view.objective
+    if other is not None:
+        objective = attrs.evolve(objective, baseline_score=view.node(other).score)
+    rows = [("Node", str(node_id)), *summary.gain(found, objective, view.node(node_id).score)]
+    if other is not None:
+        rows = [(f"Node {other}" if name == "Baseline" else name, text) for name, text in rows]
     say("", *labelled(rows), err=as_json)
     if as_json:
         say_json(found)
@@ -35,7 +48,7 @@ def confirm(words: tuple[str, ...], as_json: bool) -> None:
 @options.campaign_and("NODE...")
 @options.as_json
 def remeasure(words: tuple[str, ...], as_json: bool) -> None:
-    """Measure the code of failed nodes again.
+    """Measure the code of nodes again.
 
     This is for after an outage of the evaluator. No agent is called, and no iteration is used.
     """
@@ -45,7 +58,7 @@ def remeasure(words: tuple[str, ...], as_json: bool) -> None:
     view = kapso.CampaignView(words[0] if named else None)
     node_ids = [options.node_in(view, word) for word in words[named:]]
     if not node_ids or None in node_ids:
-        raise click.UsageError("Name the failed nodes. `kapso log` lists them.")
+        raise click.UsageError("Name the nodes. `kapso log` lists them.")
     with attended(live=False) as (runner, progress):
         solution = runner.remeasure(view.path, [n for n in node_ids if n is not None])
     nodes = kapso.CampaignView(view.path).log()

@@ -16,7 +16,7 @@ _NO_FILE = "its evaluation wrote no file for {}, or none within the limits"
 
 def _winner(view: "kapso.CampaignView") -> int | None:
     best, objective = view.best, view.objective
-    if best and not objective.beats(objective.baseline_score, best.score):
+    if best and not objective.beats(objective.baseline_score, best.merit):
         return best.node_id
     if best and limits.baseline_is_infeasible(view):
         say(limits.ONLY_FEASIBLE.format(best.node_id), err=True)

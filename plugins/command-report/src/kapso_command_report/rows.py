@@ -23,6 +23,8 @@ def _named(metrics: Mapping[str, float]) -> dict[str, float]:
 
 def _metrics(view: kapso.CampaignView, node: kapso.SearchNode | None) -> dict[str, float]:
     record = view.record(node.node_id if node else None)
+    others = (record.probe(name) for name in record.private if name != "holdout")
+    external = {name: value for probe in others for name, value in probe.metrics.items()}
     own = node.metrics if node else view.baseline_metrics
     if node and node.outcome == "pruned":  # not to be compared with those of a full evaluation
         own = {f"stage {name}": value for name, value in own.items()}
@@ -31,8 +33,8 @@ def _metrics(view: kapso.CampaignView, node: kapso.SearchNode | None) -> dict[st
         {
             **own,
             **({} if score is None else {view.objective.metric: score}),
-            **{f"holdout {name}": value for name, value in record.holdout.items()},
-            **{f"external {name}": value for name, value in record.external.items()},
+            **{f"holdout {name}": value for name, value in record.probe("holdout").metrics.items()},
+            **{f"external {name}": value for name, value in external.items()},
         }
     )
 

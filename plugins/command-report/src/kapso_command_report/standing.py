@@ -46,7 +46,7 @@ def holdout(view: kapso.CampaignView) -> dict[str, Any] | None:
     """The campaign's own metric if the holdout gives it, or else the holdout's first."""
     if view.best is None:
         return None
-    start, end = (view.record(each).holdout for each in (None, view.best.node_id))
+    start, end = (view.record(each).probe("holdout").metrics for each in (None, view.best.node_id))
     if not (names := [*start, *end]):
         return None
     name = view.objective.metric if view.objective.metric in names else names[0]

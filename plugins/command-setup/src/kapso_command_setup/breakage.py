@@ -7,6 +7,7 @@ import pygit2
 from pygit2.enums import FileMode
 
 import kapso
+from kapso.probing import probes_of
 
 RUBBISH = b')]}" kapso doctor broke this file (\nexit 1\n'
 # Breaking these stops an evaluation even if it would go on to run an installed copy.
@@ -42,10 +43,14 @@ def _editable(view: kapso.CampaignView, files: Mapping[str, bytes]) -> list[str]
     judge = kapso.build_plugin("judge", settings.judge)
     staged = (kapso.build_plugin("evaluator", stage.spec) for stage in settings.stages)
     commands = [command for each in (evaluator, *staged) for command in each.commands()]
+    probed = tuple(
+        command for probe in probes_of(settings).values() for command in probe.commands()
+    )
     survey = kapso.Survey(
         settings=settings,
         files=files,
-        commands=(*commands, *settings.check, *filter(None, [settings.holdout])),
+        commands=(*commands, *settings.check, *probed),
+        probe_commands=probed,
         protected=(*evaluator.protected(), *(f"/{path}/" for path in view.origin.submodules)),
         source=Path(view.origin.folder) if view.origin.folder else None,
     )

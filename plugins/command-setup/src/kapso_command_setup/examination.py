@@ -87,7 +87,7 @@ def examine(
             if notice.warning and notice.topic not in (*_FAILING, "noise", "holdout", "artifact"):
                 yield Finding("set-up", "warning", notice.text)
         if real.error:
-            yield Finding("baseline", "failed", f"{real.error}{_advice(str(real.error))}")
+            yield Finding("baseline", "failed", f"{real.error}{_advice(real.error)}")
             return
         if rules := [n.text for n in real.notices if n.topic == "guards"]:
             yield Finding("guards", "ok", "\n".join(rules))
@@ -95,10 +95,12 @@ def examine(
         def holdout_needs_keep() -> bool:
             bare = _SetUp(config, given, Path(scratch, "bare"), stop, (*overrides, "keep=null"))
             return not bare.error and bool(
-                kapso.CampaignView(bare.folder).record(None).holdout_error
+                kapso.CampaignView(bare.folder).record(None).probe("holdout").error
             )
 
-        yield from measurements(view := kapso.CampaignView(real.folder), settings)
+        view = kapso.CampaignView(real.folder)
+        with kapso.Kapso(stop=stop).variants(real.folder, None) as variants:
+            yield from measurements(view, settings, variants)
         yield from check_kept_files(view, holdout_needs_keep)
 
 
@@ -116,14 +118,11 @@ def _line_to_add(names: Sequence[str]) -> str:
     return "\n  ".join(["\nName the one to optimize in kapso.yaml, for example:", *lines])
 
 
-def _advice(error: str) -> str:
-    unnamed = re.search(
-        r"(?m)score\. The evaluation gave no metric .* Metrics seen: (.*)\.$", error
-    )
-    if unnamed and unnamed[1] != "none":
-        return _line_to_add(unnamed[1].split(", "))
+def _advice(error: kapso.KapsoError) -> str:
+    if isinstance(error, kapso.BaselineError) and error.metrics:
+        return _line_to_add(list(error.metrics))
     signs = ("No module named", "not found", "No such file", "No package metadata")
-    return any(sign in error for sign in signs) * (
+    return any(sign in str(error) for sign in signs) * (
         "\nEvaluations run in a clean checkout of the last commit, with this shell's PATH. "
         "Commit or install what is missing, bring ignored files in with `link`, or build them "
         "with `setup`."

@@ -63,7 +63,7 @@ def check_kept_files(
 ) -> Iterator[Finding]:
     """`holdout_needs_keep` measures the baseline again, so it is asked only where in doubt."""
     settings, own = view.settings, view.artifacts(None)
-    if not (holdout := settings.holdout):
+    if not (holdout := str(settings.probes.get("holdout") or "")):
         return
     paths = [path.removeprefix("./").rstrip("/") for path in settings.keep]
     paths = [p for p in paths if p not in own and not kapso.matches(f"{p}/x", settings.artifact)]
@@ -73,7 +73,9 @@ def check_kept_files(
         for path in paths
         if not own or (path in holdout and not any(name.startswith(f"{path}/") for name in own))
     ]
-    passed = view.objective.baseline_score is not None and not view.record(None).holdout_error
+    passed = (
+        view.objective.baseline_score is not None and not view.record(None).probe("holdout").error
+    )
     for path in plain or (paths if paths and passed and holdout_needs_keep() else ()):
         told = (
             f"`keep` leaves in {path} what any candidate wrote last. If the holdout reads a "

@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Iterator
 
 import kapso
 from kapso.folders import temporary_folder
+from kapso.variants import Variants
 from kapso_command_setup import breakage
 from kapso_command_setup.findings import Finding
 from kapso_command_setup.rule_checks import check_rules
@@ -19,13 +20,15 @@ _SPREADS = 3
 class _Meter:
     """Measures commits, and adds up what that and the set-up took."""
 
-    def __init__(self, view: kapso.CampaignView) -> None:
-        self.view = view
+    def __init__(self, view: kapso.CampaignView, variants: Variants) -> None:
+        self.view, self._variants = view, variants
         self._costs = [step.cost or 0.0 for step in view.steps(None)]
         self._seconds = view.record(None).seconds
 
     def __call__(self, commit: str, checks: bool = True) -> kapso.EvaluationResult:
-        began, result = time.monotonic(), self.view.measure(commit, checks=checks)
+        began = time.monotonic()
+        result = self._variants.check(commit) if checks else kapso.EvaluationResult()
+        result = result if result.error else self._variants.measure(commit, 0)
         self._costs.append(result.cost)
         self._seconds += time.monotonic() - began
         return result
@@ -38,18 +41,20 @@ class _Meter:
             )
 
 
-def measurements(view: kapso.CampaignView, settings: kapso.Settings) -> Iterator[Finding]:
-    objective, meter, record = view.objective, _Meter(view), view.record(None)
+def measurements(
+    view: kapso.CampaignView, settings: kapso.Settings, variants: Variants
+) -> Iterator[Finding]:
+    objective, meter, record = view.objective, _Meter(view, variants), view.record(None)
     if (first := objective.baseline_score) is None:
         yield Finding("baseline", "skipped", "It has no score, so there is nothing to compare.")
         return
     said = summary.baseline(first, objective.metric, objective.direction)
     each = record.measuring_seconds / (record.measurements or 1)
     yield Finding("baseline", "ok", f"{said}, in {duration(each)}")
-    if record.holdout_error:
-        yield Finding("holdout", "failed", record.holdout_error)
-    elif settings.holdout:
-        held = ", ".join(f"{name} {number(value)}" for name, value in record.holdout.items())
+    if (holdout := record.probe("holdout")).error:
+        yield Finding("holdout", "failed", holdout.error)
+    elif settings.probes.get("holdout"):
+        held = ", ".join(f"{name} {number(value)}" for name, value in holdout.metrics.items())
         yield Finding("holdout", "ok", kapso.clip(held, 300))
     yield from check_rules(view, each)
     counts_tests = settings.evaluator and settings.evaluator.type == "pytest"

@@ -7,16 +7,19 @@ from typing import Any, Literal
 import attrs
 
 import kapso
-from kapso.judging import Surroundings
-from kapso_judge_standard import verdicts
+from kapso.judging import Inheritance, Reading, Surroundings
+from kapso_judge_standard import inherited, verdicts
 from kapso_judge_standard.challenges import Challenge, Noise
+from kapso_judge_standard.checks import Checks
 from kapso_judge_standard.direction import doubt_direction
 from kapso_judge_standard.environment import environment_for
 from kapso_judge_standard.guards import Guards
 from kapso_judge_standard.installs import Installs
+from kapso_judge_standard.limits import within_limits
+from kapso_judge_standard.outages import Outages, speaks_of_outage
+from kapso_judge_standard.pairs import USUAL_PAIRS
 from kapso_judge_standard.rounds import assess_and_probe, assess_in_rounds
-from kapso_judge_standard.samples import failure
-from kapso_plugin_support.faults import suggests_outage
+from kapso_judge_standard.stages import run_stages
 
 __all__ = ["StandardJudge"]
 
@@ -32,6 +35,8 @@ def _in_checkout(_: Any, __: Any, folders: tuple[str, ...] | None) -> None:
 class StandardJudge(kapso.Judge):
     """Admits a candidate that left the evaluation alone, and doubts a gain until it repeats."""
 
+    applies = ("constraint", "stages")
+
     @attrs.frozen
     class Params:
         python_path: tuple[str, ...] | None = attrs.field(default=None, validator=_in_checkout)
@@ -43,6 +48,7 @@ class StandardJudge(kapso.Judge):
         environment, notes = environment_for(survey, self.params.python_path)
         self._survey, self._settings = survey, survey.settings
         self._guards = Guards(survey, environment.python_path)
+        self._checks, self._outages = Checks(survey.settings), Outages(self, survey.settings)
         return kapso.Rules(
             notes=(*self._guards.notes(), *notes),
             for_agents=(*self._guards.notes(for_agents=True), *notes),
@@ -54,39 +60,56 @@ class StandardJudge(kapso.Judge):
     def _noise(self, memory: Any) -> Noise | None:
         return kapso.structure(memory, Noise) if memory and self.params.confirm else None
 
+    def guard(self, trial: kapso.Trial) -> kapso.Assessment | None:
+        if not (objections := self._guards.objections(trial)):
+            return None
+        strays = self._guards.strays(trial)
+        return kapso.Assessment(outcome="rejected", error=objections, strays=strays)
+
     def assess(self, trial: kapso.Trial) -> kapso.Assessment:
-        if objections := self._guards.objections(trial):
-            return kapso.Assessment(
-                outcome="rejected", error=objections, strays=self._guards.strays(trial)
-            )
-        if self._settings.check and (checked := trial.check()).error:
-            return failure(checked, "check_failed")
+        if failure := self.guard(trial) or self._checks.failure(trial):
+            return failure
+        staged = trial.compare or not trial.leader  # a commit that `--trim` made skips them
+        scores, stopped = run_stages(trial, self._settings) if staged else ((), None)
+        found = stopped or within_limits(self._measure(trial), trial, self._settings)
+        return attrs.evolve(found, stage_scores=scores)
+
+    def _measure(self, trial: kapso.Trial) -> kapso.Assessment:
         if self.params.confirm and trial.leader is None:
             return assess_and_probe(trial, self._settings, self._survey.noisy)
         if (noise := self._noise(trial.memory)) and noise.noisy and trial.compare:
             return Challenge(trial, self._settings, noise).assess()
         return assess_in_rounds(trial, self._settings)
 
-    def conclude(self, final: kapso.Final) -> kapso.Verdict:
-        repeats, noise = self._settings.repeats, self._noise(final.memory)
-        return verdicts.conclude(final, repeats, self._survey.noisy, noise)
+    def conclude(self, final: kapso.Final) -> kapso.Verdict | kapso.Assessment:
+        checked = self.guard(final.trial) or self._checks.audit(final.trial) if final.trial else ()
+        if isinstance(checked, kapso.Assessment):
+            return checked
+        noise = self._noise(final.memory)
+        found = verdicts.conclude(final, self._settings, self._survey.noisy, noise)
+        return attrs.evolve(found, evidence=checked) if isinstance(found, kapso.Verdict) else found
 
-    def compare_cases(
-        self, objective: kapso.Objective, before: Sequence[float], after: Sequence[float]
-    ) -> kapso.Verdict | None:
-        return verdicts.compare_cases(objective, before, after)
+    def carry(self, old: Inheritance, objective: kapso.Objective) -> Sequence[kapso.SearchNode]:
+        return inherited.chosen(old, self._settings, objective)
+
+    def measures_again(self, reading: Reading) -> bool:
+        return self._outages.measures_again(reading)
+
+    def suspects(self, control: Callable[[], kapso.EvaluationResult]) -> tuple[str, Sequence[int]]:
+        return self._outages.suspects(control)
 
     def suspects_outage(
         self, failure: kapso.EvaluationResult, in_a_row: int
     ) -> Literal["possible", "likely"] | None:
-        if suggests_outage(f"{failure.error} {failure.feedback} {failure.output[-3000:]}"):
+        """At the 3rd, 6th, 12th ... failure in a row, or at once if the output says so."""
+        if speaks_of_outage(failure):
             return "likely"
-        return super().suspects_outage(failure, in_a_row)
+        return "possible" if in_a_row % 3 == 0 and (in_a_row // 3).bit_count() == 1 else None
 
     def verdict_measurements(self, memory: Any) -> int:
         noise = self._noise(memory)
         if self._settings.repeats > 1 or (noise and noise.noisy):
-            return 2 * verdicts.USUAL_PAIRS
+            return 2 * USUAL_PAIRS
         return 2 * verdicts.EXACT_PAIRS if self.params.confirm else 0
 
     def watch(self, surroundings: Surroundings) -> Callable[[bool], Sequence[str]]:

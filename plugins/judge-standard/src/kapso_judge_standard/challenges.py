@@ -1,7 +1,7 @@
 """Scores a candidate under noise: it leads only by beating the leader in interleaved pairs.
 
-Strategies and the kernel rank by score alone. So scores are kept on the scale of the campaign's
-start however the machine drifts, and a score never contradicts a direct comparison.
+Its score is the median of its readings. It is ranked by an adjusted score, which stays on the
+scale of the campaign's start however the machine drifts, and never contradicts the pairs.
 """
 
 import itertools
@@ -94,7 +94,7 @@ class Challenge:
         self._seeds = seeds(f"{settings.seed} node {trial.node_id}", 1 + max(4, settings.repeats))
         if noise.leader != self._leader.node_id:
             noise = attrs.evolve(
-                noise, leader=self._leader.node_id, anchor=self._leader.score, recent=()
+                noise, leader=self._leader.node_id, anchor=self._leader.merit, recent=()
             )
         self._noise = attrs.evolve(noise, age=noise.age + 1)
         self._own: list[kapso.EvaluationResult] = []
@@ -174,7 +174,7 @@ class Challenge:
         return None
 
     def _assessment(self, leads: bool) -> kapso.Assessment:
-        noise, objective, record = self._noise, self._objective, self._leader.score
+        noise, objective, record = self._noise, self._objective, self._leader.merit
         # The first measurement chose the candidate for its pairs, and so flatters it.
         counted = self._own[1:] or self._own
         values = [value_of(result, objective) for result in counted]
@@ -205,5 +205,6 @@ class Challenge:
                 spread=noise.spread * shrunk,
                 paired=noise.paired and noise.paired * shrunk,
             )
-        found = scored(objective, score, counted, self._own)
-        return attrs.evolve(found, memory=kapso.unstructure(noise))
+        own = median(value_of(result, objective) for result in self._own)
+        found = scored(objective, own, self._own, self._own)
+        return attrs.evolve(found, adjusted_score=score, memory=kapso.unstructure(noise))

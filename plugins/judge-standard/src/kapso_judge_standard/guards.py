@@ -55,7 +55,7 @@ class Guards:
         )
         settings = survey.settings
         # A command that is listed twice is the evaluator's as well.
-        others = Counter(survey.commands) - Counter([*settings.check, settings.holdout or ""])
+        others = Counter(survey.commands) - Counter([*settings.check, *survey.probe_commands])
         self.scripts_only = set(survey.commands) - set(others)
         names = Names(survey.commands, self.scripts_only)
         self.named = self._guarded(names)
@@ -94,8 +94,8 @@ class Guards:
         )
 
     def notes(self, for_agents: bool = False) -> list[str]:
-        """They give nothing of the holdout command away. Agents get only what binds them."""
-        public = [c for c in self.survey.commands if c != self.survey.settings.holdout]
+        """They give nothing of a private command away. Agents get only what binds them."""
+        public = [c for c in self.survey.commands if c not in self.survey.private_commands]
         names, notes = Names(public, self.scripts_only), []
         narrow = for_agents and bool(self.editable)
 

@@ -10,7 +10,7 @@ BASELINE_MEASUREMENTS = 3
 
 
 def assess_in_rounds(trial: kapso.Trial, settings: kapso.Settings) -> kapso.Assessment:
-    """Score the median of a round. A would-be leader gets a second round; the worse counts.
+    """Measure a round. A would-be leader gets a second, and is ranked by the worse median.
 
     Every candidate meets the same seeds, so that an easy seed is never taken for a gain.
     """
@@ -21,7 +21,7 @@ def assess_in_rounds(trial: kapso.Trial, settings: kapso.Settings) -> kapso.Asse
 
     for name in ("first", "second")[: settings.repeats]:
         behind = (
-            rounds and trial.leader and not objective.beats(score(rounds[0]), trial.leader.score)
+            rounds and trial.leader and not objective.beats(score(rounds[0]), trial.leader.merit)
         )
         if behind or (rounds and not trial.affords(settings.repeats)):
             break
@@ -30,10 +30,14 @@ def assess_in_rounds(trial: kapso.Trial, settings: kapso.Settings) -> kapso.Asse
             if rounds[-1] and not trial.affords(1):
                 break
             if (result := trial.measure(seed)).error:
-                return failure(result, "eval_failed")
+                return failure(result, "eval_failed", seen=trial.node_id is None)
             rounds[-1].append(result)
-    counted = min(rounds, key=lambda results: objective.utility(score(results)))
-    return scored(objective, score(counted), counted, (r for run in rounds for r in run))
+    worse, every = (
+        min(map(score, rounds), key=objective.utility),
+        [r for run in rounds for r in run],
+    )
+    found = scored(objective, score(every), every, every)
+    return found if worse == found.score else attrs.evolve(found, adjusted_score=worse)
 
 
 def assess_and_probe(trial: kapso.Trial, settings: kapso.Settings, noisy: bool) -> kapso.Assessment:
@@ -43,7 +47,7 @@ def assess_and_probe(trial: kapso.Trial, settings: kapso.Settings, noisy: bool) 
         if results and not trial.affords(2):  # which leaves one for a candidate
             break
         if (result := trial.measure(seed)).error:
-            return failure(result, "eval_failed")
+            return failure(result, "eval_failed", seen=trial.node_id is None)
         results.append(result)
     values = [value_of(result, trial.objective) for result in results]
     found, varies = scored(trial.objective, median(values), results, results), len(set(values)) > 1

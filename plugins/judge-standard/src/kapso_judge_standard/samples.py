@@ -1,6 +1,7 @@
 """Seeds, averages that stay finite, and the assessment that some results add up to."""
 
 import random
+import re
 from collections.abc import Iterable, Sequence
 
 import kapso
@@ -29,13 +30,22 @@ def mean(values: Sequence[float]) -> float:
     return values[0] if len(set(values)) == 1 else sum(value / len(values) for value in values)
 
 
-def failure(result: kapso.EvaluationResult, outcome: kapso.Outcome) -> kapso.Assessment:
+def failure(
+    result: kapso.EvaluationResult, outcome: kapso.Outcome, where: str = "", seen: bool = False
+) -> kapso.Assessment:
     return kapso.Assessment(
         outcome="timeout" if result.timed_out else outcome,
-        error=result.error or "",
+        error=where + (result.error or ""),
+        metrics=result.metrics if seen else {},
         feedback=result.feedback,
         output=result.output,
     )
+
+
+def kind_of(result: kapso.EvaluationResult) -> tuple[str, ...]:
+    """What two failures of one kind share: how it ended, and the start of its last words."""
+    last = (result.output.strip().splitlines() or [""])[-1].partition(":")[0]
+    return result.error or "", re.sub(r"\S*[\d/]\S*", "", last)
 
 
 def scored(

@@ -2,14 +2,15 @@
 
 import itertools
 import math
-import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import attrs
 
 import kapso
 from kapso_judge_standard.challenges import Noise
-from kapso_judge_standard.samples import candidate_first, seeds, value_of
+from kapso_judge_standard.limits import breaches
+from kapso_judge_standard.pairs import USUAL_PAIRS, Incomparable, NewSideFailed, Pairs
+from kapso_judge_standard.samples import failure
 
 CONFIDENCE = 0.95
 """That of all looks at one winner together. A false gain takes at most half of the rest."""
@@ -17,7 +18,7 @@ _LOOKS = {4: 0.003, 6: 0.003, 8: 0.005, 12: 0.008, 16: 0.008, 20: 0.008, 24: 0.0
 """After how many pairs the gain is tested, and the chance of error that each test may add."""
 _HOPELESS = {8: 0.0, 12: 0.2, 16: 0.4, 20: 0.6}
 """The share of its margin below which a gain will hardly be shown by the last of those looks."""
-EXACT_PAIRS, USUAL_PAIRS = 2, 12
+EXACT_PAIRS = 2
 _SINGLE_TEST = 0.01
 """With `confirm: false`. It is that strict because a campaign that is resumed is tested again."""
 _MEND = "`kapso confirm` measures more."
@@ -32,87 +33,25 @@ def _looks() -> Iterator[tuple[int, float]]:
         yield pairs, rest / (number * (number + 1))
 
 
-def t_quantile(confidence: float, freedom: int) -> float:
-    """The half-width of Student's t distribution, for an even number of degrees of freedom."""
-
-    def coverage(angle: float) -> float:
-        term = total = 1.0
-        for k in range(2, freedom, 2):
-            term *= math.cos(angle) ** 2 * (k - 1) / k
-            total += term
-        return math.sin(angle) * total
-
-    low, high = 0.0, math.pi / 2
-    for _ in range(40):
-        middle = (low + high) / 2
-        low, high = (middle, high) if coverage(middle) < confidence else (low, middle)
-    return math.sqrt(freedom) * math.tan(high)
-
-
-class _Failed(Exception):
-    """The pairs cannot be compared, for the reason given."""
+def _verdict(pairs: Pairs, chance: float, confidence: float) -> kapso.Verdict:
+    gain, margin = pairs.estimate(chance)
+    low, high = gain - margin, gain + margin
+    finding = "" if low > 0 else " That does not show a gain."
+    if low <= 0 < gain:
+        finding = f" That may be noise; {_MEND}"
+    return kapso.Verdict(
+        verdict="improved" if low > 0 else "unconfirmed" if gain > 0 else "no_improvement",
+        note=f"In {len(pairs)} fresh pairs of measurements the gain is {gain:.4g} "
+        f"({confidence:.0%} interval {low:.4g} to {high:.4g}).{finding}",
+        gain=gain,
+        interval=(low, high),
+        confidence=confidence,
+        baseline_samples=tuple(pairs.before),
+        winner_samples=tuple(pairs.after),
+    )
 
 
-class _Pairs:
-    """Fresh measurements of baseline and winner. The two of a pair share a new seed."""
-
-    def __init__(self, final: kapso.Final, baseline: kapso.Standing, winner: kapso.Standing):
-        self.final, self._sides = final, {"baseline": baseline, "winner": winner}
-        self.before: list[float] = []
-        self.after: list[float] = []
-
-    def __len__(self) -> int:
-        return len(self.before)
-
-    def extend(self, count: int) -> None:
-        final = self.final
-        for seed in seeds(f"{final.seed} final {self._sides['winner'].node_id}", count)[
-            len(self) :
-        ]:
-            names, values = list(self._sides), {}
-            for name in reversed(names) if candidate_first(len(self)) else names:
-                if (result := final.measure(self._sides[name], seed)).error:
-                    raise _Failed(f"The {name} failed when it was measured again: {result.error}")
-                values[name] = value_of(result, final.objective)
-            self.before.append(values["baseline"])
-            self.after.append(values["winner"])
-
-    def estimate(self, chance: float) -> tuple[float, float]:
-        """The mean gain, and the margin that it is off by with that chance."""
-        utility = self.final.objective.utility
-        gains = [utility(new - old) for old, new in zip(self.before, self.after, strict=True)]
-        if not max(map(abs, gains)) < 1e300:
-            raise _Failed("The scores are too far apart to compare.")
-        spread = statistics.stdev(gains)
-        # Drift adds to the pairs of one order what it takes from the others, so within each it
-        # does not pass for noise. But a few pairs of one order may well agree by chance.
-        if len(gains) >= USUAL_PAIRS:
-            orders = ([g for n, g in enumerate(gains) if candidate_first(n) == o] for o in (0, 1))
-            spread = math.hypot(*map(statistics.stdev, orders)) / math.sqrt(2)
-        margin = t_quantile(1 - chance, len(gains) - 2) * spread / math.sqrt(len(gains))
-        # What rounding alone can make of a drift without noise.
-        rounding = 4 * math.ulp(max(map(abs, self.before + self.after)))
-        return statistics.mean(gains), max(margin, rounding)
-
-    def verdict(self, chance: float, confidence: float) -> kapso.Verdict:
-        gain, margin = self.estimate(chance)
-        low, high = gain - margin, gain + margin
-        finding = "" if low > 0 else " That does not show a gain."
-        if low <= 0 < gain:
-            finding = f" That may be noise; {_MEND}"
-        return kapso.Verdict(
-            verdict="improved" if low > 0 else "unconfirmed" if gain > 0 else "no_improvement",
-            note=f"In {len(self)} fresh pairs of measurements the gain is {gain:.4g} "
-            f"({confidence:.0%} interval {low:.4g} to {high:.4g}).{finding}",
-            gain=gain,
-            interval=(low, high),
-            confidence=confidence,
-            baseline_samples=tuple(self.before),
-            winner_samples=tuple(self.after),
-        )
-
-
-def _has_room(pairs: _Pairs, count: int, repeats: int) -> bool:
+def _has_room(pairs: Pairs, count: int, repeats: int) -> bool:
     """Whether a call's own verdict may go on to `count` pairs."""
     final = pairs.final
     if count > max(max(_LOOKS), 2 * repeats) or not final.affords(2 * (count - len(pairs))):
@@ -123,7 +62,7 @@ def _has_room(pairs: _Pairs, count: int, repeats: int) -> bool:
     return 2 * count <= final.search_measurements and seconds <= max(final.search_seconds, 1.0)
 
 
-def _test_in_turn(pairs: _Pairs, repeats: int) -> kapso.Verdict | None:
+def _test_in_turn(pairs: Pairs, repeats: int) -> kapso.Verdict | None:
     """Measure until the answer is settled or the room is used up. None if no look was reached."""
     final, verdict = pairs.final, None
     known = len(final.earlier.winner_samples) if final.earlier and final.earlier.interval else 0
@@ -136,7 +75,7 @@ def _test_in_turn(pairs: _Pairs, repeats: int) -> kapso.Verdict | None:
         pairs.extend(count)
         if count < known:
             continue
-        verdict = pairs.verdict(chance, CONFIDENCE)
+        verdict = _verdict(pairs, chance, CONFIDENCE)
         gain, margin = pairs.estimate(chance)
         hopeless = not final.more and count in _HOPELESS and gain <= _HOPELESS[count] * margin
         if (abs(gain) > margin or hopeless) and count >= known + 4 * final.more:
@@ -156,20 +95,35 @@ def _by_search_scores(final: kapso.Final, improved: bool, note: str) -> kapso.Ve
     )
 
 
-def _confirmed(pairs: _Pairs, repeats: int, noise: Noise | None) -> kapso.Verdict:
+def _has_moved(side: kapso.Standing, readings: list[float]) -> bool:
+    """Whether fresh readings agree with each other far better than with the stored score."""
+    return min(abs(value - side.score) for value in readings) > 4 * (max(readings) - min(readings))
+
+
+def _exact(pairs: Pairs) -> kapso.Verdict | None:
+    """None if the score is not exact after all."""
     final, baseline, winner = pairs.final, pairs.final.baseline, pairs.final.winner
     assert baseline and winner
-    if (
-        noise
-        and not noise.noisy
-        and not final.more
-        and not (final.earlier and final.earlier.interval)
-    ):
-        while len(pairs) < EXACT_PAIRS and final.affords(2):
-            pairs.extend(len(pairs) + 1)
-        if {*pairs.before} == {baseline.score} and {*pairs.after} == {winner.score}:
-            note = "The score is exact: baseline and winner gave the same when measured again."
-            return _by_search_scores(final, True, note)
+    while len(pairs) < EXACT_PAIRS and final.affords(2):
+        pairs.extend(len(pairs) + 1)
+    if {*pairs.before} == {baseline.score} and {*pairs.after} == {winner.score}:
+        note = "The score is exact: baseline and winner gave the same when measured again."
+        return None if final.more else _by_search_scores(final, True, note)
+    sides = ((baseline, pairs.before), (winner, pairs.after)) if len(pairs) > 1 else ()
+    moved = [side.node_id for side, readings in sides if _has_moved(side, readings)]
+    if len(moved) == 2 and len({*pairs.before, *pairs.after}) == 1:
+        note = f"Both now read {pairs.after[0]:.10g}, so the evaluator may be down."
+        return _by_search_scores(final, False, f"{note} {_MEND}")
+    if stale := tuple(side for side in moved if side not in final.renewed):
+        return kapso.Verdict(verdict="unconfirmed", note="An exact score has moved.", stale=stale)
+    return None
+
+
+def _confirmed(pairs: Pairs, repeats: int, noise: Noise | None) -> kapso.Verdict:
+    final = pairs.final
+    exact = noise and not noise.noisy and not (final.earlier and final.earlier.interval)
+    if exact and (verdict := _exact(pairs)):
+        return verdict
     if verdict := _test_in_turn(pairs, repeats):
         return verdict
     limit = "the search's own measurements took" if final.affords(8) else "the budget has left"
@@ -178,7 +132,7 @@ def _confirmed(pairs: _Pairs, repeats: int, noise: Noise | None) -> kapso.Verdic
     return _by_search_scores(final, False, note)
 
 
-def _taken_at_its_word(pairs: _Pairs, repeats: int, noisy: bool) -> kapso.Verdict:
+def _taken_at_its_word(pairs: Pairs, repeats: int, noisy: bool) -> kapso.Verdict:
     if repeats == 1:
         note = f"The gain rests on a single measurement{' by an evaluator that is noisy' * noisy}."
         return _by_search_scores(pairs.final, not noisy, f"{note} {_MEND}")
@@ -188,54 +142,62 @@ def _taken_at_its_word(pairs: _Pairs, repeats: int, noisy: bool) -> kapso.Verdic
             pairs.final, False, f"The budget leaves no test of the gain. {_MEND}"
         )
     pairs.extend(count)
-    return pairs.verdict(_SINGLE_TEST, 1 - _SINGLE_TEST)
+    return _verdict(pairs, _SINGLE_TEST, 1 - _SINGLE_TEST)
 
 
-def conclude(final: kapso.Final, repeats: int, noisy: bool, noise: Noise | None) -> kapso.Verdict:
+def _without_a_lead(final: kapso.Final, noise: Noise | None) -> kapso.Verdict:
+    """An unbeaten zero may be what an evaluator printed while it was down."""
+    verdict = kapso.Verdict(verdict="no_improvement", note="No candidate beat the baseline.")
+    baseline, exact = final.baseline, noise and not noise.noisy
+    if exact and baseline and not baseline.score and None not in final.renewed and final.affords(1):
+        result = final.measure(baseline, final.seed)
+        if result.metrics.get(final.objective.metric):
+            return attrs.evolve(verdict, stale=(None,))
+    return verdict
+
+
+def _of_pairs(pairs: Pairs, repeats: int, noisy: bool, noise: Noise | None) -> kapso.Verdict:
+    final, baseline, winner = pairs.final, pairs.final.baseline, pairs.final.winner
+    assert winner
+    if baseline is None or not (final.more or final.objective.beats(winner.merit, baseline.merit)):
+        pairs.extend_alone(EXACT_PAIRS if final.trial and noise else 0)
+        note = "The winner has a score and the baseline has none, so no gain can be measured."
+        return (
+            _without_a_lead(final, noise)
+            if baseline
+            else kapso.Verdict(verdict="unconfirmed", note=note)
+        )
+    if not winner.samples:
+        note = (
+            "The gain rests on a score that was migrated, not measured here. `kapso remeasure` "
+            "measures a node."
+        )
+        return _by_search_scores(final, False, note)
+    if noise or final.more or (final.earlier and final.earlier.confidence == CONFIDENCE):
+        return _confirmed(pairs, repeats, noise)
+    return _taken_at_its_word(pairs, repeats, noisy)
+
+
+def conclude(
+    final: kapso.Final, settings: kapso.Settings, noisy: bool, noise: Noise | None
+) -> kapso.Verdict | kapso.Assessment:
     """The scores that chose the winner flatter it, so under noise only fresh ones count.
 
     Without `noise`, nothing has been found out about the score, and it is taken at its word.
     """
-    baseline, winner = final.baseline, final.winner
-    if winner is None:
+    if final.winner is None:
         return kapso.Verdict(verdict="no_improvement", note="No candidate has a score.")
-    if baseline is None:
-        note = "The winner has a score and the baseline has none, so no gain can be measured."
-        return kapso.Verdict(verdict="unconfirmed", note=note)
-    if not (final.more or final.objective.beats(winner.score, baseline.score)):
-        return kapso.Verdict(verdict="no_improvement", note="No candidate beat the baseline.")
-    if not winner.samples:
-        # Fresh pairs would not do: its commit never met the guards and checks.
-        note = (
-            "The gain rests on a score that was migrated, not measured here. `kapso fork` with "
-            "another --repeats checks and measures the best nodes."
-        )
-        return _by_search_scores(final, False, note)
-    pairs = _Pairs(final, baseline, winner)
+    pairs = Pairs(final, final.baseline, final.winner)
     try:
-        if noise or final.more or (final.earlier and final.earlier.confidence == CONFIDENCE):
-            return _confirmed(pairs, repeats, noise)
-        return _taken_at_its_word(pairs, repeats, noisy)
-    except _Failed as error:
+        verdict = _of_pairs(pairs, settings.repeats, noisy, noise)
+    except Incomparable as error:
         return attrs.evolve(_by_search_scores(final, False, str(error)), gain=None)
-
-
-def compare_cases(
-    objective: kapso.Objective, before: Sequence[float], after: Sequence[float]
-) -> kapso.Verdict | None:
-    """The mean gain of a case, with the interval for other cases of that kind."""
-    gains = [objective.utility(new - old) for old, new in zip(before, after, strict=True)]
-    if len(gains) < 3 or not max(map(abs, gains)) < 1e300:
-        return None
-    freedom, gain = min((len(gains) - 1) // 2 * 2, 200), statistics.mean(gains)
-    margin = t_quantile(CONFIDENCE, freedom) * statistics.stdev(gains) / math.sqrt(len(gains))
-    low, high = gain - margin, gain + margin
-    return kapso.Verdict(
-        verdict="improved" if low > 0 else "unconfirmed" if gain > 0 else "no_improvement",
-        note=f"On the holdout's {len(gains)} cases the gain is {gain:.4g} "
-        f"({CONFIDENCE:.0%} interval "
-        f"{low:.4g} to {high:.4g}).{'' if low > 0 else ' That does not show a gain.'}",
-        gain=gain,
-        interval=(low, high),
-        confidence=CONFIDENCE,
-    )
+    except NewSideFailed as failed:
+        where = f"It failed {failed.count} of {failed.runs} fresh measurements. "
+        found = failure(failed.result, "eval_failed", where)
+        return attrs.evolve(found, error=f"{found.error} {found.output[-200:]}".strip())
+    if final.trial and pairs.new_results and not verdict.stale:
+        metrics = pairs.metrics(of_new=True)
+        if broken := breaches(settings, metrics, pairs.metrics(of_new=False)):
+            return kapso.Assessment(outcome="infeasible", error=broken, metrics=metrics)
+    return attrs.evolve(verdict, note=verdict.note + pairs.failures())

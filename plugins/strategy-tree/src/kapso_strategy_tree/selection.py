@@ -93,7 +93,7 @@ class Selection:
             self._broken.remove(parent)
         if parent in self._frontier and len(self.children[parent]) >= 8 * self._patience:
             self._frontier.remove(parent)
-        merit = self._merits[node.node_id] = self._merit(node.score if node.eligible else None)
+        merit = self._merits[node.node_id] = self._merit(node.merit if node.eligible else None)
         if node.data.get("move") == "scout":
             self._follow_scout(node)
         if node.eligible and not closed:

@@ -101,7 +101,7 @@ class StandardWorkflow(kapso.Workflow):
         if (
             result.score is not None
             and bench.can("review")
-            and wants_review(bench, self.params.review, result.score)
+            and wants_review(bench, self.params.review, result.merit)
         ):
             prompt = self._prompt(bench, "review", idea=idea, summary=summary, result=result)
             if (reply := bench.ask("review", prompt)) and not reply.error:
@@ -115,6 +115,12 @@ class StandardWorkflow(kapso.Workflow):
             feedback=feedback,
             evaluation_valid=valid,
             goal_met=goal_met,
+        )
+
+    def after_cut_off(self, prompt: str) -> str:
+        return (
+            f"{prompt}\n\nAn earlier go at this was cut off. What it had changed is in the files "
+            "already: go on from there.\n"
         )
 
     def find_evaluator(self, files: Mapping[str, bytes]) -> PluginSpec | None:

@@ -6,7 +6,4 @@ ONLY_FEASIBLE = "The baseline breaks a constraint, and node {} is the best that 
 
 
 def baseline_is_infeasible(view: "kapso.CampaignView") -> bool:
-    from kapso.judging import Constraint
-
-    seen, rules = view.baseline_metrics, map(Constraint.parse, view.settings.constraint)
-    return bool(seen) and any(rule.breach(seen, seen) for rule in rules)
+    return bool(view.baseline_breach)

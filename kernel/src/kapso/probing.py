@@ -1,0 +1,7 @@
+"""What a probe implements and receives."""
+
+from kapso.config.probes import probes_of
+from kapso.contracts.probe import Probe, ProbeRequest, ProbeResult, Subject
+from kapso.contracts.steps import derive_seed
+
+__all__ = ["Probe", "ProbeRequest", "ProbeResult", "Subject", "derive_seed", "probes_of"]

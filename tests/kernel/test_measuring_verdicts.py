@@ -1,0 +1,198 @@
+"""The commit that would be handed over passes everything afresh, and a score is a reading."""
+
+import collections
+import random
+import statistics
+
+import attrs
+import pytest
+
+import kapso
+from support import COUNTER, make_repo
+from support.campaigns import Scripted, edit_checkpoint, evolve, nodes
+
+
+class Readings(kapso.Evaluator):
+    """Gives `script(value, n)` at the nth reading of a value: a number, metrics or a result."""
+
+    def __init__(self, script):
+        super().__init__()
+        self.script, self.counts = script, collections.Counter()
+
+    def evaluate(self, request):
+        self.counts[value := int((request.workdir / "value.txt").read_text())] += 1
+        found = self.script(value, self.counts[value])
+        if isinstance(found, kapso.EvaluationResult):
+            return found
+        return kapso.EvaluationResult(
+            metrics=found if isinstance(found, dict) else {"score": found}
+        )
+
+
+def writing(*values, cost=0.0, **scripts):
+    def edit(request):
+        (request.workdir / "value.txt").write_text(f"{values[request.node_id]}\n")
+
+    return Scripted(cost, implement=edit, **scripts)
+
+
+def campaign(script, *values, **options):
+    usual = {"coding_agent": writing(*values), "max_iterations": len(values)}
+    return evolve(**usual | options, evaluator=Readings(script)).metadata
+
+
+CRASH = kapso.EvaluationResult(error="Segmentation fault.", output="core dumped")
+
+
+def test_a_winner_that_breaks_a_limit_when_measured_again_gives_way_to_the_next():
+    def script(value, n):
+        return {"score": value, "mem": 130 if value == 9 and n > 1 else 99}
+
+    result = campaign(script, 5, 9, constraint="mem <= 100")
+    assert (result["best_node_id"], result["verdict"]) == (0, "improved")
+    assert nodes()[1].outcome == "infeasible" and "mem is 130" in result["verdict_note"]
+
+
+@pytest.mark.parametrize("crashes", [(2,), (3,), (2, 4)])
+def test_a_winner_that_crashes_now_and_then_is_no_improvement(crashes):
+    result = campaign(lambda value, n: CRASH if value and n in crashes else value, 9)
+    assert result["verdict"] == "no_improvement"
+    assert "Segmentation fault" in result["verdict_note"]
+
+
+def test_a_failure_that_the_baseline_shares_does_not_count():
+    result = campaign(lambda value, n: CRASH if (value, n) in ((9, 2), (0, 7)) else value, 9)
+    assert result["verdict"] == "improved" and "The baseline failed 1 of" in result["verdict_note"]
+
+
+def test_a_node_that_used_what_another_left_in_keep_gets_its_own_score():
+    script = (
+        "test $(cat value.txt) = 5 && echo 5 > model; echo score: $(( $(cat model || echo 0) + "
+    )
+    make_repo("repo", COUNTER | {"evaluate.sh": f"{script}$(cat value.txt) ))"})
+    result = evolve(coding_agent=writing(5, 7), keep="model", max_iterations=2).metadata
+    assert [node.score for node in nodes()] == [10, 7]
+    assert (result["best_node_id"], result["verdict"]) == (0, "improved")
+
+
+@pytest.mark.parametrize(("direction", "own"), [("maximize", 49), ("minimize", 51)])
+def test_a_baseline_that_read_zero_during_an_outage_is_measured_again(direction, own):
+    result = campaign(lambda value, n: value or 50 * (n > 3), own, direction=direction)
+    assert (result["baseline_score"], result["verdict"]) == (50, "no_improvement")
+
+
+def test_no_score_is_overwritten_while_everything_reads_the_same():
+    result = campaign(lambda value, n: (value + 5) * (n <= (1 if value else 3)), 9)
+    assert (result["verdict"], result["best_score"]) == ("unconfirmed", 14)
+
+
+@pytest.mark.parametrize("output", ["Connection refused", ""])
+def test_a_zero_from_an_evaluator_that_is_down_is_measured_again(output):
+    down = []
+
+    def script(value, n):
+        down.extend([True] * ((value, n) == (7, 1)))
+        return kapso.EvaluationResult(metrics={"score": 0}, output=output) if down else value + 1
+
+    def recover(event):
+        if isinstance(event, kapso.Waiting):
+            down.clear()
+
+    campaign(script, 3, 7, coding_agent=writing(3, 7, cost=0.5), on_event=recover)
+    assert [node.score for node in nodes()] == [4, 8]
+
+
+def test_the_search_goes_on_if_the_audit_takes_the_goal_back():
+    result = campaign(
+        lambda value, n: CRASH if value == 20 and n > 1 else value, 20, 3, 11, target=10
+    )
+    assert (result["best_node_id"], result["stopped_reason"]) == (2, "goal_achieved")
+
+
+def test_under_drift_a_score_and_the_target_rest_on_the_nodes_own_readings():
+    chance, slow = random.Random(1), []
+
+    def script(value, _):
+        slow.extend([True] * bool(value))
+        return (100 + value + chance.gauss(0, 0.5)) * (0.7 if slow else 1)
+
+    result = campaign(script, 19, target=115)
+    view = kapso.CampaignView("campaign")
+    assert (result["stopped_reason"], result["verdict"]) == ("max_iterations", "improved")
+    assert view.best.score == view.best.metrics["score"] == pytest.approx(83.3, abs=1)
+    assert view.best.score == pytest.approx(statistics.median(view.record(0).samples))
+    assert view.objective.leads(view.best)
+
+
+def test_any_node_can_be_measured_again_and_a_reviewers_objection_stays():
+    objecting = writing(5, review=lambda _: {"feedback": "It cheats.", "evaluation_valid": False})
+    evolve(coding_agent=objecting)
+    options = {"coding_agent": "none", "iterations": 0}
+    kapso.Kapso().fork("campaign", output="fork", seed=1, **options)
+    kapso.Kapso().remeasure("fork", [0])
+    kapso.Kapso().remeasure("fork", [0])
+    assert [(node.score, node.evaluation_valid) for node in nodes("fork")] == [(5, False)]
+
+
+def test_a_rejection_holds_for_the_same_files_also_in_a_fork():
+    apart = {"type": "generic", "params": {"parent_policy": "baseline"}}
+    evolve(coding_agent=(agent := writing(5, 3, 5, 5)), max_iterations=3, strategy=apart)
+    assert kapso.Kapso().reject("campaign", 2).metadata["best_node_id"] == 1
+    kapso.Kapso().fork("campaign", output="fork", seed=1, coding_agent=agent, iterations=1)
+    assert [node.rejected_by_user for node in nodes("fork")] == [True, False, True, True]
+
+
+def test_an_old_winner_with_a_file_that_is_guarded_today_does_not_lead():
+    def edit(request):
+        (request.workdir / "value.txt").write_text(f"{9 - request.node_id}\n")
+        if not request.node_id:
+            (request.workdir / "other.txt").write_text("\n")
+
+    evolve(coding_agent=(agent := Scripted(implement=edit)))
+    edit_checkpoint(lambda state: state["kernel"]["settings"].update(editable=["value.txt"]))
+    kapso.Kapso().resume("campaign", coding_agent=agent, iterations=1)
+    assert [(n.outcome, n.parent_node_id) for n in nodes()] == [
+        ("rejected", None),
+        ("scored", None),
+    ]
+
+
+def test_one_node_is_confirmed_against_another():
+    chance = random.Random(0)
+    evaluator = Readings(lambda value, _: value + chance.gauss(0, 0.1))
+    evolve(coding_agent=writing(5, 8), evaluator=evaluator, max_iterations=2)
+    found = kapso.Kapso().confirm("campaign", 0, against=1, evaluator=evaluator)
+    assert (found["verdict"], found["gain"]) == ("no_improvement", pytest.approx(-3, abs=0.3))
+
+
+class PlainJudge(kapso.Judge):
+    def prepare(self, survey):
+        return kapso.Rules()
+
+    def assess(self, trial):
+        score = trial.measure(0).metrics["score"]
+        return kapso.Assessment(outcome="scored", score=score, samples=(score,))
+
+    def conclude(self, final):
+        return kapso.Verdict(verdict="improved", note=str(final.measure(final.winner, 1).metrics))
+
+
+def test_a_judge_of_three_methods_works_and_is_refused_a_setting_that_it_does_not_apply():
+    assert "'score': 1" in evolve(judge=PlainJudge()).metadata["verdict_note"]
+    with pytest.raises(kapso.ConfigurationError, match="does not apply 'constraint'"):
+        evolve(judge=PlainJudge(), constraint="score <= 5", output_path="other")
+
+
+def test_a_strategy_whose_state_changed_shape_is_told_to_raise_its_version():
+    def strategy(field):
+        class Own(kapso.SearchStrategy):
+            State = attrs.make_class("State", {field: attrs.field(default=0, type=int)})
+
+            def propose(self, context):
+                return kapso.Proposal(kapso.Parent.baseline())
+
+        return Own()
+
+    evolve(strategy=strategy("old"))
+    with pytest.raises(kapso.RunCheckpointIncompatibleError, match="state_version"):
+        evolve(strategy=strategy("new"), resume=True)

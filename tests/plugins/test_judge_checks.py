@@ -1,0 +1,51 @@
+"""Broken code does not pass a check by accident."""
+
+import pytest
+
+from kapso_judge_standard.test_counts import tests_passed as passed
+from support import COUNTER, INCREMENT, make_repo
+from support.campaigns import evolve, nodes
+
+
+@pytest.mark.parametrize(
+    ("check", "outcome"),
+    [
+        ("grep -x 0 value.txt | tail -20", "check_failed"),
+        ("grep -x 0 value.txt 2>&1 | tee log | tail -1", "check_failed"),
+        ("yes | head -1", "scored"),
+        ("false | cat", "scored"),
+        ("grep -x 0 value.txt || true", "scored"),
+    ],
+)
+def test_a_pipe_fails_with_any_part_that_passes_on_the_baseline(check, outcome):
+    evolve(check=check)
+    assert nodes()[0].outcome == outcome and "pipefail" not in nodes()[0].error
+
+
+@pytest.mark.parametrize(("count", "outcome"), [(2, "check_failed"), (3, "scored"), (4, "scored")])
+def test_a_check_has_to_pass_as_many_tests_as_on_the_baseline(count, outcome):
+    make_repo("repo", COUNTER | {"count": "3"})
+    check = 'seq 20000; echo "test result: ok. $(cat count) passed; 0 failed"; seq 20000'
+    result = evolve(check=check, agent_command=f"{INCREMENT}; echo {count} > count").metadata
+    assert nodes()[0].outcome == outcome
+    proofs = [proof["detail"] for proof in result["evidence"] if proof["kind"] == "check"]
+    assert outcome != "scored" or f"passed {count} tests" in proofs[0]
+
+
+@pytest.mark.parametrize(
+    ("output", "count"),
+    [
+        ("test result: ok. 4 passed; 0 failed; 1 ignored\ntest result: ok. 2 passed; 0 failed", 6),
+        ("===== 52 passed, 1 skipped in 0.31s =====", 52),
+        ("52 passed in 61.20s (0:01:01)", 52),
+        ("Ran 9 tests in 0.001s\n\nOK (skipped=2)", 7),
+        ("Test Suites: 1 passed, 1 total\nTests:       1 skipped, 5 passed, 6 total", 5),
+        (" Test Files  1 passed (1)\n      Tests  3 passed (3)", 3),
+        ("  12 passing (8ms)", 12),
+        ("# tests 4\n# pass 4\n# fail 0", 4),
+        ("--- PASS: TestA (0.00s)\nok  \texample.com/a\t0.002s\n?   \tb\t[no test files]", 2),
+        ("Nothing here passed 3 times.", 0),
+    ],
+)
+def test_the_common_runners_counts_are_read(output, count):
+    assert passed(output) == count
