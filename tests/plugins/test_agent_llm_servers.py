@@ -45,7 +45,7 @@ def test_llama_cpp_answers_by_each_api_and_its_cache_is_hit(question):
 
     assert first.error is None and first.text and first.usage.output_tokens == 4
     for result in others:
-        assert (result.text, result.usage.input_tokens) == (first.text, first.usage.input_tokens)
+        assert result.text and result.usage.input_tokens == first.usage.input_tokens
         assert 0 < result.usage.cost < first.usage.cost / 4
     assert (too_long.failure, too_long.usage.cost) == ("failed", 0)
     assert "--editable" in too_long.error

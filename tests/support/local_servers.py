@@ -2,10 +2,12 @@
 
 import contextlib
 import http.client
+import json
 import os
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -54,17 +56,19 @@ def ollama(**env):
     return _serving([_OLLAMA, "serve"], env | {"OLLAMA_NO_CLOUD": "1"}, port, "/")
 
 
-def _is_gguf(path):
-    with path.open("rb") as file:
-        return file.read(4) == b"GGUF"
+def _weights():
+    """The file into which Ollama converted the model, which llama.cpp reads too."""
+    (manifest,) = SERVERS.glob(f"models/manifests/*/*/{MODEL}/latest")
+    layers = json.loads(manifest.read_text())["layers"]
+    (digest,) = (layer["digest"] for layer in layers if layer["mediaType"].endswith(".model"))
+    return SERVERS / "models/blobs" / digest.replace(":", "-")
 
 
 def llama_cpp(*options):
     port = _free_port()
-    (weights,) = filter(_is_gguf, (SERVERS / "models/blobs").iterdir())
-    command = [SERVERS / "llama/bin/llama-server", "--model", weights, "--threads", "1"]
+    command = [SERVERS / "llama/bin/llama-server", "--model", _weights(), "--threads", "1"]
     command += ["--host", "127.0.0.1", "--port", str(port), "--chat-template", "chatml"]
-    return _serving([*command, *options], {"MKL_NUM_THREADS": "1"}, port, "/health")
+    return _serving([*command, "--no-warmup", *options], {"MKL_NUM_THREADS": "1"}, port, "/health")
 
 
 if __name__ == "__main__":
@@ -72,4 +76,6 @@ if __name__ == "__main__":
     (SERVERS / "Modelfile").write_text("FROM ./weights\nPARAMETER num_thread 1\n")
     with ollama() as url:
         env = {"HOME": str(SERVERS), "OLLAMA_HOST": url.removesuffix("/v1")}
-        subprocess.run([_OLLAMA, "create", MODEL], cwd=SERVERS, env=env, check=True)
+        command = [_OLLAMA, "create", MODEL, "--quantize", "q8_0"]
+        done = subprocess.run(command, cwd=SERVERS, env=env, capture_output=True, text=True)
+    sys.exit(done.returncode and done.stderr)

@@ -116,7 +116,7 @@ class CodexAgent(kapso.Agent):
             tempfile.TemporaryDirectory() as scratch,
             profile(merged(self.params.config), Path(scratch)) as name,
         ):
-            # As in a call. Codex's helpers will not start from a home inside its TMPDIR.
+            # As in a call. Codex makes no sandbox helpers in a home that is inside its TMPDIR.
             env = {**os.environ, "TMPDIR": scratch}
             done = ask_program([program, "sandbox", "--profile", name, "--", "true"], env)
         if not done.failure:
