@@ -63,6 +63,8 @@ class EvaluationResult:
     cases: Mapping[str, Any] = attrs.field(factory=dict)
     """Up to 10,000 by name: each a number, or a mapping with `score` and `feedback`. With a
     `unit` as well, it is a row of a benchmark suite, and the score has that unit too."""
+    rows: Mapping[str, float] = attrs.field(factory=dict)
+    """The kernel's: the scores of the cases that are rows, which stay with every reading."""
     cases_id: str = ""
     artifacts: Mapping[str, str] = attrs.field(factory=dict)
     """These two are the kernel's: the digests under which it stored the cases and each file."""

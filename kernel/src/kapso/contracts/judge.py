@@ -202,6 +202,8 @@ class Final:
     """What has just been measured again, and so cannot be `stale`."""
     contenders: tuple[Standing, ...] = ()
     """For `choose`: the best nodes that differ from each other, best first."""
+    rows: tuple[str, ...] = ()
+    """The names of the baseline's rows, if it is a benchmark suite."""
 
 
 @attrs.frozen(kw_only=True)

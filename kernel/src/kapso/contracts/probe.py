@@ -92,6 +92,8 @@ class ProbeRequest:
     """The finalized ones by id."""
     node: SearchNode | None = None
     """The subject's, once it is made. None also for a commit that `--trim` made."""
+    cases_id: str = ""
+    """That of the subject's own evaluation."""
     iteration: int = 0
     gains: bool = False
     """On `candidate`: whether it beats its parent or the leader."""

@@ -6,6 +6,7 @@ import math
 import numbers
 import os
 import re
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -74,24 +75,34 @@ def finite_metrics(metrics: Mapping[str, object]) -> dict[str, float]:
     }
 
 
-def _cases(given: Mapping[str, Any], secrets: set[str]) -> dict[str, dict[str, Any]]:
+def _cases(given: Mapping[str, Any] | list[Any], secrets: set[str]) -> dict[str, dict[str, Any]]:
     """Raises ValueError with words for the user."""
     if len(given) > _MAX_CASES:
         raise ValueError(
             f"The evaluation gave {len(given):,} cases, and the limit is {_MAX_CASES:,}."
         )
-    cases = {}
-    for name, case in given.items():
+    cases: dict[str, dict[str, Any]] = {}
+    named = given.items() if isinstance(given, Mapping) else ((None, case) for case in given)
+    for position, (name, case) in enumerate(named):
         fields = case if isinstance(case, Mapping) else {"score": case}
-        score = fields.get("score")
-        if not (
-            found := finite_metrics({"score": int(score) if isinstance(score, bool) else score})
-        ):
+        name = fields.get("name", fields.get("id", position)) if name is None else name
+        score: Any = fields.get("score")
+        try:
+            value = math.nan if isinstance(score, str | bytes) else float(score)
+        except (TypeError, ValueError, OverflowError):
+            value = math.nan
+        if not math.isfinite(value):
             raise ValueError(
                 f"The case {name!r:.60} has the score {score!r:.60}, which is no finite number."
             )
-        feedback = clip(redact(str(fields.get("feedback") or ""), secrets), _CASE_LIMIT)
-        cases[redact(str(name), secrets)[:200]] = {**found, "feedback": feedback}
+        if len(key := redact(str(name), secrets)) > 200:  # so that it stays apart from the others
+            key = f"{key[:120]}…{key[-60:]} #{zlib.crc32(key.encode(errors='replace')):08x}"
+        while key in cases:
+            key += f" #{position}"
+        texts = {"feedback": fields.get("feedback") or ""}
+        texts |= {"unit": fields["unit"]} if "unit" in fields else {}
+        texts = {k: clip(redact(str(text), secrets), _CASE_LIMIT) for k, text in texts.items()}
+        cases[key] = {"score": value, **texts}
     return cases
 
 
@@ -130,6 +141,7 @@ def _vetted(result: EvaluationResult, job: EvaluationJob) -> EvaluationResult:
     return attrs.evolve(
         result,
         cases=cases,
+        rows={name: case["score"] for name, case in cases.items() if "unit" in case},
         metrics={n if n == job.metric else redact(n, secrets): metrics[n] for n in names},
         warnings=tuple(clip(redact(text, secrets), 1000) for text in warnings[:10]),
         error=error and clip(redact(error, secrets), _TEXT_LIMIT),
@@ -250,6 +262,7 @@ class EvaluationSite:
                 env=_environment(job, fence) | {"KAPSO_RESULT": f"{scratch}/result.json"},
                 log_path=log_path,
                 metric=job.metric,
+                direction=job.direction,
                 other_metrics=job.other_metrics,
                 seed=job.seed,
                 node_id=job.node_id,

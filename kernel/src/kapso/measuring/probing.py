@@ -59,6 +59,7 @@ class Probes:
                 store=run.folder / STATE_FOLDER / "probes" / name,
                 earlier=record.probes.get(name),
                 nodes=state.by_id,
+                cases_id=record.cases,
                 functions={k: f for k, f in run.call.functions.items() if k in probe.functions},
                 **told,
             )

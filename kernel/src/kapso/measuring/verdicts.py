@@ -62,6 +62,9 @@ class Auditor:
             search_seconds=sum(record.measuring_seconds for record in records),
             memory=kernel.judge_memory,
             renewed=self._renewed,
+            rows=tuple(
+                n for n, c in run.outputs.cases(kernel.baseline.cases).items() if "unit" in c
+            ),
         )
 
     def conclude(self, final: Final) -> Verdict | Assessment:

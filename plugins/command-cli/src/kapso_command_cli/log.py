@@ -47,7 +47,8 @@ def _named_metrics(settings: "kapso.Settings") -> list[str]:
     from kapso.judging import Constraint
 
     limited = (Constraint.parse(rule).metric for rule in settings.constraint)
-    return [n for n in dict.fromkeys([*settings.trade_off, *limited]) if n != settings.metric]
+    names = dict.fromkeys([*settings.trade_off, *limited])
+    return [name for name in names if name not in (settings.metric, "each")]
 
 
 def _standing(view: "kapso.CampaignView", node: "kapso.SearchNode", digits: int) -> list[str]:

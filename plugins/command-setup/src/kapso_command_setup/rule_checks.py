@@ -15,7 +15,9 @@ def _constraints(view: kapso.CampaignView) -> Iterator[Finding]:
     seen = view.baseline_metrics
     for text in view.settings.constraint:
         rule = Constraint.parse(text)
-        if breach := rule.breach(seen, seen):
+        if rule.metric == "each" and rule.metric not in seen:
+            yield Finding("constraint", "ok", f"`{text}` applies to {len(view.cases(None))} rows.")
+        elif breach := rule.breach(seen, seen):
             told = f"The baseline breaks `{text}`. {breach} Only a candidate that keeps it can win."
             yield Finding("constraint", "warning", told)
         else:

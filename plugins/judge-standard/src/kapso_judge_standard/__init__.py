@@ -19,6 +19,7 @@ from kapso_judge_standard.limits import within_limits
 from kapso_judge_standard.outages import Outages, speaks_of_outage
 from kapso_judge_standard.pairs import USUAL_PAIRS
 from kapso_judge_standard.rounds import assess_and_probe, assess_in_rounds
+from kapso_judge_standard.rows import RowWatch
 from kapso_judge_standard.stages import run_stages
 
 __all__ = ["StandardJudge"]
@@ -71,8 +72,13 @@ class StandardJudge(kapso.Judge):
             return failure
         staged = trial.compare or not trial.leader  # a commit that `--trim` made skips them
         scores, stopped = run_stages(trial, self._settings) if staged else ((), None)
-        found = stopped or within_limits(self._measure(trial), trial, self._settings)
+        found = stopped or self._measure_within_limits(trial)
         return attrs.evolve(found, stage_scores=scores)
+
+    def _measure_within_limits(self, trial: kapso.Trial) -> kapso.Assessment:
+        watch, noise = RowWatch(trial, self._settings), self._noise(trial.memory)
+        found = within_limits(self._measure(watch.trial), trial, self._settings)
+        return watch.within_limits(found, is_noisy=bool(noise and noise.noisy))
 
     def _measure(self, trial: kapso.Trial) -> kapso.Assessment:
         if self.params.confirm and trial.leader is None:

@@ -6,13 +6,19 @@ import attrs
 
 import kapso
 from kapso.judging import Constraint
+from kapso_judge_standard.rows import EACH
+
+
+def _on_metrics(settings: kapso.Settings, seen: Mapping[str, float]) -> list[Constraint]:
+    rules = map(Constraint.parse, settings.constraint)
+    return [rule for rule in rules if rule.metric != EACH or EACH in seen]
 
 
 def breaches(
     settings: kapso.Settings, metrics: Mapping[str, float], baseline: Mapping[str, float]
 ) -> str:
     """A sentence for each constraint that these metrics break."""
-    rules = map(Constraint.parse, settings.constraint)
+    rules = _on_metrics(settings, baseline)
     return " ".join(filter(None, (rule.breach(metrics, baseline) for rule in rules)))
 
 
@@ -33,7 +39,7 @@ def within_limits(
 
 
 def _check_names(settings: kapso.Settings, seen: Mapping[str, float]) -> None:
-    for rule in map(Constraint.parse, settings.constraint):
+    for rule in _on_metrics(settings, seen):
         if rule.metric not in seen and (seen or rule.relative):
             raise kapso.ConfigurationError(
                 f"'constraint' names the metric {rule.metric!r}, which the baseline did not give. "

@@ -10,6 +10,7 @@ import kapso
 from kapso_judge_standard.challenges import Noise
 from kapso_judge_standard.limits import breaches
 from kapso_judge_standard.pairs import USUAL_PAIRS, Incomparable, NewSideFailed, Pairs
+from kapso_judge_standard.rows import with_rows
 from kapso_judge_standard.samples import failure
 
 CONFIDENCE = 0.95
@@ -200,4 +201,4 @@ def conclude(
         metrics = pairs.metrics(of_new=True)
         if broken := breaches(settings, metrics, pairs.metrics(of_new=False)):
             return kapso.Assessment(outcome="infeasible", error=broken, metrics=metrics)
-    return attrs.evolve(verdict, note=verdict.note + pairs.failures())
+    return with_rows(attrs.evolve(verdict, note=verdict.note + pairs.failures()), pairs, settings)

@@ -123,6 +123,7 @@ _OPTIONS: dict[str, tuple[str, str | None, str, dict[str, Any]]] = {
     "link": ("--link", "PATH", "An ignored path to link into checkouts. Repeats.", _MANY | _PATH),
     "pass_env": ("--pass-env", "NAME", "A key that evaluations may see. Repeats.", _MANY),
     "holdout": ("--holdout", "CMD", "A second score, which no agent or strategy sees.", {}),
+    "profile": ("--profile", "CMD", "Prints a profile for the editor; or auto, or none.", {}),
     "constraint": (
         "--constraint",
         "RULE",
