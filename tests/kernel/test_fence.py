@@ -91,13 +91,13 @@ def test_ordinary_work_needs_no_setting():
     assert evolve(agent_command=agent, eval_command=evaluation, **once).final_score == 1
 
 
-@pytest.mark.parametrize("allowed", [False])
-def test_a_baseline_that_writes_elsewhere_is_refused_with_the_line_to_add(home, allowed):
-    agent, command = Scripted(), f"echo > ~/results/log && {EVALUATE}"
+@pytest.mark.parametrize("who", ["eval_command", "setup", "check", "holdout"])
+def test_a_baseline_that_writes_elsewhere_is_refused_with_the_line_to_add(home, who):
+    agent, options = Scripted(), {who: f"echo > ~/results/log && {EVALUATE}"}
     with pytest.raises(kapso.RunStoppedError) as refusal:
-        evolve(coding_agent=agent, eval_command=command, allow_failing_baseline=allowed)
+        evolve(coding_agent=agent, allow_failing_baseline=True, **options)
     assert f'writable: ["{home}/results"]' in str(refusal.value) and not agent.requests
-    assert evolve(eval_command=command, writable=[home / "results"]).final_score == 1
+    assert evolve(writable=[home / "results"], **options).final_score == 1
 
 
 def test_writable_and_no_fence_are_options_that_a_resume_keeps(home):
@@ -200,6 +200,16 @@ def test_a_campaign_from_before_the_fence_is_fenced_when_it_resumes(home):
     stored_before_the_fence(agent_command=f"rm -r ~/results; {INCREMENT}", max_iterations=0)
     assert kapso.Kapso().resume("campaign", iterations=1).final_score == 1
     assert (home / "results/a.csv").exists()
+
+
+def test_such_a_campaign_is_refused_before_any_call_if_it_has_to_write_elsewhere(home):
+    options = {"coding_agent": (agent := Scripted()), "eval_command": f"date >~/log && {EVALUATE}"}
+    stored_before_the_fence(max_iterations=0, **options)
+    for _ in range(2):
+        with pytest.raises(kapso.RunStoppedError, match=f'writable: ."{home}/log"'):
+            evolve(resume=True, **options)
+    assert not agent.requests
+    assert evolve(resume=True, writable=[home / "log"], **options).final_score == 1
 
 
 def test_a_baseline_that_passes_over_a_denied_write_has_the_user_warned(home):

@@ -38,16 +38,17 @@ def test_caches_are_open_and_what_lies_beside_them_is_not(fence, home):
     assert all(is_open(fence, home / p) for p in (".cargo/registry/x", ".cache/huggingface/hub"))
     closed = (".cargo/bin/cargo", ".cargo/config.toml", ".cache/answer", ".cache/uv", "go/bin")
     assert not any(is_open(fence, home / path) for path in closed)
-    for name in ("UV_CACHE_DIR", "npm_config_cache", "GOPATH", "GOCACHE", "MPLCONFIGDIR"):
+    for name in ("UV_CACHE_DIR", "npm_config_cache", "GOPATH", "MPLCONFIGDIR"):
         assert is_open(fence, fence.variables[name])
     assert {path.name for path in home.glob(".*")} == {".cargo", ".cache"}
 
 
 def test_a_cache_that_the_user_moved_is_open_unless_it_holds_more(fence, home):
     env = {"HF_HOME": f"{home}/models", "PIP_CACHE_DIR": str(home), "TORCH_HOME": f"{home}/results"}
+    write_files(home, {".config/go/env": f"GOMODCACHE={home}/modules\n"})
     fence = adapted(fence, [home / "results" / "a.csv"], **env)
     assert is_open(fence, home / "models") and not is_open(fence, home / "results")
-    assert "HF_HOME" not in fence.variables
+    assert "HF_HOME" not in fence.variables and is_open(fence, home / "modules")
     assert all(is_open(fence, fence.variables[name]) for name in ("PIP_CACHE_DIR", "TORCH_HOME"))
 
 

@@ -6,6 +6,7 @@ import attrs
 
 from kapso.checkpoint.journal import Owner
 from kapso.config.fingerprint import storable
+from kapso.contracts.agent import ROLES
 from kapso.contracts.errors import BaselineError, ConfigurationError
 from kapso.contracts.evaluation import EVALUATION_FOLDER
 from kapso.contracts.judge import Assessment
@@ -35,6 +36,7 @@ class Baseline:
         self.maker, self.source = CandidateMaker(run), self.kernel.baseline_commit
         self.steps = run.steps(Owner("setup", detail=name))
         self._found: dict[str, Finding] = {}
+        self._earlier_steps = len(self.steps.journal.steps)
         self._written = self.plugins.evaluator is None
 
     def _with_suite_of(self, commit: str) -> str:
@@ -138,6 +140,15 @@ class Baseline:
                     f"Metrics seen: {', '.join(seen)}."
                 )
 
+    def _heed_fence(self) -> None:
+        """Refuse if the fence failed a job since the last edit, for no candidate could pass."""
+        for step in reversed(self.steps.journal.steps[self._earlier_steps :]):
+            result = step.result if isinstance(step.result, dict) else {}
+            if step.step in ROLES:
+                return
+            if result.get("error") and result.get("denied"):
+                raise self._failure(f"The baseline has to write elsewhere. {result['error']}")
+
     def _linked(self) -> dict[str, str]:
         jobs, settings = self.run.jobs, self.plugins.settings
         commands = [
@@ -154,6 +165,7 @@ class Baseline:
             self.steps.journal.append("linked", digests=before)
         found = (finding := self._assess(commit)).assessment
         if found.score is None:
+            self._heed_fence()
             cause = f"{found.error}\n{found.output[-4000:]}".strip()
             empty = not len(self.run.workspace.tree(self.source))
             if not (empty or self.plugins.settings.allow_failing_baseline):
@@ -164,6 +176,7 @@ class Baseline:
                 )
             self.run.call.say(f"The baseline has no score. {found.error}", warning=not empty)
         note_baseline(self.maker.assessor, self._subject(commit), finding)
+        self._heed_fence()
         self._check_metrics()
         if breach := kernel.baseline_breach:
             words = f"The baseline breaks a constraint, which is allowed for it alone: {breach}"

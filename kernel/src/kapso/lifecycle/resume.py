@@ -24,6 +24,7 @@ from kapso.contracts.nodes import BASELINE_BRANCH, SearchNode
 from kapso.engine.candidate import opening_of
 from kapso.lifecycle.migrate import migrate, retire_old_files
 from kapso.lifecycle.preflight import check_surroundings, warn_of_changed_files, warn_of_unread_file
+from kapso.measuring.measurer import Measurer
 from kapso.run.budget import Budget
 from kapso.run.call import Call
 from kapso.run.opened import Run, open_run
@@ -174,6 +175,9 @@ def resume(
     run.branches.expect(commits)
     run.branches.restore()
     make_links(folder, run.jobs.links)
+    newly_fenced = plugins.settings.fence and not kernel.settings.get("fence")
+    if agents and newly_fenced and not plugins.settings.writable:
+        Measurer(run).try_fence()
     before = kernel.settings, kernel.plugins, kernel.migration
     kernel.settings, kernel.plugins = storable(plugins.settings), plugins.records
     retire_old_files(run)

@@ -119,6 +119,14 @@ class Measurer:
                 f"The next call measures node {', '.join(map(str, hit))} again, also with -i 0."
             )
 
+    def try_fence(self) -> None:
+        """Stop if the baseline, which was measured without the fence, cannot pass inside it."""
+        run = self.run
+        if known := self._state.standing(None):
+            job = run.jobs.job(known.commit, None, run.settings.seed, checks=run.settings.check)
+            steps = run.steps(Owner("outage", detail="fence"))
+            self._control(Order(steps, "", job), known, lambda result: False)
+
     def _known(self, order: Order | None) -> Standing | None:
         """Code that has passed before. In the audit it is the best node that is in doubt."""
         best = self._state.best
@@ -142,6 +150,11 @@ class Measurer:
             return structure(earlier.result, EvaluationResult)
         result = self._attempt(control := Order(order.steps, key, job, passes))
         remove(self._scratch(control))
+        if result.error and result.denied:  # which no waiting mends
+            raise RunStoppedError(
+                f"Code that passed before has to write elsewhere. {result.error}\n"
+                "To go on, resume with --writable PATH, or with --no-fence."
+            )
         return result
 
     def _reading(

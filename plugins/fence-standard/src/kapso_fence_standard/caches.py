@@ -33,8 +33,8 @@ _CACHES = (
     Cache("YARN_GLOBAL_FOLDER", "~/.yarn/berry"),
     Cache("DENO_DIR", "native/deno"),
     Cache("CARGO_HOME", "~/.cargo", ("registry", "git")),
-    Cache("GOCACHE", "native/go-build", pinned=True),
-    Cache("GOPATH", "~/go", ("pkg/mod", "pkg/sumdb"), pinned=True),
+    Cache("GOCACHE", "native/go-build"),
+    Cache("GOPATH", "~/go", ("pkg/mod", "pkg/sumdb")),
     Cache("GOLANGCI_LINT_CACHE", "native/golangci-lint"),
     Cache("CCACHE_DIR", "native/ccache", pinned=True),
     Cache("SCCACHE_DIR", "native/sccache", pinned=True),
@@ -85,7 +85,7 @@ class _Opening:
         """The folder of the caches that only jobs and agents use."""
         self.folders: list[str] = []
         self.variables: dict[str, str] = {}
-        theirs = (home, xdg, os.getcwd(), sys.prefix, *map(str, links))
+        theirs = (home, xdg, env.get("PWD", "/"), sys.prefix, *map(str, links))
         self._theirs = [f"{os.path.realpath(path)}/" for path in theirs]
 
     def open(self, folder: str) -> bool:
@@ -120,8 +120,20 @@ class _Opening:
         return None
 
 
+def _go_settings(env: Mapping[str, str]) -> dict[str, str]:
+    """What `go env -w` has stored."""
+    home = env.get("HOME") or os.path.expanduser("~")
+    folder = env.get("XDG_CONFIG_HOME") or f"{home}/.config"
+    folder = f"{home}/Library/Application Support" if sys.platform == "darwin" else folder
+    with contextlib.suppress(OSError, ValueError):
+        lines = Path(env.get("GOENV") or f"{folder}/go/env").read_text().splitlines()
+        return dict(line.split("=", 1) for line in lines if line.startswith("GO"))
+    return {}
+
+
 def opened(fence: kapso.Fence, env: Mapping[str, str], links: Sequence[Path]) -> kapso.Fence:
     """The fence with the caches open, and the variables that lead tools to them."""
+    env = {**_go_settings(env), **env}
     found = _Opening(env, links)
     home, xdg, variables = found.bases["~"], found.bases["xdg"], found.variables
     found.own = f"{xdg}/kapso" if found.open(f"{xdg}/kapso") else f"{fence.temporary}/cache"
