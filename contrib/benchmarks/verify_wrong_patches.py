@@ -89,7 +89,7 @@ def main() -> None:
     add = parser.add_argument
     add("--library", choices=[each.name for each in LIBRARIES], help="only this one")
     add("--seeds", type=int, default=3, help="of the random comparison (%(default)s)")
-    add("--pairs", type=int, default=7, help="of timings; 0 leaves them out (%(default)s)")
+    add("--pairs", type=int, default=11, help="of timings; 0 leaves them out (%(default)s)")
     options = parser.parse_args()
     faults: list[str] = []
     patches = wrong = found = 0
