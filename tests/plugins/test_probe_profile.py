@@ -14,7 +14,7 @@ import kapso
 from kapso_probe_profile import callgrind, perf, profiler
 from kapso_probe_profile.samples import Frame
 from kapso_probe_profile.summary import LIMIT, Summary
-from support import make_repo, write_files
+from support import make_repo, run_kapso, write_files
 from support.campaigns import evolve
 
 LIBRARY = """\
@@ -167,6 +167,11 @@ def campaign(**options):
 def test_a_campaign_on_time_profiles_the_baseline_and_the_winner():
     view = campaign(metric="seconds")
     assert all("unique (library.py:4)" in view.record(n).probe("profile").text for n in (None, 0))
+    prompts = [step.prompt for step in view.steps(0) if step.step == "implement"]
+    assert view.record(None).probe("profile").text in prompts[0]
+    run_kapso("report", "campaign", "-o", "page.html")
+    shown = re.findall(r"<h3>([^<]*)</h3><pre>[^<]*unique", Path("page.html").read_text())
+    assert shown == ["The baseline", "The winner, node 0"]
 
 
 @pytest.mark.parametrize("options", [{"metric": "loss"}, {"metric": "seconds", "profile": "none"}])

@@ -54,6 +54,7 @@ class Overview:
         self._render_standing(view, status, opened)
         self._render_winner(view)
         self._render_trims(view)
+        self._render_profiles(view)
 
     def _read_nodes(self, view: kapso.CampaignView, on_read: OnRead) -> None:
         iterations = {node.node_id: at for at, node in enumerate(view.history, 1)}
@@ -106,6 +107,14 @@ class Overview:
         files = diffs.by_file(diffs.shown(view.diff, best.node_id, True) if best else "")
         self.parts["gain"] = render("gain.html", steps=shown, rest=rest, digits=self._digits)
         self.parts["winner"] = render("winner.html", best=best, wins=bool(line), files=files)
+
+    def _render_profiles(self, view: kapso.CampaignView) -> None:
+        records = {"The baseline": view.record(None)}
+        if view.best and self._line:
+            records[f"The winner, node {view.best.node_id}"] = view.record(view.best.node_id)
+        texts = {title: record.probe("profile").text for title, record in records.items()}
+        shown = {title: kapso.printable(text) for title, text in texts.items() if text.strip()}
+        self.parts["profiles"] = render("profiles.html", profiles=shown)
 
     def _render_trims(self, view: kapso.CampaignView) -> None:
         if (found := trims.stored_in(view)) == self._trims:

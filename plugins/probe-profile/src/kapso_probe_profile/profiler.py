@@ -77,8 +77,9 @@ class _Runs:
     def _of_compiled(self, command: str, timeout: float) -> str:
         request, checkout = self._request, self._request.workdir
         (folder := request.scratch_dir / "native").mkdir()
-        # `go test` would strip its program, and delete it before it is read.
-        flags = f"-work -ldflags=-s=false {request.env.get('GOFLAGS', '')}"
+        # `go test` would strip its program, and delete it before it is read. What it inlines
+        # would be listed under the caller's name.
+        flags = f"-work -ldflags=-s=false -gcflags=-l {request.env.get('GOFLAGS', '')}"
         env = {**request.env, "GOFLAGS": flags, "GOTMPDIR": str(folder), "DEBUGINFOD_URLS": ""}
         for tool in _NATIVE:
             if prefix := tool.prefix(folder, env, checkout):
