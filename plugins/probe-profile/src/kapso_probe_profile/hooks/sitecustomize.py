@@ -118,9 +118,9 @@ class Sampler:
         self._write()
 
     def before(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        def stopping(*arguments: Any) -> Any:
+        def stopping(*arguments: Any, **named: Any) -> Any:
             self.stop()
-            return function(*arguments)
+            return function(*arguments, **named)
 
         return stopping
 
