@@ -139,6 +139,22 @@ def test_the_address_and_the_model_choose_the_api_the_marks_and_the_key(
     assert (params.first_api, dialect_for(params), params.key_variable) == (api, dialect, key)
 
 
+def test_options_that_only_chat_completions_take_keep_anthropic_on_those():
+    assert Params("m", "https://api.anthropic.com/v1", options={"seed": 1}).first_api == "chat"
+
+
+def test_the_default_api_is_not_stored_and_so_changes_no_fingerprint():
+    assert "api" not in kapso.unstructure(Params("m"))
+    assert kapso.unstructure(Params("m", api="chat"))["api"] == "chat"
+
+
+def test_a_renamed_option_that_is_refused_is_named_as_the_user_wrote_it(rig):
+    refusal = Refuse(400, "This model does not support the effort parameter.")
+    result = rig.run([refusal], FILES, {"api": "anthropic", "options": {"reasoning_effort": "low"}})
+
+    assert result.failure == "unavailable" and "Take reasoning_effort out" in result.error
+
+
 def test_a_model_that_bills_writes_under_another_name_gets_marks_too(rig):
     keep_agent(rig)
     details = {"cache_write_tokens": 9}

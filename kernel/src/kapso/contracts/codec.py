@@ -14,7 +14,6 @@ from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, overrid
 from cattrs.literals import is_literal
 
 from kapso.contracts.errors import ConfigurationError
-from kapso.contracts.steps import Prices
 from kapso.contracts.text import clip, nearest
 
 T = TypeVar("T")
@@ -187,6 +186,12 @@ def _sequence_hook(kind: Any) -> Any:
     return hook
 
 
+def _added(kind: Any) -> dict[str, Any]:
+    """A field marked `added` is left out at its default, so that stored fingerprints stay."""
+    fields = attrs.fields(kind) if isinstance(kind, type) and attrs.has(kind) else ()
+    return {f.name: override(omit_if_default=True) for f in fields if f.metadata.get("added")}
+
+
 def _mapping_hook(kind: Any) -> Any:
     if attrs.has(kind):
         convert: Any = make_dict_structure_fn(kind, _converter, _cattrs_forbid_extra_keys=True)
@@ -230,8 +235,8 @@ _converter.register_structure_hook_func(
 )
 _converter.register_structure_hook(Path, _path)
 _converter.register_structure_hook(TextFile, _text_file)
-_converter.register_unstructure_hook(  # so that the fingerprints of stored prices stay
-    Prices, make_dict_unstructure_fn(Prices, _converter, cache_write=override(omit_if_default=True))
+_converter.register_unstructure_hook_factory(
+    lambda t: bool(_added(t)), lambda t: make_dict_unstructure_fn(t, _converter, **_added(t))
 )
 
 

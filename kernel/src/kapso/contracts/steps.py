@@ -52,7 +52,9 @@ class Prices:
     )
     """By default the price of `input`."""
     cache_write: float | None = attrs.field(
-        default=None, validator=attrs.validators.optional(attrs.validators.ge(0))
+        default=None,
+        validator=attrs.validators.optional(attrs.validators.ge(0)),
+        metadata={"added": True},
     )
     """By default the rate that the agent knows for its provider, else the price of `input`."""
 

@@ -13,6 +13,10 @@ import kapso
 Api = Literal["chat", "responses", "anthropic"]
 
 _OPENAI = "https://api.openai.com/v1"
+_ONLY_FOR_CHAT = {
+    *("frequency_penalty", "presence_penalty", "logit_bias", "logprobs", "top_logprobs", "seed"),
+    *("response_format", "prediction", "stop", "store", "stream_options", "user", "verbosity"),
+}
 _KEYS = {
     "api.openai.com": "OPENAI_API_KEY",
     "api.anthropic.com": "ANTHROPIC_API_KEY",
@@ -54,7 +58,7 @@ class Params:
     options: Mapping[str, Any] = attrs.field(factory=dict, validator=_options)
     prices: kapso.Prices | None = None
     api: Literal["auto", "chat", "responses", "anthropic"] = attrs.field(
-        default="auto", metadata={"before": "chat"}
+        default="auto", metadata={"added": True}
     )
 
     @property
@@ -70,7 +74,8 @@ class Params:
         """With `auto`, a refusal may still lead from chat completions to responses."""
         if self.api != "auto":
             return self.api
-        return "anthropic" if self.host == "api.anthropic.com" else "chat"
+        is_own = self.host == "api.anthropic.com" and _ONLY_FOR_CHAT.isdisjoint(self.options)
+        return "anthropic" if is_own else "chat"
 
     @property
     def key_variable(self) -> str | None:

@@ -15,6 +15,12 @@ from kapso_plugin_support.faults import OTHER_MODEL, Cause, Mend, cause_of, refu
 NARROW = "Name the files that matter with --editable, or use a model with a larger context."
 _SETTING = "coding_agent.params"
 _RENAMED = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+_SENT_AS = {
+    "effort": ("reasoning_effort",),
+    "max_tokens": ("max_completion_tokens",),
+    "max_output_tokens": ("max_tokens", "max_completion_tokens"),
+}
+"""The options that another API knows, and refuses, under these names."""
 
 
 def _without_key(words: str, key: str) -> str:
@@ -98,7 +104,8 @@ def _refused(params: Params, reply: Reply) -> AgentResult:
         cause, mends["model"] = "model", Mend("Set the agent's `api` to responses.", to_responses)
     if cause == "parameter" or (cause is None and status in (400, 422)):
         said = re.findall(r"\w+", f"{error.get('param')} {words}")
-        if name := next((word for word in said if word in params.options), None):
+        meant = (name for word in said for name in (word, *_SENT_AS.get(word, ())))
+        if name := next((name for name in meant if name in params.options), None):
             cause, mends["parameter"] = "parameter", _option_mend(params, name, words)
     what = "sent no answer" if status == 200 else f"answered {status}"
     message = f"{params.base_url} {what}: {words}"

@@ -7,11 +7,7 @@ import attrs
 from kapso_agent_llm.apis.common import Counts, Prompt, Reply, count, renamed, stated_cost
 from kapso_agent_llm.params import Params
 
-_NAMES = {
-    "max_completion_tokens": "max_tokens",
-    "reasoning_effort": "output_config.effort",
-    "stop": "stop_sequences",
-}
+_NAMES = {"max_completion_tokens": "max_tokens", "reasoning_effort": "output_config.effort"}
 _LONGEST_REPLY = 32_000
 """The API needs a limit, and every current model allows this one."""
 
