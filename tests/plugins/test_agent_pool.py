@@ -10,7 +10,7 @@ import kapso
 from kapso import Attempt, Objective
 from kapso.testing import AgentContract
 from kapso_agent_pool.choosing import Ledger
-from support import COUNTER, INCREMENT, MEASURE_ONCE, kapso_json, make_repo, run_kapso
+from support import COUNTER, INCREMENT, MEASURE_ONCE, git, kapso_json, make_repo, run_kapso
 from support.campaigns import evolve, nodes, outline
 from support.model_server import Refuse, Shell, Use
 from support.model_server_agents import COST, Rig
@@ -170,7 +170,8 @@ class TestTune:
 
         assert (result.metadata["baseline_score"], calls()) == (1, ["model"])
 
-    def test_without_markers_the_campaign_is_refused_by_its_name(self):
+    def test_with_a_bad_marker_the_campaign_is_refused_by_its_name(self):
+        make_repo("repo", COUNTER | {"a.py": "X = 9  # tune: 0..4\n"})
         with pytest.raises(kapso.RunStoppedError, match="its member tune"):
             evolve(coding_agent=pool(member("a", 1), "tune"))
 
@@ -233,3 +234,49 @@ class TestWithModels:
         assert nodes()[0].score == 7
         (row,) = kapso_json("status", "campaign")["members"]
         assert (row["name"], row["cost"]) == ("codex", pytest.approx(4 * COST))
+
+
+class TestTuningANearMiss:
+    """The score is 1 at the start. With Y it is at most 1.2, where Y is 3."""
+
+    SCORE = "import a; print('score:', 1.2 - abs(a.Y - 3) / 8 if hasattr(a, 'Y') else 1)"
+
+    def run(self, line="Y = 1.0  # tune: 0..4", tuner="tune", first="", count=6, **options):
+        if not Path("repo").exists():
+            make_repo("repo", {"a.py": first, "evaluate.py": self.SCORE})
+        edit = f"cat > '{Path.cwd()}/prompt'; echo '{line}' >> a.py; echo > other.txt"
+        usual = {"eval_command": "python -S evaluate.py", "max_iterations": count}
+        agent = pool(member("model", 1, edit), tuner)
+        return evolve(coding_agent=agent, **usual | MEASURE_ONCE | options)
+
+    @pytest.mark.parametrize("tuner", ["tune", "optuna"])
+    def test_only_its_new_value_is_tuned_until_it_leads(self, tuner):
+        if tuner == "optuna":
+            pytest.importorskip("optuna")
+        self.run(tuner=tuner, first="X = 1.0  # tune: 0..4\n", count=4, strategy="tree")
+        miss, *rest = nodes()
+        won = next(node for node in rest if node.score > 1)
+
+        assert miss.score == 0.95 and "Took the change of node 0" in won.summary
+        assert (won.parent_node_id, won.cost) == (None, 0)
+        assert git("campaign", "show", f"{won.commit}:a.py").startswith("X = 1.0 ")
+        assert "other.txt" in git("campaign", "ls-tree", won.commit)
+        assert "# tune: 1..200" in Path("prompt").read_text()
+
+    def test_a_resume_changes_nothing(self):
+        self.run(count=4, output_path="whole", strategy="tree")
+        self.run(count=2, strategy="tree")
+        kapso.Kapso().resume("campaign", max_iterations=2)
+        assert outline() == outline("whole")
+
+    def test_an_idea_that_tuning_does_not_help_is_given_up(self):
+        self.run("Z = 1.0  # tune: 0..4", count=6)
+        assert [node.cost for node in nodes()][:5] == [1, 0, 0, 0, 0]
+        assert "Took" not in nodes()[5].summary
+
+    @pytest.mark.parametrize(
+        "line", ["Y = -9.0  # tune: -9..4", "Y = 1.0", "Y = 1.0  # tune: 2..4"]
+    )
+    def test_a_far_miss_or_one_without_a_sound_marker_is_left_alone(self, line):
+        self.run(line, count=2, strategy="tree")
+        assert calls() == ["model", "model"]

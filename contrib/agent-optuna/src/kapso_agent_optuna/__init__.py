@@ -63,6 +63,7 @@ class OptunaAgent(kapso.Agent):
 
     reads_prompts = False
     writes_code = False
+    tunes = True
 
     @attrs.frozen
     class Params:
@@ -85,7 +86,7 @@ class OptunaAgent(kapso.Agent):
 
     def run(self, request: AgentRequest) -> AgentResult:
         try:
-            tunables = self._markers.tunables(request.workdir, request.editable)
+            tunables = self._markers.tunables(request.workdir, request.editable, request.focus)
         except kapso.ConfigurationError as error:
             return AgentResult(error=str(error), usage=Usage(cost=0))
         present = {t.name: t.value for t in tunables}

@@ -40,6 +40,7 @@ class Attempt:
     """The dollars of the whole candidate."""
     member: str = ""
     """The `AgentResult.member` of its edit."""
+    commit: str = ""
 
 
 @attrs.frozen(kw_only=True)
@@ -71,6 +72,8 @@ class AgentRequest:
     parent_node_id: int | None = None
     editable: tuple[str, ...] = ()
     """The user's `editable` patterns, for `matches`. Empty means every file."""
+    withheld: tuple[str, ...] = ()
+    """The evaluation's files. An agent that shows files to its model leaves these out."""
     objective: Objective = attrs.field(factory=Objective)
     parent_state: Any = None
     """The `State` that this agent returned for the parent."""
@@ -82,6 +85,8 @@ class AgentRequest:
     `run_process` and `open_process` add it by themselves."""
     needs_prompt: bool = False
     """Whether the task makes no sense unless the prompt is read, as with a merge's conflicts."""
+    focus: tuple[str, ...] = ()
+    """For an agent that `tunes`: if any, the only marked values to change, each as `PATH:LINE`."""
 
 
 @attrs.frozen(kw_only=True)
@@ -142,6 +147,8 @@ class Agent(Plugin, abc.ABC):
     checkout without `setup`."""
     writes_code: bool = True
     """False for an agent that only changes values, and so may run where no fence works."""
+    tunes: bool = False
+    """True for an agent that varies the literals which `tune:` comments mark."""
     has_sandbox: bool = False
     """True if its commands run in a sandbox of its own, and so need no fence."""
 
@@ -186,6 +193,8 @@ class ToolContext:
     measure: Callable[[], dict[str, Any]] | None = None
     """If the agent may ask for measurements: measures its present files, from any thread, and
     gives `outcome`, `score`, `metrics`, `feedback` and `tries_left`."""
+    withheld: tuple[str, ...] = ()
+    """The evaluation's files, of which a tool shows nothing."""
 
 
 class ToolProvider(Plugin, abc.ABC):

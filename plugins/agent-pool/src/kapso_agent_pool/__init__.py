@@ -1,5 +1,6 @@
 """Several agents as one, which spends where the gains are."""
 
+import contextlib
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,7 @@ import attrs
 
 import kapso
 from kapso import AgentRequest, AgentResult, Availability, PluginSpec, Usage
+from kapso_agent_pool import tuning
 from kapso_agent_pool.choosing import Ledger
 from kapso_agent_pool.members import Member, State, build_members, fork_options
 
@@ -48,6 +50,10 @@ class PoolAgent(kapso.Agent):
         self.takes_tools = any(agent.takes_tools for agent in agents)
         self.reads_prompts = any(agent.reads_prompts for agent in agents)
         self.runs_commands = any(agent.reads_prompts and agent.runs_commands for agent in agents)
+        self._editors = [m.name for m in self._members if m.agent.reads_prompts]
+        tuners = (m for m in self._members if m.agent.tunes and self._editors)
+        self._tuner = next(tuners, None)
+        """The member that tunes the editors' ideas."""
         self._resting: dict[str, tuple[float, AgentResult]] = {}
         """Until when a member is left alone, and why. A resumed run asks it again."""
 
@@ -69,8 +75,15 @@ class PoolAgent(kapso.Agent):
     def hidden_paths(self) -> Sequence[str]:
         return [path for agent in self.members.values() for path in agent.hidden_paths]
 
+    def _availability(self, member: Member, probe: kapso.AgentProbe) -> Availability:
+        with contextlib.suppress(kapso.ConfigurationError):  # which the member reports
+            beside = self._tuner and member.agent.tunes
+            if beside and not tuning.markers().marked(probe.files, probe.editable):
+                return Availability(True, "free; it waits for an editor to mark a value")
+        return member.agent.availability(probe)
+
     def availability(self, probe: kapso.AgentProbe) -> Availability:
-        found = [_named(member, member.agent.availability(probe)) for member in self._members]
+        found = [_named(member, self._availability(member, probe)) for member in self._members]
         if unusable := [each.message for each in found if not each.usable]:
             return Availability(False, f"Mend or take out its member {'; '.join(unusable)}.")
         message = "; ".join(each.message for each in found)
@@ -81,8 +94,12 @@ class PoolAgent(kapso.Agent):
 
     def _order(self, request: AgentRequest) -> list[Member]:
         """The chosen member, the stronger ones and then the cheaper. Empty if none is needed."""
-        members, names, first = self._members, list(self.members), 0
-        if request.role in ("ideate", "implement"):
+        members, first = self._members, 0
+        chooses = request.role in ("ideate", "implement")
+        if chooses and self._tuner and not tuning.can_tune(request):
+            members = [member for member in members if not member.agent.tunes]
+        names = [member.name for member in members]
+        if chooses:
             ledger = Ledger(names, request.history, request.objective)
             first = ledger.editor(is_draft=request.parent_node_id is None)
         if request.role == "ideate" and request.node_id is not None:
@@ -105,7 +122,17 @@ class PoolAgent(kapso.Agent):
         self._resting[member.name] = until, why
 
     def run(self, request: AgentRequest) -> AgentResult:
+        if self._tuner and request.node_id is not None and request.role in ("ideate", "implement"):
+            step = None if request.needs_prompt else tuning.next_step(request, self._editors)
+            if step and request.role == "ideate":  # a tuner would ignore the ideas
+                return AgentResult(usage=Usage(cost=0))
+            if step and not request.resume_state:
+                return step.take(self._tuner, request)
         order, refusals = self._order(request), list[AgentResult]()
+        if self._tuner and request.node_id is not None and request.role == "implement":
+            request = attrs.evolve(
+                request, prompt=f"{request.prompt}\n{tuning.markers().marking}\n"
+            )
         for member in order:
             if refusal := self._rests(member):
                 refusals.append(refusal)

@@ -37,7 +37,7 @@ class Ledger:
         for attempt in history:
             # A draft, or the child of a failure, earns only what it adds to the best.
             before, score = scores.get(attempt.parent_node_id, best), attempt.score
-            if attempt.member in names:
+            if attempt.member in names and getattr(attempt.state, "idea", None) is None:
                 gain = 0.0
                 if score is not None and before is not None:
                     gain = max(0.0, objective.utility(score) - objective.utility(before))

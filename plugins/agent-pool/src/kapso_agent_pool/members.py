@@ -20,6 +20,9 @@ class State:
     member: str
     version: int
     value: Any
+    idea: int | None = None
+    start: int | None = None
+    """For a step of tuning: the near miss, and the node whose values it started from."""
 
 
 @attrs.frozen
@@ -39,13 +42,16 @@ class Member:
         return request.role in (*self.agent.roles, "subagent")
 
     def own_state(self, state: State | None) -> Any:
-        if state is None or state.member != self.name:
+        if state is None or state.member != self.name or state.value is None:
             return None
         agent, value = self.agent, state.value
         if state.version != agent.state_version:
             value = agent.upgrade_state(value, state.version)
         plain = agent.State is kapso.Agent.State
         return value if plain else kapso.structure(value, agent.State, "state")
+
+    def state_of(self, own: Any) -> State:
+        return State(self.name, self.agent.state_version, kapso.unstructure(own))
 
     def run(self, request: AgentRequest, others_run_commands: bool) -> AgentResult:
         agent, earlier = self.agent, request.resume_state or {}
@@ -64,12 +70,11 @@ class Member:
                 history=_OwnHistory(self, request.history),
             )
         )
-        state = State(self.name, agent.state_version, kapso.unstructure(result.state))
         return attrs.evolve(
             result,
             member=self.name,
             error=result.error and f"Member {self.name!r}: {result.error}",
-            state=None if result.state is None else state,
+            state=None if result.state is None else self.state_of(result.state),
             resume_state={"member": self.name, "state": result.resume_state},
         )
 

@@ -68,7 +68,15 @@ class TuneAgent(kapso.Agent):
     default_priority = 10
     reads_prompts = False
     writes_code = False
+    tunes = True
     State = _State
+    marking = (
+        "A tuner works beside you, and will search for the best value of each constant that you "
+        "add. So give each new constant a line of its own, with your best guess and a comment "
+        "that marks its range, as in `LIMIT = 40  # tune: 1..200` or `rate = 0.01; // tune: "
+        "1e-4..1 log`. Keep the markers that are there."
+    )
+    """What an editor has to know in order to work with a tuner."""
 
     @attrs.frozen
     class Params:
@@ -77,15 +85,26 @@ class TuneAgent(kapso.Agent):
 
     def availability(self, probe: kapso.AgentProbe) -> kapso.Availability:
         try:
-            count = len(files.find_tunables(probe.files, probe.files.__getitem__, probe.editable))
+            count = len(files.required(self.marked(probe.files, probe.editable), probe.editable))
         except kapso.ConfigurationError as error:
             return kapso.Availability(False, str(error))
         return kapso.Availability(True, f"free; {count} marked value{'s' * (count != 1)}")
 
-    def tunables(self, workdir: Path, editable: Sequence[str] = ()) -> list[Tunable]:
-        """The marked literals. Raises ConfigurationError if a marker is bad or there is none."""
+    def marked(self, contents: Mapping[str, bytes], editable: Sequence[str] = ()) -> list[Tunable]:
+        """The marked literals of these files, if any. A bad marker is a ConfigurationError."""
+        return files.find_tunables(contents, contents.__getitem__, editable)
+
+    def tunables(
+        self, workdir: Path, editable: Sequence[str] = (), focus: Sequence[str] = ()
+    ) -> list[Tunable]:
+        """The marked literals, or those that `focus` names.
+
+        Raises ConfigurationError if a marker is bad or there is none.
+        """
         read = functools.partial(files.read_regular, workdir)
-        return files.find_tunables(files.tracked_paths(workdir), read, editable)
+        paths = {name.rpartition(":")[0] for name in focus} or files.tracked_paths(workdir)
+        found = files.find_tunables(paths, read, editable)
+        return files.required([t for t in found if not focus or t.name in focus], editable)
 
     def write(self, workdir: Path, values: Mapping[Tunable, Value]) -> str:
         """Give new values to what `tunables` just found, and describe the changes.
@@ -107,7 +126,7 @@ class TuneAgent(kapso.Agent):
 
     def run(self, request: AgentRequest) -> AgentResult:
         try:
-            tunables = self.tunables(request.workdir, request.editable)
+            tunables = self.tunables(request.workdir, request.editable, request.focus)
         except kapso.ConfigurationError as error:
             return _reply(error=str(error))
         space = _space(tunables)

@@ -49,7 +49,7 @@ def read_regular(workdir: Path, path: str) -> bytes:
 def find_tunables(
     paths: Iterable[str], read: Callable[[str], bytes], editable: Sequence[str]
 ) -> list[Tunable]:
-    """The marked literals by path and line. Raises ConfigurationError unless there are some."""
+    """The marked literals by path and line. Raises ConfigurationError for a bad marker."""
     found: list[Tunable] = []
     for path in sorted(paths):
         if path.startswith(_NOT_THE_CANDIDATES) or (editable and not kapso.matches(path, editable)):
@@ -68,6 +68,10 @@ def find_tunables(
             raise kapso.ConfigurationError(
                 f"There are more than {MAX_TUNABLES} markers. Choose files with --editable."
             )
+    return found
+
+
+def required(found: list[Tunable], editable: Sequence[str]) -> list[Tunable]:
     if not found:
         raise kapso.ConfigurationError(
             f"No {'editable ' if editable else ''}text file of up to 1 MiB has a value to tune. "
