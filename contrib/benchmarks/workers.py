@@ -32,6 +32,7 @@ def main() -> None:
         command += ["--agent-command", f"sleep {options.seconds}; echo $KAPSO_NODE_ID > value.txt"]
         command += ["--eval", "read value < value.txt; echo $value"]
         command += ["--workers", str(options.workers), "-i", str(options.candidates)]
+        command += ["--strategy", "generic"]  # so that each candidate takes an agent call
         began = time.monotonic()
         done = subprocess.run(command, cwd=root, capture_output=True, text=True)
         whole = time.monotonic() - began

@@ -9,7 +9,7 @@ import pytest
 
 import kapso
 from support import MEASURE_ONCE, crashing, wait_for
-from support.campaigns import Notices
+from support.campaigns import Notices, Scripted
 from support.crashing import Adder, Crowd, Reader, evolve, exit_status, fork, hold, nodes, status
 
 
@@ -76,7 +76,7 @@ def test_a_call_that_was_killed_before_it_named_its_cost_counts_as_much_as_other
 
 def test_the_edit_that_spends_the_budget_is_measured_but_not_reviewed():
     agent = Adder(roles=("ideate", "implement", "review"))
-    assert ending(evolve(agent, cost_budget=1.5)) == ("completed", "budget_exhausted", 2)
+    assert ending(evolve(agent, cost_budget=2.5)) == ("completed", "budget_exhausted", 2)
     assert (agent.calls, nodes()[0].score) == ([(0, "ideate"), (0, "implement")], 1)
 
 
@@ -119,10 +119,26 @@ def test_eight_workers_reserve_what_they_will_spend():
     assert (caps(agent), crowd.most, len(nodes())) == ([5, 1, 1, 1, 1], 4, 5)
 
 
+@pytest.mark.parametrize(("workers", "budget"), [(1, 3.5), (4, 10), (4, 12.5)])
+def test_calls_of_a_steady_price_never_overrun_beside_free_merges(workers, budget):
+    def edit(request):
+        (request.workdir / f"{request.node_id}.gain").touch()
+
+    class Files(kapso.Evaluator):
+        def evaluate(self, request):
+            return kapso.EvaluationResult(metrics={"score": len([*request.workdir.glob("*.gain")])})
+
+    agent = Scripted(1.0, ideate=lambda _: "Add.", implement=edit, review=lambda _: "Fair.")
+    options = {"workers": workers, "cost_budget": budget, "strategy": "tree"}
+    result = evolve(agent, Files(), iterations=99, **options, **MEASURE_ONCE)
+    assert ending(result) == ("completed", "budget_exhausted", int(budget))
+    assert workers == 1 or any(node.merged_from for node in nodes())
+
+
 def test_a_dollar_cap_is_what_is_left_and_there_is_none_without_a_budget():
     evolve(agent := Adder(), iterations=1)
     evolve(agent, cost_budget=3.5)
-    assert caps(agent) == [None, 2.5, 1.5, 0.5]
+    assert caps(agent) == [None, 2.5, 1.5]
 
 
 def test_parallel_calls_that_each_spend_their_cap_spend_the_budget_exactly():

@@ -87,6 +87,7 @@ class Loop:
             node.cost or 0.0
             for node in self.state.nodes[-20:]
             if node.node_id >= self.kernel.inherited_below and node.outcome != "agent_failed"
+            if node.cost or not node.merged_from  # a free merge says nothing of an edit's price
         ]
         journals = [self.run.journal(Owner("node", node_id)) for node_id in in_flight]
         return self.budget.admits(journals, sum(costs) / len(costs) if costs else None)

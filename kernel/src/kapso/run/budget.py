@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from kapso.checkpoint.journal import MEASUREMENTS, Journal, Owner, StepRecord
+from kapso.contracts.agent import ROLES
 from kapso.contracts.errors import ConfigurationError
 from kapso.contracts.settings import Settings
 
@@ -62,6 +63,8 @@ class Budget:
         self._recent: dict[str, deque[StepRecord]] = defaultdict(lambda: deque(maxlen=20))
         self._in_flight = 1
         self._ceilings: dict[Journal, float] = {}
+        self._expected: dict[Journal, float] = {}
+        """What a journal may have cost when its running call is over, and what it should."""
         self._lock = threading.RLock()
 
     def track(self, journal: Journal) -> Journal:
@@ -103,16 +106,21 @@ class Budget:
     def seconds(self) -> float:
         return round(self.earlier_seconds + time.monotonic() - self._began, 3)
 
+    def _latest(self, *names: str) -> list[StepRecord]:
+        with self._lock:
+            steps = (step for journal in self.journals.values() for step in journal.steps)
+            done = [step for step in steps if step.step in names and _succeeded(step)]
+            return done + [step for name in names for step in self._recent[name]]
+
+    def _price(self, role: str) -> float:
+        """The mean of the paid calls in this role, or before the first, of those in any."""
+        paid = [s.cost for s in self._latest(role) if s.cost]
+        paid = paid or [s.cost for s in self._latest(*ROLES) if s.cost]
+        return sum(paid) / (len(paid) or 1)
+
     def _usual(self, *names: str) -> tuple[float, float]:
         """The mean dollars and seconds of the steps with these names."""
-        with self._lock:
-            done = [
-                s
-                for j in self.journals.values()
-                for s in j.steps
-                if s.step in names and _succeeded(s)
-            ]
-            done += (step for name in names for step in self._recent[name])
+        done = self._latest(*names)
         count = len(done) or 1
         return sum(s.cost or 0.0 for s in done) / count, sum(s.seconds for s in done) / count
 
@@ -128,10 +136,14 @@ class Budget:
                 used = self.seconds if index else self.cost + self.assumed_cost
                 yield _Account(key, limit - used - kept * each, each, each + others, kept)
 
-    def spent(self) -> str | None:
-        """The key of a budget that has no room for another edit and its evaluation."""
-        short = (a for a in self._accounts() if a.left < max(a.evaluation - _EPSILON, _EPSILON))
-        return next((account.key for account in short), None)
+    def spent(self, dollars: float | None = None) -> str | None:
+        """The key of a budget with no room for an evaluation and `dollars`, or else an edit."""
+        dollars = self._price("implement") if dollars is None else dollars
+        for account in self._accounts():
+            needed = account.evaluation + dollars * (account.key == "cost_budget")
+            if account.left < max(needed - _EPSILON, _EPSILON):
+                return account.key
+        return None
 
     def affords(self, measurements: int) -> bool:
         """Whether the search has room for these, beside the first of every other candidate."""
@@ -190,9 +202,11 @@ class Budget:
             return True
         if usual is None:
             return False
-        reserved = sum(max(usual - journal.cost, self._promised(journal)) for journal in in_flight)
-        dollars = next(self._accounts())
-        return dollars.left - reserved >= max(dollars.evaluation - _EPSILON, _EPSILON)
+        reserved = sum(
+            max(max(usual, self._expected.get(journal, 0)) - journal.cost, self._promised(journal))
+            for journal in in_flight
+        )
+        return not self.spent(reserved + (self._price("implement") or usual))
 
     def share_among(self, candidates: int) -> None:
         """Comes before any of them starts, so that their dollar caps add up to what is left."""
@@ -213,13 +227,20 @@ class Budget:
         return max(min(left / self._in_flight, left - others), _LEAST_CAP)
 
     @contextlib.contextmanager
-    def promising(self, journal: Journal) -> Iterator[float]:
-        """Gives a call's cap, and holds those dollars for it."""
+    def promising(self, journal: Journal, role: str) -> Iterator[float | None]:
+        """Gives a call's cap and holds those dollars for it, or None if its price has no room."""
         with self._lock:
-            cap = self.cap(journal)
-            self._ceilings[journal] = journal.cost + cap
+            price = self._price(role)
+            running = sum(max(0, end - other.cost) for other, end in self._expected.items())
+            edit = self._price("implement") if role == "ideate" else 0  # ideas alone are no use
+            if (
+                cap := None if self.spent(running + price + edit) else self.cap(journal)
+            ) is not None:
+                self._ceilings[journal] = journal.cost + cap
+                self._expected[journal] = journal.cost + price
         try:
             yield cap
         finally:
             with self._lock:
-                del self._ceilings[journal]
+                self._ceilings.pop(journal, None)
+                self._expected.pop(journal, None)
