@@ -140,8 +140,8 @@ class Cases(kapso.Evaluator):
 
 def test_cases_stay_out_of_the_checkpoint_and_show_lists_the_changes():
     trying("12 0 0", evaluator=Cases())
-    assert "case-17" not in STATE.read_text()
-    assert not any("case-17" in p.read_text() for p in Path("campaign/.kapso/steps").glob("*.*l"))
+    stored = [STATE, *Path("campaign/.kapso/steps").glob("*.*l")]
+    assert max(path.read_text().count("case-") for path in stored) <= 5  # which the editor saw
     cases = kapso_json("show", "campaign", 0)["cases"]
     assert len(cases) == 10_000 and cases["down"] == {"score": -12, "feedback": "It overflows"}
     shown = " ".join(run_kapso("show", "campaign", 0).stdout.split())

@@ -11,7 +11,8 @@ import kapso
 from kapso.testing import EvaluatorContract
 from kapso_evaluator_timing import TimingEvaluator
 from kapso_evaluator_timing.snapshot import Snapshot
-from support import write_files
+from support import MEASURE_ONCE, write_files
+from support.campaigns import evolve
 
 
 class TestContract(EvaluatorContract):
@@ -141,3 +142,10 @@ def test_a_restored_folder_is_as_it_was_and_nothing_outside_changes(rounds):
         theirs = described(users)
         snapshot.restore()
         assert (described(root), described(users)) == (before, theirs)
+
+
+def test_no_run_finds_what_another_left_in_the_lasting_folder():
+    once = 'test -z "$(ls -A "$KAPSO_SCRATCH")" && touch "$KAPSO_SCRATCH/answer"'
+    timing = {"type": "timing", "params": {"command": once, "repeats": 2}}
+    result = evolve(evaluator=timing, max_iterations=0, **MEASURE_ONCE)
+    assert result.metadata["baseline_score"] > 0

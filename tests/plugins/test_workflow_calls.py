@@ -1,5 +1,6 @@
 """Which calls a candidate takes, and what the editor is told."""
 
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -276,6 +277,25 @@ class TestTheSampleOfCases:
         assert {len(each) for each in samples} == {5}
         assert {name for each in samples for name in each} == set(self.cases(20, 0))
         assert samples[7] == sample(brief_with(node_id=7), self.cases(20, 30))
+
+    def test_cases_that_editors_have_seen_give_way(self):
+        def score(text):
+            cases = {f"case {n}": float(n >= 5 and f"case {n}," in text) for n in range(15)}
+            return {"score": sum(cases.values()), "cases": cases}
+
+        def propose(text, prompt):
+            return text + "".join(f"{name}," for name in re.findall(r"- (case \d+): 0", prompt))
+
+        result = kapso.optimize("", score, "Mend", propose, max_iterations=4, **MEASURE_ONCE)
+        assert result.score == 10 and len(nodes()[0].shown_cases) == 5
+
+        seen = [kapso.SearchNode(node_id=0, shown_cases=tuple(self.cases(10, 0)))] * 3
+        drawn = [
+            name
+            for n in range(20)
+            for name in sample(brief_with(seen, node_id=n), self.cases(20, 1))
+        ]
+        assert sum(name in self.cases(10, 0) for name in drawn) <= 3
 
     @pytest.mark.parametrize(("direction", "worst"), [("maximize", "low"), ("minimize", "high")])
     def test_it_favours_the_worst_and_names_them_first(self, direction, worst):

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -26,6 +26,7 @@ from kapso.engine.loop import Loop
 from kapso.lifecycle import fork as forking, resume as resuming, start as starting
 from kapso.measuring.variants import Variants
 from kapso.measuring.verdicts import Auditor
+from kapso.plugins import load_plugin
 from kapso.run.call import Call, Purpose, StopToken
 from kapso.run.opened import Run
 from kapso.run.solution import OpenCandidate, Solution
@@ -236,3 +237,18 @@ def evolve(
 ) -> Solution:
     """`Kapso(config_path).evolve(goal, ...)`."""
     return Kapso(config_path).evolve(goal, **options)
+
+
+def optimize(
+    text: str | Mapping[str, str],
+    score: Callable[[Any], Any],
+    goal: str | None = None,
+    propose: Callable[[Any, str], Any] | None = None,
+    **options: Any,
+) -> Any:
+    """Improve a text, or several by name, in a campaign. Gives `text`, `score` and `verdict`.
+
+    `score(text)` returns a number, or a mapping as in a result file. `propose(text, prompt)`
+    returns a new text, in place of an agent. The other keywords are those of `evolve`.
+    """
+    return load_plugin("function", "optimize")(text, score, propose, goal=goal, **options)

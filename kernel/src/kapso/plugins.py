@@ -29,6 +29,7 @@ _KINDS = {
     "tool": ("kapso.tools", "ToolProvider"),
     "reporter": ("kapso.reporters", "reporting.Reporter"),
     "command": ("kapso.commands", ""),
+    "function": ("kapso.functions", ""),
 }
 
 

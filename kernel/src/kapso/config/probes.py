@@ -9,6 +9,7 @@ import attrs
 
 from kapso.contracts.codec import plain_json, structure, unstructure
 from kapso.contracts.errors import ConfigurationError, PluginError
+from kapso.contracts.evaluation import Evaluator
 from kapso.contracts.plugin import blaming
 from kapso.contracts.probe import Probe
 from kapso.contracts.settings import Settings
@@ -37,7 +38,7 @@ def take_functions(options: dict[str, Any]) -> dict[str, Callable[..., Any]]:
     for key in {key for probe in installed_probes().values() for key in probe.functions} & {
         *options
     }:
-        if callable(options[key]):
+        if isinstance(options[key], Evaluator) if key in probe_keys() else callable(options[key]):
             found[key] = options.pop(key)
         elif key not in probe_keys() and options.pop(key) is not None:
             raise ConfigurationError(f"{key!r} must be callable.")

@@ -63,6 +63,8 @@ class SearchNode:
     """The ids of its parents after the first."""
     lesson: str = ""
     """One line on what it teaches, for all later candidates."""
+    shown_cases: tuple[str, ...] = ()
+    """The names of the parent's cases that its editor saw."""
     rejected_by_user: bool = False
     """Whether the user took it, or a node that it is built on, out of the ranking."""
 

@@ -148,6 +148,7 @@ class Candidate:
     spare_ideas: tuple[str, ...] = ()
     feedback: str = ""
     lesson: str = ""
+    shown_cases: tuple[str, ...] = ()
     evaluation_valid: bool = True
     goal_met: bool = False
     """Counts only for an eligible node in a campaign without a target."""

@@ -108,13 +108,18 @@ class AgentSteps:
     def perform(self, steps: Steps, key: str, task: Task) -> Answer | None:
         """Do an agent's step, waiting out passing faults. None if the budget is spent first."""
         outage, paid_refusals = Outage(self._run, steps), 0
-        while not self.budget.spent():
-            steps.may_start()
-            work = functools.partial(self._work, steps, self._after_cut_off(steps, key, task))
-            try:
-                done = steps.perform(key, task.role, work, task.prompt)
-            finally:
-                self._run.branches.restore()
+        while True:
+            with self.budget.promising(steps.journal, task.role) as cap:
+                if cap is None:
+                    return None
+                steps.may_start()
+                work = functools.partial(
+                    self._work, steps, self._after_cut_off(steps, key, task), cap
+                )
+                try:
+                    done = steps.perform(key, task.role, work, task.prompt)
+                finally:
+                    self._run.branches.restore()
             answer = Answer(**done.result)
             if not done.refused:
                 return answer
@@ -134,7 +139,6 @@ class AgentSteps:
                     f"The {label} has been turned away for {self.state.settings.max_outage:g} s "
                     f"(max_outage). {answer.error}"
                 )
-        return None
 
     def _after_cut_off(self, steps: Steps, key: str, task: Task) -> Task:
         tries = (s for s in reversed(steps.journal.steps) if (s.key, s.status) == (key, "refused"))
@@ -157,14 +161,11 @@ class AgentSteps:
             options = ["--set", f"role_agents={json.dumps(plain_json(whole))}"]
         return f"\nTo go on with that change: {fork_hint(self._run.folder, shlex.join(options))}"
 
-    def _work(self, steps: Steps, task: Task, log_path: Path) -> Done:
+    def _work(self, steps: Steps, task: Task, cap: float, log_path: Path) -> Done:
         agent: Agent = self.plugins[self.plugins.agent_key(task.role) or ""]
         builds = task.edits and agent.reads_prompts and agent.runs_commands
         purpose, keep = ("build", self.state.settings.keep) if builds else ("agent", ())
-        with (
-            self.budget.promising(steps.journal) as cap,
-            self._run.worktrees.lease(task.commit, purpose, self.jobs.links, keep) as worktree,
-        ):
+        with self._run.worktrees.lease(task.commit, purpose, self.jobs.links, keep) as worktree:
             if builds:
                 self.jobs.set_up(worktree, steps.node_id, log_path)
             results: list[AgentResult] = []
@@ -226,7 +227,7 @@ class AgentSteps:
 
     def _delegate(self, admitted: Launch, steps: Steps, task: Task, workdir: Path) -> AgentResult:
         """A run that an agent asked for. It is journalled for its cost, and never replayed."""
-        if budget := self.budget.spent():
+        if budget := self.budget.spent(0):
             return AgentResult(error=f"The campaign's {budget} is spent.")
         results = []
 
@@ -252,10 +253,11 @@ class AgentSteps:
                 Attempt(
                     node_id=node.node_id,
                     parent_node_id=node.parent_node_id,
-                    score=node.score if node.eligible else None,
+                    score=node.merit if node.eligible else None,
                     state=restore_state(agent, self.state.record(node.node_id).agent_state),
                     cost=node.cost,
                     member=self.state.record(node.node_id).member,
+                    commit=node.commit,
                 )
                 for node in self.state.nodes[len(self._attempts) :]
             ]
@@ -319,6 +321,7 @@ class AgentSteps:
             parent_node_id=task.parent_node_id,
             subagents=admitted.caller if admitted.caller.subagents else None,
             measure=measure,
+            withheld=self.jobs.withheld,
         )
         with blaming(label := self.plugins.label(key)), contextlib.ExitStack() as stack:
             parent_state = self.state.record(task.parent_node_id).agent_state
@@ -347,6 +350,7 @@ class AgentSteps:
                     node_id=steps.node_id,
                     parent_node_id=task.parent_node_id,
                     editable=settings.editable,
+                    withheld=self.jobs.withheld,
                     objective=self.state.objective,
                     parent_state=restore_state(agent, parent_state) if own else None,
                     history=self._history(agent) if own else (),

@@ -206,6 +206,7 @@ class CandidateMaker:
             data=proposal.data,
             merged_from=proposal.merge,
             lesson=" ".join(stored(words.lesson).split())[:_LESSON_LIMIT],
+            shown_cases=words.shown_cases,
         )
         record = Record(
             node_id=node_id,

@@ -1,5 +1,6 @@
 """Turns a commit into a job for the campaign's evaluator, and hands it to the executor."""
 
+import traceback
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,16 @@ import attrs
 from kapso.config.plugin_set import PluginSet
 from kapso.config.probes import probes_of
 from kapso.contracts.constraints import Constraint
+from kapso.contracts.errors import PluginError
 from kapso.contracts.evaluation import EvaluationJob, EvaluationResult, Evaluator
 from kapso.contracts.judge import Survey
 from kapso.contracts.plugin import blaming
 from kapso.contracts.steps import derive_seed
+from kapso.contracts.text import clip
 from kapso.evaluation.fencing import fence_mode
 from kapso.evaluation.site import EvaluationSite, PreparedSite
 from kapso.plugins import build_plugin
+from kapso.secrets import redact
 from kapso.state.schema import KernelState
 from kapso.workspace.links import links_of
 from kapso.workspace.repository import Workspace
@@ -62,6 +66,16 @@ class Jobs:
             direction_stated="direction" in kernel.explicit,
             source=Path(kernel.origin.folder) if kernel.origin.folder else None,
         )
+        self._objects |= {f.identity: f for f in functions.values() if isinstance(f, Evaluator)}
+        self.substitute = next(
+            (n for n, p in self.probes.items() if getattr(p, "replaces_evaluation", False)), ""
+        )
+        """The probe of which agents hear in place of the evaluation, if any."""
+        self.withheld = tuple(
+            path
+            for p in self.probes.values()
+            for path in getattr(p, "withheld", lambda _: ())(survey)
+        )
         with blaming(plugins.label("judge")):
             self.rules = plugins.judge.prepare(survey)
         self.site = EvaluationSite(workspace.path, scratch, self._objects)
@@ -103,9 +117,15 @@ class Jobs:
         )
 
     def execute(self, job: EvaluationJob, log_path: Path) -> EvaluationResult:
-        if job.evaluator and job.evaluator.type in self._objects:
+        if not (job.evaluator and job.evaluator.type in self._objects):
+            return self._hand_over(job, self.site, log_path)
+        try:
             return self.site.run(job, log_path)
-        return self._hand_over(job, self.site, log_path)
+        except PluginError as error:  # an embedder's object may well run the candidate's code
+            if job.node_id is None:
+                raise
+            trace = "".join(traceback.format_exception(error.__cause__ or error, limit=-1))
+            return EvaluationResult(error=clip(str(error), 4000), output=redact(trace)[-4000:])
 
     def _hand_over(
         self, job: EvaluationJob, site: EvaluationSite, log_path: Path

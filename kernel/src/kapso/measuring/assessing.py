@@ -133,6 +133,8 @@ class Assessor:
             score = found.metrics.get(metric, found.samples[0])
             counted = min(trying.results, key=lambda result: abs(result.metrics[metric] - score))
             kept = attrs.evolve(kept, artifacts=counted.artifacts, cases=counted.cases_id)
+        if run.jobs.substitute and subject.node_id is not None:
+            found = self._for_agents(subject, found)
         finding, trial = Finding(found, kept, trying.rival), trying.trial
         if found.score is None or subject.node_id is None:
             return finding
@@ -140,6 +142,18 @@ class Assessor:
         gains = once or any(trial.objective.beats(found.merit, rival) for rival in rivals)
         kept = self.probes.take("candidate", subject, kept, gains=gains)
         return Finding(failure_in(kept) or found, kept, trying.rival)
+
+    def _for_agents(self, subject: CommitSubject, found: Assessment) -> Assessment:
+        """Without the evaluation's words. If it failed, the probe in its place may show why."""
+        if found.outcome in ("check_failed", "rejected"):
+            return found
+        found, name = attrs.evolve(found, feedback="", output=""), self.run.jobs.substitute
+        if found.outcome not in ("eval_failed", "timeout"):
+            return found
+        error = f"The evaluation failed ({found.outcome}), and only the user sees its output."
+        shown = self.probes.take("asked", subject, Record(), name).probe(name)
+        ending = "fails too" if shown.error else "passes"
+        return attrs.evolve(found, error=f"{error} The {name} {ending}.", output=shown.text)
 
     def duplicate(self, commit: str) -> Finding | None:
         """The result of the baseline or of a node that has the same files."""

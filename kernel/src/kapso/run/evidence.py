@@ -32,14 +32,18 @@ def _words(run: Run, node: SearchNode | None) -> tuple[str, ...]:
 
 def evidence_of(run: Run, node: SearchNode | None, probes: Mapping[str, ProbeResult]) -> Evidence:
     record = run.state.record(node.node_id if node else None)
-    feedback, output = _words(run, node) or ("", "")
+    if name := run.jobs.substitute:
+        shown = (probes := dict(probes)).pop(name, ProbeResult())
+        feedback, output, cases = shown.text, "", shown.cases_id
+    else:
+        feedback, output, cases = *(_words(run, node) or ("", "")), record.cases
     return Evidence(
         metrics=node.metrics if node else run.state.kernel.baseline_metrics,
         samples=record.samples,
         seconds=record.measuring_seconds / record.measurements if record.measurements else None,
         feedback=feedback,
         output=output,
-        cases=run.outputs.cases(record.cases),
+        cases=run.outputs.cases(cases),
         probes=probes,
         probe_cases={name: run.outputs.cases(each.cases_id) for name, each in probes.items()},
     )

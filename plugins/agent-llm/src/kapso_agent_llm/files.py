@@ -56,9 +56,9 @@ def _walk(root: Path) -> Iterator[str]:
 class Checkout(Mapping[str, bytes]):
     """The ordinary files of a folder by POSIX path, read on demand. Links are not followed."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, without: Iterable[str] = ()) -> None:
         self._root = root = root.resolve()
-        paths = (root / name for name in set(_walk(root)))
+        paths = (root / name for name in set(_walk(root)).difference(without))
         real = (path for path in paths if path.is_file() and path.resolve() == path)
         self._names = sorted(path.relative_to(root).as_posix() for path in real)
         self._known = set(self._names)
@@ -117,7 +117,8 @@ class View:
     """What the model has been sent of a checkout."""
 
     def __init__(self, request: kapso.AgentRequest, may_edit: Callable[[str], bool]) -> None:
-        self._files, self._request, self._may_edit = Checkout(request.workdir), request, may_edit
+        self._files = Checkout(request.workdir, request.withheld)
+        self._request, self._may_edit = request, may_edit
         self.unseen: set[str] = set()
 
     @property

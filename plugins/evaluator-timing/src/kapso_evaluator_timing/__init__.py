@@ -10,7 +10,7 @@ import attrs
 from attrs.validators import ge
 
 import kapso
-from kapso.folders import temporary_folder
+from kapso.folders import remove, temporary_folder
 from kapso_evaluator_timing.snapshot import NotRestorable, Snapshot
 
 __all__ = ["TimingEvaluator"]
@@ -80,6 +80,9 @@ class TimingEvaluator(kapso.Evaluator):
         for run in range(1, runs + 1):
             for snapshot in snapshots if times else ():
                 added.update(snapshot.restore())
+            if lasting := request.env.get("KAPSO_SCRATCH"):  # or a run could keep its answer there
+                remove(Path(lasting))
+                Path(lasting).mkdir()
             done = kapso.run_process(
                 self.params.command,
                 cwd=request.workdir,

@@ -22,6 +22,7 @@ def _has_result(found: ProbeResult | None) -> bool:
 
 class HoldoutProbe(Probe):
     occasions = ("baseline", "finalized", "audit")
+    functions = ("holdout",)
 
     @attrs.frozen
     class Params:
@@ -34,10 +35,10 @@ class HoldoutProbe(Probe):
         """By commit. A failure is tried again by the next run, and not by this one."""
 
     def is_wanted(self, settings: kapso.Settings, functions: Mapping[str, object]) -> bool:
-        return bool(self.params.holdout)
+        return bool(self.params.holdout or functions)
 
     def commands(self) -> Sequence[str]:
-        return (self.params.holdout,)
+        return (self.params.holdout,) if self.params.holdout else ()
 
     def run(self, request: ProbeRequest) -> ProbeResult | None:
         if request.occasion == "audit":
@@ -57,6 +58,8 @@ class HoldoutProbe(Probe):
             params["cases"] = False  # as in a campaign that is older than cases
         if subject.commit not in self._failures:
             spec, name = kapso.PluginSpec("command", params), ""
+            if isinstance(evaluator := request.functions.get("holdout"), kapso.Evaluator):
+                spec = kapso.PluginSpec(evaluator.identity)
             result = subject.run(
                 "holdout", spec, settings.seed, name=name, artifacts=True, repeat_failure=again
             )

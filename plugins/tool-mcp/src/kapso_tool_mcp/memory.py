@@ -39,13 +39,14 @@ class Memory:
     history: History
     node_id: int | None
     parent_node_id: int | None
+    withheld: frozenset[str] = frozenset()
 
     def repo_map(self, path: str = "") -> str:
         """The files of your working folder as they are now, with their definitions by line.
 
         `path` narrows the map to a folder or a file, and shows more of it.
         """
-        return outline(self.root, self._inside(path))
+        return outline(self.root, self._inside(path), self.withheld)
 
     def repo_notes(self, query: str = "") -> dict[str, Any]:
         """What agents noted about this code and the versions that it comes from, newest first.

@@ -80,9 +80,10 @@ def _entry(root: Path, path: Path, room: int) -> str:
     return "\n".join(lines)
 
 
-def outline(root: Path, wanted: Path) -> str:
+def outline(root: Path, wanted: Path, without: frozenset[str] = frozenset()) -> str:
     """Files with their definitions, or for a large folder its parts with their sizes."""
-    files = list(_files(root, wanted, IgnoreRules(root)))
+    found = _files(root, wanted, IgnoreRules(root))
+    files = [path for path in found if path.relative_to(root).as_posix() not in without]
     if len(files) <= _MOST_DETAILED:
         names = sum(len(str(path.relative_to(root))) + 30 for path in files)
         lines = [_entry(root, path, (_MAP_LIMIT - names) // len(files)) for path in files]

@@ -33,6 +33,8 @@ class Plan:
     history: bool = True
     memory: Path | None = None
     """The folder of the notes; None leaves out RepoMemory."""
+    withheld: Path | None = None
+    """A JSON list of the files that the map leaves out, which may be too long for a command."""
     node_id: int | None = None
     parent_node_id: int | None = None
     measure: bool = False

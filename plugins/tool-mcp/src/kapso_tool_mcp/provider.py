@@ -1,6 +1,7 @@
 """Hands the server to a campaign's agents."""
 
 import contextlib
+import json
 import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -42,7 +43,11 @@ class McpTools(kapso.ToolProvider):
     @contextlib.contextmanager
     def attach(self, context: kapso.ToolContext) -> Iterator[Sequence[kapso.ToolServer]]:
         campaign = context.campaign.absolute()
+        withheld = context.scratch_dir / "withheld.json" if context.withheld else None
+        if withheld:
+            withheld.write_text(json.dumps(context.withheld))
         plan = Plan(
+            withheld=withheld,
             root=context.workdir.resolve(),
             campaign=campaign,
             history=self.params.history,

@@ -53,7 +53,10 @@ def serve(plan: Plan, token: str) -> None:
         _add(server, history.history_search, _READS)
         _add(server, history.history_node, _READS)
     if plan.memory:
-        memory = Memory(plan.root, plan.memory, history, plan.node_id, plan.parent_node_id)
+        withheld = frozenset(json.loads(plan.withheld.read_text()) if plan.withheld else ())
+        memory = Memory(
+            plan.root, plan.memory, history, plan.node_id, plan.parent_node_id, withheld
+        )
         _add(server, memory.repo_map, _READS)
         _add(server, memory.repo_notes, _READS)
         _add(server, memory.repo_remember, _ADDS)

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from random import Random
 from typing import Any
 
-from kapso import Brief, Objective
+from kapso import Bench, Brief, Objective
+from kapso_plugin_support.console.cases import short_name
 from kapso_workflow_standard.history import number, one_line
 
 _CASES = 5
@@ -25,7 +26,7 @@ def sample(brief: Brief, cases: Cases) -> list[str]:
     """
     merits = {name: brief.objective.utility(case["score"]) for name, case in cases.items()}
     best, random = max(merits.values(), default=0), Random(f"{brief.settings.seed} {brief.node_id}")
-    seen = Counter[str]()
+    seen = Counter(name for node in brief.history for name in node.shown_cases)
 
     def wait(name: str) -> tuple[bool, float]:
         """The logarithm of an exponential time. The shortest make a weighted sample."""
@@ -37,10 +38,16 @@ def sample(brief: Brief, cases: Cases) -> list[str]:
     return sorted((name for name in cases if name in drawn), key=merits.__getitem__)
 
 
+def shown_cases(bench: Bench) -> tuple[str, ...]:
+    """The candidate's sample, if there was a choice and its editor reads prompts."""
+    cases = bench.evidence(bench.brief.parent).cases if bench.reads_prompts("implement") else {}
+    return tuple(sample(bench.brief, cases)) if len(cases) > _CASES else ()
+
+
 def _line(name: str, case: Mapping[str, Any], before: str = "") -> str:
     words = one_line(str(case.get("feedback") or ""), 400)
     unit = f" {one_line(str(case['unit']), 20)}" if case.get("unit") else ""
-    return f"{one_line(name, 200)}: {number(case['score'])}{unit}{before}. {words}".strip()
+    return f"{short_name(name, 120)}: {number(case['score'])}{unit}{before}. {words}".strip()
 
 
 def worst_cases(brief: Brief, cases: Cases) -> list[str]:

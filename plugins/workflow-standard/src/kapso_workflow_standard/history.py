@@ -107,7 +107,12 @@ class History:
             for node in last
             if node.node_id not in known and node.duplicate_of is None and not node.merged_from
         )
-        gained = (node for node in others if objective.beats(node.score, self._before(node)))
+
+        def gains(node: SearchNode) -> bool:
+            parent = self.parent_of(node)
+            return objective.beats(node.merit, parent.merit if parent else objective.baseline_score)
+
+        gained = filter(gains, others)
         return [*itertools.islice(gained, _RIVALS)] or others[:1]
 
     def last_sibling(self) -> SearchNode | None:

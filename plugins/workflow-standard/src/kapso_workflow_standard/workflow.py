@@ -9,6 +9,7 @@ from attrs.validators import ge, le
 
 import kapso
 from kapso import Assessment, Bench, Candidate, PluginSpec, Role
+from kapso_workflow_standard.cases import shown_cases
 from kapso_workflow_standard.measured import account
 from kapso_workflow_standard.occasions import ideas_wanted, is_stalled, wants_ideas, wants_review
 from kapso_workflow_standard.prompts import Prompts
@@ -112,6 +113,7 @@ class StandardWorkflow(kapso.Workflow):
             summary=summary,
             lesson=words.get("lesson", ""),
             spare_ideas=tuple(spare),
+            shown_cases=shown_cases(bench),
             feedback=feedback,
             evaluation_valid=valid,
             goal_met=goal_met,

@@ -1,0 +1,65 @@
+"""A scoring function as an evaluator."""
+
+import json
+import reprlib
+import shlex
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+
+import kapso
+from kapso import EvaluationRequest, EvaluationResult
+from kapso_function_optimize.calling import Failed, call, name_of
+from kapso_function_optimize.texts import Texts
+
+
+def _plain(value: Any) -> Any:
+    """What JSON lacks: the values of NumPy and PyTorch, other numbers, and records."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if hasattr(value, "__float__"):
+        return float(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    return vars(value) if hasattr(value, "score") else str(value)
+
+
+class Scorer(kapso.Evaluator):
+    def __init__(self, role: str, function: Callable[[Any], Any], texts: Texts) -> None:
+        self._role, self._function, self._texts = role, function, texts
+
+    @property
+    def identity(self) -> str:
+        return f"{self._role}={name_of(self._function)}"
+
+    def evaluate(self, request: EvaluationRequest) -> EvaluationResult:
+        try:
+            text = self._texts.read(lambda path: (request.workdir / path).read_bytes())
+        except (OSError, UnicodeError) as error:
+            return EvaluationResult(error=f"A text's file is gone, or is not UTF-8: {error}")
+        try:
+            returned = call(self._role, self._function, text, timeout=request.timeout)
+        except Failed as failure:
+            return EvaluationResult(
+                error=str(failure), output=failure.trace, timed_out=failure.timed_out
+            )
+        if hasattr(returned, "__float__"):
+            returned = {request.metric: float(returned)}
+        if not isinstance(returned, Mapping):
+            shown = reprlib.repr(returned)
+            return EvaluationResult(
+                error=f"`{self._role}` returned {shown}. It must return a number or a mapping."
+            )
+        return self._read(returned, request)
+
+    def _read(self, returned: Mapping[str, Any], request: EvaluationRequest) -> EvaluationResult:
+        """The evaluator `command` reads it, so it means just what a result file would."""
+        (file := request.scratch_dir / "returned.json").write_text(
+            json.dumps(returned, default=_plain)
+        )
+        copy = f'cat {shlex.quote(str(file))} > "$KAPSO_RESULT"'
+        spec = kapso.structure({"type": "command", "params": {"command": copy}}, kapso.PluginSpec)
+        reader = kapso.build_plugin("evaluator", spec)
+        result = reader.evaluate(attrs.evolve(request, parent_state=None, baseline_state=None))
+        return attrs.evolve(result, state=None)  # type: ignore[no-any-return]

@@ -1,0 +1,82 @@
+"""The editor learns from practice, and hears nothing of the cases that choose the winner."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import kapso
+from kapso_probe_practice.files import of_the_evaluation
+from support import MEASURE_ONCE, make_repo
+from support.campaigns import Scripted, count_up, evolve, nodes
+
+SCRIPT = """\
+word=$(cat "$1"); value=$(cat value.txt)
+echo "$word printed"
+[ "$value" != 2 ] || { echo "$word broke"; exit 1; }
+cases='"cases": {"'"$word $value"'": 0}'
+echo '{"score": '$value', "feedback": "'$word' said", '"$cases}" > "$KAPSO_RESULT"
+"""
+
+
+def run(agent, **options):
+    files = {"value.txt": "0\n", "run.sh": SCRIPT, "a.tsv": "exam", "b.tsv": "drill"}
+    make_repo("repo", files)
+    usual = {"eval_command": "sh run.sh a.tsv", "practice": "sh run.sh b.tsv"}
+    return evolve(coding_agent=agent, editable=["value.txt"], **usual | MEASURE_ONCE | options)
+
+
+def test_every_role_hears_of_the_practice_and_none_of_the_evaluation():
+    agent = Scripted(ideate=lambda _: "Count.", repair=count_up, review=lambda _: "")
+    run(agent, max_iterations=3)
+
+    assert [node.score for node in nodes()] == [1, 3, 4]
+    for prompt, value in zip(agent.prompts("implement"), (0, 1, 3), strict=True):
+        assert f"- drill {value}: 0" in prompt
+        assert "drill said" in prompt and "drill printed" in prompt
+    assert "drill broke" in agent.prompts("repair")[0]
+    told = [request.prompt for request in agent.requests] + list(map(repr, nodes()))
+    assert not any("exam " in text for text in told)
+    assert {request.withheld for request in agent.requests} == {("a.tsv", "run.sh")}
+    assert list(kapso.CampaignView("campaign").cases(2)) == ["exam 4"]
+
+
+def test_a_failed_node_keeps_the_evaluations_words_out_of_the_history():
+    run(Scripted(), max_iterations=2)
+    kapso.Kapso().remeasure("campaign", [1])
+    assert nodes()[1].outcome == "eval_failed" and "exam " not in repr(nodes())
+
+
+def test_it_runs_once_for_each_parent_across_a_resume():
+    practice = f"cat value.txt >> '{Path.cwd()}/runs'; sh run.sh b.tsv"
+    run(Scripted(implement=lambda r: count_up(r, 10 - r.node_id * 12)), practice=practice)
+    for _ in range(2):
+        agent = Scripted(implement=lambda r: count_up(r, -r.node_id))
+        kapso.Kapso().resume("campaign", coding_agent=agent, max_iterations=1)
+    assert Path("runs").read_text().split() == ["0", "10"]
+
+
+def test_a_practice_that_fails_on_the_baseline_is_refused_before_any_call():
+    with pytest.raises(kapso.ConfigurationError, match="practice fails on the baseline"):
+        run(agent := Scripted(), practice="sh run.sh b.tsv; exit 3")
+    assert agent.requests == []
+
+
+@pytest.mark.parametrize(
+    ("editable", "withheld"),
+    [
+        ((), "evaluate.py exam.json kapso_datasets/x.bin rows.csv"),
+        (("prompt.md",), "cases.py evaluate.py exam.json gold/1.txt kapso_datasets/x.bin rows.csv"),
+    ],
+)
+def test_the_files_that_the_evaluation_reaches_are_withheld(editable, withheld):
+    files = dict.fromkeys(["prompt.md", "exam.json", "gold/1.txt", "rows.csv", "drill.csv"], b"")
+    files |= {"kapso_datasets/x.bin": b"", "notes.md": b"", "cases.py": b"listdir('gold')"}
+    files["evaluate.py"] = b"import cases; open('exam.json'); open('prompt.md')"
+    practice = "python evaluate.py drill.csv"
+    survey = SimpleNamespace(
+        settings=kapso.Settings(goal="Route", editable=editable),
+        files=files,
+        commands=("python -m evaluate", practice),
+    )
+    assert of_the_evaluation(survey, practice) == withheld.split()
