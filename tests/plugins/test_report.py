@@ -123,7 +123,6 @@ def test_outside_text_stays_text_and_nothing_is_fetched(monkeypatch):
         (request.workdir / "<img src=x> é.txt").write_bytes(content)
         return MARKUP
 
-    monkeypatch.setenv("SOME_API_KEY", "sk-very-secret")
     make_repo("repo", COUNTER | {"noise": MARKUP})
     evolve(
         goal=f"{MARKUP}\x1b[31m",
@@ -131,6 +130,7 @@ def test_outside_text_stays_text_and_nothing_is_fetched(monkeypatch):
         eval_command="cat noise; echo; cat val*",
         metric="<img>",
     )
+    monkeypatch.setenv("SOME_API_KEY", "sk-very-secret")  # earlier, the edit would be rejected
     page = Page()
     assert "<" not in "".join(page.data.values()) and f"Goal {MARKUP}" in page.text
     assert all(MARKUP in page.node(0)[part] for part in ("What the agent did", "Diff", "Output"))
