@@ -116,6 +116,6 @@ class Lines:
     def _read(self, lines: IO[bytes]) -> None:
         step = current_step()
         for number, line in enumerate(lines, 1):
-            self.on_line(line[:-1].decode(errors="replace"))
+            self.on_line(line[:-1].decode(errors="backslashreplace"))
             if self.spool is not None and not number % 10_000:
                 step.check()

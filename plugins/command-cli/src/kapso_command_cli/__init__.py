@@ -7,6 +7,7 @@ their functions, and use kapso's names as `kapso.NAME`.
 from kapso_command_cli.amending import confirm, reject, remeasure
 from kapso_command_cli.artifacts import artifacts
 from kapso_command_cli.by_hand import offer, submit
+from kapso_command_cli.comparisons import comparisons
 from kapso_command_cli.completion import completion
 from kapso_command_cli.diff import diff
 from kapso_command_cli.log import log
@@ -31,6 +32,7 @@ commands = [
     remeasure,
     steer,
     reject,
+    comparisons,
     offer,
     submit,
     completion,

@@ -32,6 +32,8 @@ class TimingEvaluator(kapso.Evaluator):
         """Timed runs in one measurement."""
         copy_mb: int = attrs.field(default=512, validator=ge(0))
         """MiB of the checkout, smallest files first, that are copied to undo a run's changes."""
+        same_output: bool = attrs.field(default=True, metadata={"before": False})
+        """Whether the probe `compare` holds what the command prints against the baseline's."""
 
         def __attrs_post_init__(self) -> None:
             if not self.command.strip():

@@ -15,7 +15,7 @@ from kapso_workflow_standard.occasions import ideas_wanted, is_stalled, wants_id
 from kapso_workflow_standard.prompts import Prompts
 from kapso_workflow_standard.replies import read_edit, read_ideas, read_review
 
-_REPAIRABLE = ("rejected", "check_failed", "eval_failed", "timeout")
+_REPAIRABLE = ("rejected", "check_failed", "eval_failed", "timeout", "output_changed")
 _ENTRY_POINTS = {"evaluate.sh": "sh", "evaluate.py": "python3"}
 
 

@@ -112,6 +112,12 @@ _OPTIONS: dict[str, tuple[str, str | None, str, dict[str, Any]]] = {
     ),
     "target": ("--target", "X", "The score that completes the campaign.", {}),
     "check": ("--check", "CMD", "Must exit 0 before a candidate is scored. Repeats.", _MANY),
+    "compare": (
+        "--compare",
+        "CMD",
+        "Must print what it prints on the baseline, for inputs from KAPSO_SEED. Repeats.",
+        _MANY,
+    ),
     "editable": ("--editable", "GLOB", "A change elsewhere rejects a candidate. Repeats.", _MANY),
     "setup": ("--setup", "CMD", "Prepares a checkout before it is measured.", {}),
     "keep": (
