@@ -76,3 +76,29 @@ def test_data_may_move_but_not_turn_into_other_data():
     kapso.Kapso().resume("campaign", data_dir=shutil.copytree("first", "copy"), iterations=1)
     kapso.Kapso().resume("campaign", data_dir=Path("copy").rename("moved"), iterations=1)
     assert [node.score for node in nodes()] == [1, 1, 1]
+
+
+def test_a_link_that_leads_back_into_the_repository_leads_into_the_checkout():
+    make_repo("repo", COUNTER | {"packages/a/n": "0\n", ".gitignore": "node_modules\n"})
+    write_files("repo", {"node_modules/other/n": "10\n", "node_modules/@own/keep": ""})
+    Path("repo/node_modules/@own/a").symlink_to("../../packages/a")
+    evolve(
+        link="node_modules",
+        eval_command="echo $(( $(cat node_modules/@own/a/n) + $(cat node_modules/other/n) ))",
+        agent_command="echo 5 > packages/a/n",
+    )
+    assert nodes()[0].score == 15 and "node_modules" not in kapso.CampaignView("campaign").diff(0)
+    assert Path("repo/node_modules/other/n").read_text() == "10\n"
+
+
+def test_a_change_anywhere_in_linked_data_is_noticed_and_a_touch_is_not():
+    rows = "0" * (2 << 20)
+    write_files("data", {"deep/train.csv": f"{rows}leak"})
+    evolve(data_dir="data")
+    Path("data/deep/train.csv").touch()
+    kapso.Kapso().resume("campaign", iterations=0)
+    write_files("data", {"deep/train.csv": f"{rows}fine"})
+    with pytest.raises(kapso.RunCheckpointIncompatibleError, match="data has changed"):
+        kapso.Kapso().resume("campaign")
+    notes = kapso.Kapso().fork("campaign", output="fork", iterations=0).metadata["notes"]
+    assert "measured again" in notes[0]

@@ -68,6 +68,8 @@ class EvaluationResult:
     cases_id: str = ""
     artifacts: Mapping[str, str] = attrs.field(factory=dict)
     """These two are the kernel's: the digests under which it stored the cases and each file."""
+    outputs: tuple[str, ...] | None = None
+    """The kernel's, for a job whose `outputs` are None: the files that the evaluator created."""
     denied: str = ""
     """The kernel's too: its words for a write that the fence denied."""
 
@@ -123,6 +125,8 @@ class EvaluationJob:
     evaluator: PluginSpec | None = None
     """None for a job that only runs `checks`."""
     checks: tuple[str, ...] = ()
+    outputs: tuple[str, ...] | None = ()
+    """Files that a site takes out of the checkout first, or None to find out which they are."""
     lines: str = ""
     """A pattern for the lines of passing checks that are the result's `output`."""
     scratch: str | None = None

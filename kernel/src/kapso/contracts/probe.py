@@ -88,6 +88,12 @@ class ProbeRequest:
     """A folder of the campaign, which may not exist yet, for this probe's own files."""
     earlier: ProbeResult | None = None
     """This probe's result for the same files, if there is one."""
+    subject_of: Callable[[SearchNode], Subject] | None = None
+    """For jobs on another finalized node."""
+    affords: Callable[[int], bool] = lambda jobs: True
+    """Whether the budgets have room for jobs that the probe could do without."""
+    noisy: bool = False
+    """Whether the baseline's readings differ."""
     nodes: Mapping[int, SearchNode] = attrs.field(factory=dict)
     """The finalized ones by id."""
     node: SearchNode | None = None

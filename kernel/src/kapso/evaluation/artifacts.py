@@ -29,6 +29,10 @@ def _entries(root: Path, name: str = "") -> Iterator[str]:
             yield from _entries(root, f"{name}/{child}" if name else child)
 
 
+def files_in(workdir: Path) -> set[str]:
+    return {name for name in _entries(workdir) if "__pycache__" not in name}
+
+
 def next_tick(workdir: Path) -> int:
     """A time on the file system's clock that is later than every change so far."""
     os.utime(workdir)

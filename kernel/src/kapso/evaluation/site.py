@@ -23,17 +23,18 @@ from kapso.contracts.fence import Fence
 from kapso.contracts.plugin import blaming, restore_state, save_state
 from kapso.contracts.steps import is_cost
 from kapso.contracts.text import clip, printable
-from kapso.evaluation.artifacts import collect, hand_over, next_tick, remove_kept
+from kapso.evaluation.artifacts import collect, files_in, hand_over, next_tick, remove_kept
 from kapso.evaluation.fencing import denial, fence_around
-from kapso.folders import removing
+from kapso.folders import remove, removing
 from kapso.plugins import build_plugin
 from kapso.processes.running import run_process
 from kapso.secrets import is_named, redact, secrets_in
+from kapso.workspace.entries import inside
 from kapso.workspace.repository import Workspace
 from kapso.workspace.worktrees import WorktreePool
 
 _TEXT_LIMIT = 16_000
-_MAX_METRICS = 200
+_MAX_METRICS = _MAX_OUTPUTS = 200
 _MAX_CASES, _CASE_LIMIT = 10_000, 1000
 
 
@@ -170,6 +171,8 @@ class EvaluationSite:
         with self._pool.lease(job.commit, "evaluate", job.links, job.keep) as worktree:
             if job.artifacts and not job.artifact_folder:
                 remove_kept(worktree.path, job.artifacts, job.keep)
+            for path in filter(None, (inside(worktree.path, name) for name in job.outputs or ())):
+                remove(path)
             hand_over(worktree.path, job.given)
             began = next_tick(worktree.path) if job.artifact_folder else 0
             with self._fenced(job, worktree.path):
@@ -249,7 +252,12 @@ class EvaluationSite:
                     return failure
             if job.evaluator is None:
                 return EvaluationResult(output="\n".join(found))
-            return _explained(self._measure(job, fence, log_path), job, fence)
+            before = files_in(workdir) if job.outputs is None else None
+            result = _explained(self._measure(job, fence, log_path), job, fence)
+            made = None if before is None else sorted(files_in(workdir) - before, key=len)
+            return attrs.evolve(
+                result, outputs=None if made is None else tuple(made[:_MAX_OUTPUTS])
+            )
 
     def _measure(self, job: EvaluationJob, fence: Fence, log_path: Path) -> EvaluationResult:
         assert job.evaluator

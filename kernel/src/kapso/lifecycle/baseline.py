@@ -22,9 +22,9 @@ from kapso.measuring.subjects import CommitSubject
 from kapso.run.opened import Run
 from kapso.state.schema import Record
 from kapso.workspace import root
-from kapso.workspace.links import linked_files
+from kapso.workspace.linking import make_links
+from kapso.workspace.links import linked_data, linked_files
 from kapso.workspace.suite import write_suite
-from kapso.workspace.worktrees import make_links
 
 
 class Baseline:
@@ -151,16 +151,13 @@ class Baseline:
 
     def _linked(self) -> dict[str, str]:
         jobs, settings = self.run.jobs, self.plugins.settings
-        commands = [
-            *jobs.survey.commands,
-            settings.setup or "",
-        ]
-        return linked_files(jobs.links, commands)
+        named = linked_files(jobs.links, [*jobs.survey.commands, settings.setup or ""])
+        return named | linked_data(jobs.links, settings.writable)
 
     def _measure(self, commit: str) -> None:
         kernel = self.kernel
         kernel.baseline, kernel.baseline_score, kernel.linked = Record(), None, {}
-        kernel.judge_memory, kernel.baseline_states = None, {}
+        kernel.judge_memory, kernel.baseline_states, kernel.outputs = None, {}, None
         if (before := self._linked()) and not self.steps.journal.note("linked"):
             self.steps.journal.append("linked", digests=before)
         found = (finding := self._assess(commit)).assessment

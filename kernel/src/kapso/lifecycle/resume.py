@@ -14,6 +14,7 @@ from kapso.config.absent import AbsentStrategy
 from kapso.config.fingerprint import config_fingerprint, storable
 from kapso.config.plugin_set import PluginRecord, PluginSet
 from kapso.contracts.errors import (
+    ConfigurationError,
     KapsoError,
     RunCheckpointCompletedError,
     RunCheckpointError,
@@ -33,10 +34,10 @@ from kapso.state.locate import absolute, fork_hint, open_workspace, typed_path
 from kapso.state.nodes import CampaignState, state_shape
 from kapso.state.resume_check import check_state_versions, compare, completed_error
 from kapso.state.schema import Stored
-from kapso.state.status import remaining_iterations
-from kapso.workspace.links import changed_files, links_of
+from kapso.state.status import PLAN, remaining_iterations
+from kapso.workspace.linking import make_links
+from kapso.workspace.links import changed_files, linked_data, links_of
 from kapso.workspace.repository import Workspace, is_branch_name
-from kapso.workspace.worktrees import make_links
 
 
 def _has_other_shape(stored: Stored, strategy: Any, was: PluginRecord, now: PluginRecord) -> bool:
@@ -145,6 +146,16 @@ def resume(
     commits = check_commits(stored, state.nodes, workspace)
     budget = _budget(call, lock, stored, state)
     if remaining:
+        if (
+            PLAN not in budget.journals
+            and state.nodes
+            and kernel.stopped_reason != "max_iterations"
+        ):
+            raise ConfigurationError(
+                "The release that last ran this campaign did not record how many candidates it was "
+                f"to make, so --remaining cannot tell. It has {len(state.nodes)}. Give "
+                "--iterations N for N more."
+            )
         owed = remaining_iterations(kernel, budget.journals.values())
         plugins.settings = attrs.evolve(plugins.settings, iterations=owed)
     moved = given.get("initial_repo")
@@ -161,7 +172,7 @@ def resume(
     )
     if changed := changed_files(kernel.linked, links_of(plugins.settings, kernel.origin)):
         raise RunCheckpointIncompatibleError(
-            f"The linked file {changed[0]} has changed since the baseline was measured. Restore "
+            f"The linked {changed[0]} has changed since the baseline was measured. Restore "
             f"it, or measure afresh with: {fork_hint(folder, '')}"
         )
     run = open_run(
@@ -178,6 +189,8 @@ def resume(
     newly_fenced = plugins.settings.fence and not kernel.settings.get("fence")
     if agents and newly_fenced and not plugins.settings.writable:
         Measurer(run).try_fence()
+    if not any(name.endswith("/") for name in kernel.linked):  # as in older campaigns
+        kernel.linked = {**kernel.linked, **linked_data(run.jobs.links, plugins.settings.writable)}
     before = kernel.settings, kernel.plugins, kernel.migration
     kernel.settings, kernel.plugins = storable(plugins.settings), plugins.records
     retire_old_files(run)

@@ -10,7 +10,7 @@ from pathlib import Path
 import attrs
 
 from kapso.checkpoint.files import STATE_FOLDER
-from kapso.checkpoint.journal import Owner
+from kapso.checkpoint.journal import MEASUREMENTS, Owner
 from kapso.contracts.codec import structure, unstructure
 from kapso.contracts.errors import RunStoppedError
 from kapso.contracts.evaluation import EvaluationJob, EvaluationResult
@@ -55,6 +55,7 @@ class Measurer:
         self.run, self._state = run, run.state
         self._capacity = self._free = run.settings.eval_workers or run.settings.workers
         self._queue, self._freed = threading.Lock(), threading.Condition()
+        self._links_due = 0.0
         self.one_at_a_time = functools.cache(lambda *key: threading.Lock())
         """Gives the lock of this name."""
 
@@ -95,7 +96,16 @@ class Measurer:
                     break
             result = self._until_answered(order, outage)
         remove(self._scratch(order))
+        if result.outputs is not None and not result.error:
+            self._note_outputs(result.outputs)
         return result
+
+    def _note_outputs(self, names: Sequence[str]) -> None:
+        """What the user lets candidates edit, or keeps between jobs, stays where it is."""
+        settings = self.run.settings
+        kept = [f"/{Path(path).as_posix()}" for path in settings.keep]
+        own = (name for name in names if name not in settings.editable and not matches(name, kept))
+        self._state.kernel.outputs = tuple(own)
 
     def examine_last_results(self) -> None:
         """Before a call ends, find out whether the next should measure some nodes again."""
@@ -223,17 +233,26 @@ class Measurer:
         )
 
     def _check_links(self) -> None:
-        if changed := changed_files(self._state.kernel.linked, self.run.jobs.links):
+        """However much data is linked, this takes no more than a twentieth of the time."""
+        if (began := time.monotonic()) < self._links_due:
+            return
+        changed = changed_files(self._state.kernel.linked, self.run.jobs.links)
+        if not changed and (took := time.monotonic() - began) > 0.05:
+            self._links_due = began + 20 * took
+        if changed:
             raise RunStoppedError(
-                f"The linked file {changed[0]} has changed since the baseline was measured, "
-                "perhaps by an agent, so scores would not compare. Restore it, or measure afresh "
-                "with `kapso fork`."
+                f"The linked {changed[0]} has changed since the baseline was measured, so scores "
+                "would not compare. Restore it, or measure afresh with `kapso fork`."
             )
 
     def _execute(self, order: Order, log_path: Path) -> EvaluationResult:
         """Run the job, and store its artifacts and cases before its step can finish."""
         outputs, owner, artifacts = self.run.outputs, order.steps.journal.owner, {}
-        job = attrs.evolve(order.job, scratch=str(self._scratch(order)))
+        known, job = self._state.kernel.outputs, order.job
+        learns = known is None and job.node_id is None and order.step in MEASUREMENTS
+        job = attrs.evolve(
+            job, scratch=str(self._scratch(order)), outputs=None if learns else known or ()
+        )
         if not (job.artifacts and order.keeps_outputs and job.metric_required):
             result = self.run.jobs.execute(job, log_path)
         else:

@@ -58,6 +58,9 @@ class Probes:
                 say=functools.partial(run.call.say, topic=name),
                 store=run.folder / STATE_FOLDER / "probes" / name,
                 earlier=record.probes.get(name),
+                subject_of=functools.partial(self._subject_of, subject),
+                affords=lambda jobs: not run.budget.spent() and run.budget.affords(jobs),
+                noisy=len(set(state.kernel.baseline.samples)) > 1,
                 nodes=state.by_id,
                 cases_id=record.cases,
                 functions={k: f for k, f in run.call.functions.items() if k in probe.functions},
@@ -76,6 +79,10 @@ class Probes:
             if result.outcome:
                 break
         return record
+
+    def _subject_of(self, beside: CommitSubject, node: SearchNode) -> CommitSubject:
+        own = self._state.record(node.node_id).artifacts
+        return attrs.evolve(beside, commit=node.commit, node_id=node.node_id, artifacts=own)
 
     def _stored(self, name: str, node_id: int | None) -> ProbeResult | None:
         return self._state.record(node_id).probes.get(name)

@@ -123,6 +123,8 @@ class KernelState:
     baseline: Record = attrs.field(factory=Record)
     baseline_breach: str = ""
     """The judge's words on a constraint that the baseline breaks."""
+    outputs: tuple[str, ...] | None = None
+    """The files that the baseline lacks and its evaluation creates, once that has been seen."""
     baseline_states: Mapping[str, SavedState] = attrs.field(factory=dict)
     """What the evaluators of stages and probes returned for the baseline, by the job's name."""
     linked: Mapping[str, str] = attrs.field(factory=dict)

@@ -17,6 +17,7 @@ PLAN = Owner("plan")
 """The owner of the journal in which each call notes how many nodes it means to end with."""
 
 
+_UNTESTED = "Nothing checked its behaviour: no `check` or `compare` has passed on it."
 _WORDS = ("no_improvement", "unconfirmed", "improved")
 
 
@@ -45,10 +46,15 @@ def with_probes(verdict: Verdict, kernel: KernelState, record: Record) -> Verdic
     found = [(name, p) for name, p in record.probes.items() if p.passed is not None]
     words = [verdict.verdict, *(probe.verdict for _, probe in found if probe.verdict)]
     lost = [f"Node {n} failed its audit: {why}" for n, why in kernel.failed_audits.items()]
+    tested = [proof.passed for proof in verdict.evidence if proof.kind != "review"]
+    tested += [bool(p.passed) for name, p in found if name not in (*record.private, "review")]
+    untested = verdict.audited and verdict.verdict != "no_improvement" and not any(tested)
     return attrs.evolve(
         verdict,
         verdict=min(words, key=_WORDS.index),
-        note="\n".join([verdict.note, *caveats_on(kernel, record), *lost[-3:]]),
+        note="\n".join(
+            [*[_UNTESTED] * untested, verdict.note, *caveats_on(kernel, record), *lost[-3:]]
+        ),
         evidence=(*verdict.evidence, *(Proof(name, bool(p.passed), p.text) for name, p in found)),
     )
 
@@ -122,12 +128,8 @@ def _members(kernel: KernelState, objective: Objective, nodes: Sequence[SearchNo
 
 def remaining_iterations(kernel: KernelState, journals: Iterable[Journal]) -> int:
     """The candidates that the last call still owes."""
-    journals = list(journals)
-    if plan := next((j.note("planned") for j in journals if j.owner == PLAN), None):
-        return 0 if kernel.ending else max(0, int(plan["nodes"]) - len(kernel.records))
-    # Release 0.1 kept no plan, so only the candidates that it had begun are known.
-    opened = (journal.note("opened") for journal in journals)
-    return sum(not note["opening"]["by_hand"] for note in opened if note)
+    plan = next((j.note("planned") for j in journals if j.owner == PLAN), None)
+    return 0 if kernel.ending or not plan else max(0, int(plan["nodes"]) - len(kernel.records))
 
 
 def status_of(

@@ -1,5 +1,6 @@
 """The user's own files that evaluations use. No commit shows a change made there."""
 
+import functools
 import hashlib
 import itertools
 import os
@@ -15,6 +16,10 @@ from kapso.workspace.source import Origin
 
 _SAMPLED_BYTES = 1 << 20
 _SAMPLED_FILES = 1000
+_READ_BYTES, _LISTED_FILES = 1 << 30, 200_000
+"""Of one linked folder. Files beyond those bytes are known by their size and time."""
+_NO_DATA = {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}
+"""Each marks its folder as an environment or a cache."""
 
 
 def links_of(settings: Settings, origin: Origin) -> dict[str, str]:
@@ -29,6 +34,44 @@ def _digest(path: Path) -> str | None:
         return None
     with path.open("rb") as file:
         return f"{path.stat().st_size}:{hashlib.sha256(file.read(_SAMPLED_BYTES)).hexdigest()}"
+
+
+@functools.lru_cache(maxsize=_LISTED_FILES)
+def _content(path: str, *version: int) -> bytes:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def _data_files(top: str) -> Iterator[str]:
+    yield from [top] * os.path.isfile(top)
+    for folder, folders, names in os.walk(top):
+        if _NO_DATA & {*folders, *names} or Path(folder).name in ("node_modules", "__pycache__"):
+            folders[:], names = [], []
+        folders[:] = sorted(name for name in folders if name[0] != ".")
+        yield from (os.path.join(folder, name) for name in sorted(names) if name[0] != ".")
+
+
+def _whole_digest(top: Path) -> str:
+    """Of all the data in a file or a folder. A file is read again only if it has been touched."""
+    digest, room = hashlib.sha256(), _READ_BYTES
+    for path in itertools.islice(_data_files(str(top)), _LISTED_FILES):
+        if os.path.isfile(path) and os.access(path, os.R_OK):
+            found = os.stat(path)
+            room -= found.st_size
+            digest.update(os.fsencode(f"{path.removeprefix(str(top))} {found.st_size} "))
+            version = found.st_ino, found.st_ctime_ns, found.st_size
+            digest.update(_content(path, *version) if room >= 0 else b"%d" % found.st_mtime)
+    return digest.hexdigest()
+
+
+def linked_data(links: Mapping[str, str], writable: Iterable[Path]) -> dict[str, str]:
+    """The digest of all that each link leads to, under its name with a slash added."""
+    opened = [path.resolve() for path in writable]
+    return {
+        f"{name}/": _whole_digest(Path(target))
+        for name, target in links.items()
+        if not any(path.is_relative_to(Path(target).resolve()) for path in opened)
+    }
 
 
 def _real(name: str, links: Mapping[str, str]) -> Path | None:
@@ -80,8 +123,9 @@ def linked_files(links: Mapping[str, str], commands: Iterable[str]) -> dict[str,
 
 
 def changed_files(digests: Mapping[str, str], links: Mapping[str, str]) -> list[Path]:
-    paths = ((_real(name, links), digest) for name, digest in digests.items())
-    return [path for path, digest in paths if path and _digest(path) != digest]
+    paths = ((name, _real(name, links)) for name in digests)
+    found = ((n, p, (_whole_digest if n.endswith("/") else _digest)(p)) for n, p in paths if p)
+    return [path for name, path, digest in found if digest != digests[name]]
 
 
 def data_difference(old: Path, new: Path) -> str | None:

@@ -12,19 +12,10 @@ import attrs
 from kapso.folders import remove
 from kapso.workspace.edits import Built, Committed, Edits
 from kapso.workspace.entries import inside
+from kapso.workspace.linking import make_links
 from kapso.workspace.private_git import PrivateGit
 from kapso.workspace.recycling import RecycledFolder
 from kapso.workspace.repository import Workspace, git_errors
-
-
-def make_links(root: Path, links: Mapping[str, str]) -> None:
-    for relative, target in links.items():
-        if path := inside(root, relative):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if path.is_symlink():
-                path.unlink()
-            if not path.exists():
-                path.symlink_to(target)
 
 
 class Worktree:

@@ -58,7 +58,13 @@ def verdict(status: Mapping[str, Any]) -> str:
             words += f" ({status['relative_gain']:.2%})"
     if interval := status["gain_interval"]:
         words += f", interval {interval[0]:.4g} to {interval[1]:.4g}"
-    return f"{words}\n{status['verdict_note']}"
+    return "\n".join([words, status["verdict_note"], *shown(status)])
+
+
+def shown(status: Mapping[str, Any]) -> list[str]:
+    """A line for each item of the evidence that the verdict's note does not hold already."""
+    proofs = (p for p in status.get("evidence", ()) if p["detail"] not in status["verdict_note"])
+    return [f"{proof['kind'].capitalize()}: {one_line(proof['detail'], 300)}" for proof in proofs]
 
 
 def gain(
