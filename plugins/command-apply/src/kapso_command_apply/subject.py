@@ -12,6 +12,8 @@ from kapso_plugin_support.console.terminal import count, digits_for, number, one
 WIDTH = 72
 _UNITS = {"seconds": "s", "ms": "ms", "us": "us", "ns": "ns", "bytes": "bytes"}
 _CLAUSE_END = re.compile(r"[.;:,!](?:\s|$)| [(-]| (?:so|because|which|since) ")
+_OLD_VALUE = re.compile(r"\bfrom -?\d")
+"""That of a later step is its parent's, which the diff does not show."""
 _LINKING = re.compile(
     r"(?i)an?|the|and|or|of|to|in|into|on|at|by|for|from|with|as|that|its|than|instead|rather|per"
 )
@@ -72,7 +74,12 @@ def subject(
     gain = _gain(view, result)
     room = WIDTH - len(gain) - 2
     paying = [step for step in sorted(steps, key=gained, reverse=True) if gained(step) > 0] or steps
-    said = (one_line(text, 300) for step in paying for text in (step.summary, step.idea))
+    said = (
+        one_line(text, 300)
+        for step in paying
+        for text in (step.summary, step.idea)
+        if step.parent_node_id is None or not _OLD_VALUE.search(text)
+    )
     where = " and ".join(one_line(PurePosixPath(name).name) for name in files[:2])
     where = where if len(files) < 3 else count(len(files), "file")
     names = " and ".join(functions) if len(functions) < 3 else ""
