@@ -228,7 +228,7 @@ def test_where_the_baseline_breaks_a_limit_the_best_node_that_keeps_it_is_the_re
     options = {"constraint": ["size <= 9"], "artifact": ["weights"], **MEASURE_ONCE}
     campaign(({"code.sh": small}, ""), score=f"echo $size > weights; {SCORE}", **options)
     assert "kapso apply" in CliRunner().invoke(main, ["status", "campaign"]).stdout
-    assert message(applied()).startswith("Meet the limits, with score from 0 to -1\n")
+    assert ": score 0 to -1 (within the limits)\n" in message(applied())
     assert code(applied("--trim")) == OLD.replace("size=10", "size=9")
     CliRunner().invoke(main, ["artifacts", "campaign", "-o", "kept"])
     assert Path("kept/weights").read_text() == "9\n"
@@ -263,3 +263,18 @@ def test_a_merged_node_is_trimmed_and_tells_of_both_its_parents():
     assert kapso.CampaignView("campaign").best.merged_from
     assert "Set a" in text and "Set c" in text
     assert [change["worth"] for change in applied("--trim")["kept"]] == [2, 1]
+
+
+def test_keep_gives_up_the_gains_that_cost_most_lines():
+    lines = {"a": "a=85\n", "b": "b=6 \\\n" + " \\\n" * 5 + "\n", "c": "c=5\n", "d": "d=4\n"}
+    files = {f"{name}.part": text for name, text in lines.items()}
+    parts = "a=0 b=0 c=0 d=0; for f in *.part; do [ ! -e $f ] || . ./$f; done"
+    campaign((files, "Added four"), score=f"{parts}; echo score: $((a + b + c + d))")
+    facts = applied("--trim", "--keep", "90%")
+    assert facts["files"] == ["a.part", "c.part"] and facts["verdict"] == "improved"
+    assert (facts["score"], facts["loss_bound"]) == (90, 10)
+    assert applied("--trim", "--keep", "0.93")["score"] == 94
+    assert applied("--trim", "--keep", "100 %")["score"] == 100
+    for wrong in ("90", "0%", "101%", "nan", ""):
+        assert "such as 90%" in apply("--trim", f"--keep={wrong}", status=2).stderr
+    assert "give --trim" in apply("--keep", "90%", status=2).stderr

@@ -102,6 +102,24 @@ def test_the_repair_is_told_why_and_finds_the_rest_of_the_file(monkeypatch):
     assert nodes()[0].score == 1 and VALUE not in stored()
 
 
+def test_an_edit_whose_file_for_secrets_was_left_out_is_measured_after_the_repair():
+    def edit(request):
+        count_up(request)
+        write_files(request.workdir, {".env": "A=1\n"})
+
+    evolve(coding_agent=(agent := Scripted(implement=edit, repair=lambda request: "It is gone.")))
+    assert ".env is a file for secrets" in agent.prompts("repair")[0]
+    assert nodes()[0].score == 1 and ".env" not in tracked("node-0")
+
+
+def test_a_try_with_a_secret_is_rejected_and_its_value_is_stored_nowhere(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", VALUE)
+    tried = "echo $OPENAI_API_KEY > key; kapso measure; rm key"
+    evolve(agent_command=f"{INCREMENT}; {tried}")
+    assert "key holds the value of the secret OPENAI_API_KEY" in nodes()[0].summary
+    assert nodes()[0].score == 1 and VALUE not in stored()
+
+
 def test_a_value_that_the_baseline_holds_or_a_plain_word_rejects_nothing(monkeypatch):
     monkeypatch.setenv("PGPASSWORD", "postgres")
     monkeypatch.setenv("SORT_KEY", "created_at")

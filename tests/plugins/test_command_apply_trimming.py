@@ -1,5 +1,6 @@
 """How `apply --trim` takes a diff apart, and what its search finds on drawn measurements."""
 
+import random
 import runpy
 import statistics
 from pathlib import Path
@@ -146,3 +147,21 @@ def test_a_change_that_noise_kept_is_not_called_needed():
         found = Trimmer(diff, hunks, []).noisy(1100, 100)
         outcomes.append("dropped" if len(found.changes) == 1 else found.note or "needed")
     assert "needed" not in outcomes and outcomes.count("dropped") >= 95
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_under_noise_keep_drops_a_long_small_gain_and_holds_the_share(seed):
+    worths, lines = [70, 25, 5], [2, 100, 400]
+
+    class Noisy:
+        def admit(self, kept):
+            return self.measure(kept, 0, False)
+
+        def measure(self, kept, number, again):
+            noise = random.Random(f"{seed} {sorted(kept)} {number} {again}").gauss(0, 2)
+            return (sum(worths[n] for n in kept) + noise,)
+
+    trimmer = Trimmer(Noisy(), [frozenset([n]) for n in range(3)], [])
+    found = trimmer.noisy(100, 100, 10)
+    found = trimmer.keeping(found, lambda some: sum(lines[n] for n in some), 10, noisy=True)
+    assert union(change for change, _ in found.changes) == {0, 1} and found.loss_bound <= 10

@@ -57,7 +57,7 @@ class CandidateBench:
         self._registry = run.registry
         self._conversation: dict[str, Any] | None = None
         self._finding: Finding | None = None
-        self._unfinished = False
+        self._refused = self._unfinished = False
         """Whether the last edit failed or was cut off."""
 
     def can(self, role: Role) -> bool:
@@ -115,7 +115,9 @@ class CandidateBench:
         return Reply(text=answer.text, result=answer.result, error=answer.error) if answer else None
 
     def _accept(self, answer: Answer, first: bool) -> Reply:
-        changed, error = answer.commit != self.commit, answer.error
+        # What could not be committed is gone from the files, so a repair may have nothing to do.
+        changed, error = answer.commit != self.commit or self._refused, answer.error
+        self._refused = bool(error) and (answer.failure == "rejected" if first else self._refused)
         self._unfinished = bool(error)
         if error and changed and answer.capped:
             error = None  # the agent met its cap, and what it did by then is paid for

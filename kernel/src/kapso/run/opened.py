@@ -25,6 +25,7 @@ from kapso.run.call import Call
 from kapso.run.replay import Steps
 from kapso.run.reporters import reporting
 from kapso.run.takeover import take_over
+from kapso.secrets import heed_key_files
 from kapso.state.nodes import CampaignState
 from kapso.state.outputs import Outputs
 from kapso.state.rejections import Rejections
@@ -167,6 +168,7 @@ def open_run(
 ) -> Run:
     """Take the campaign over, and announce the call. All validation comes before this."""
     plugins, settings, kernel = state.plugins, state.settings, state.kernel
+    heed_key_files(kernel.origin.folder or "")
     jobs, folder = (
         Jobs(plugins, kernel, workspace, call.scratch, call.functions),
         workspace.path / STATE_FOLDER,

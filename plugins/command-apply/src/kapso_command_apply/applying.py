@@ -1,6 +1,7 @@
 """Takes a node home. `kapso apply` and `kapso.apply` both call `apply`."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,6 @@ import kapso
 from kapso.folders import remove_abandoned, temporary_folder
 from kapso_command_apply import choosing, evidence, hazards, measuring, message, trees
 from kapso_command_apply.description import description
-from kapso_plugin_support.console.terminal import say
 
 
 @attrs.frozen(kw_only=True)
@@ -40,6 +40,17 @@ class Applied:
     note: str | None = None
     rows: evidence.Rows = attrs.field(factory=list, repr=False)
     """The evidence in words, by label."""
+
+
+def _share(keep: str | float | None) -> float:
+    """Of `90%` or `0.9`."""
+    text = str(1 if keep is None else keep).strip()
+    found = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(%?)", text)
+    if found and 0 < (share := float(found[1]) / (100 if found[2] else 1)) <= 1:
+        return share
+    raise kapso.ConfigurationError(
+        f"--keep takes a share of the gain above 0 and up to 100%, such as 90%, and not {text!r}."
+    )
 
 
 def _check_writable(file: Path) -> None:
@@ -77,17 +88,25 @@ def apply(
     to: str | os.PathLike[str] | None = None,
     branch: str | None = None,
     trim: bool = False,
+    keep: str | float | None = None,
     verify: bool = False,
     patch: bool = False,
     with_evaluation: bool = False,
     leave_out: str | Sequence[str] = (),
     describe: str | os.PathLike[str] | None = None,
-    tell: Callable[[str], object] = lambda text: say(text, err=True),
+    tell: Callable[[str], object] = lambda text: None,
+    runner: kapso.Kapso | None = None,
 ) -> Applied:
-    """Each keyword is the option of that name. `tell` gets the warnings."""
+    """Each keyword is the option of that name. `tell` gets warnings and progress.
+
+    `runner` does the measuring, with its `on_event` and `stop`.
+    """
+    runner = runner or kapso.Kapso()
     if patch and branch is not None:
         raise kapso.ConfigurationError("Give --patch or --branch. A patch makes no branch.")
-    place = None if to is None else os.fspath(to)
+    if keep is not None and not trim:
+        raise kapso.ConfigurationError("--keep says how far to trim, so give --trim with it.")
+    share, place = _share(keep), None if to is None else os.fspath(to)
     if file := None if describe is None else Path(describe).expanduser():
         _check_writable(file)
     view = kapso.CampaignView(path)
@@ -104,7 +123,7 @@ def apply(
         target = trees.find_target(view, place)
         branch = None if patch else choosing.branch(view, node_id, target, branch)
         if trim:
-            result = measuring.trimmed(view, result)
+            result = measuring.trimmed(runner, view, result, share, tell)
             target = trees.find_target(view, place)  # HEAD may have moved meanwhile
         with temporary_folder() as scratch:
             merge = trees.Merge(
@@ -115,10 +134,10 @@ def apply(
                 tell("Warning: no agent wrote an evaluation for this campaign, so none is added.")
             if (files := merge.files()) and verify:
                 if result.lacks_verdict:
-                    result = measuring.with_verdict(view, result)
+                    result = measuring.with_verdict(runner, view, result, tell)
                 tell("Measuring HEAD and the merged result ...")
                 sides = merge.measurable(merge.before), merge.measurable(merge.after)
-                verified = evidence.verify(view, result, str(scratch), *sides)
+                verified = evidence.verify(runner, view, result, str(scratch), *sides)
             if patch:
                 text = b"".join(each.data for each in merge.diff() if each).decode(
                     errors="surrogateescape"

@@ -1,5 +1,6 @@
 """`kapso apply`: the winner as one commit on a new branch of the user's repository."""
 
+import contextlib
 import shlex
 import sys
 from pathlib import Path
@@ -55,7 +56,7 @@ class _Apply(click.Command):
     cls=_Apply,
     epilog=options.examples(
         "kapso apply",
-        "kapso apply --trim --with-evaluation --describe pull-request.md",
+        "kapso apply --trim --keep 90% --with-evaluation --describe pull-request.md",
         "kapso apply ./campaign --verify --branch faster-parser",
         "kapso apply ./campaign --node 7 --patch > node-7.patch",
     ),
@@ -71,6 +72,11 @@ class _Apply(click.Command):
 @click.option("--branch", metavar="NAME", help="The new branch. By default kapso-CAMPAIGN-node-N.")
 @click.option(
     "--trim", is_flag=True, help="Leave out the changes that do not pay, and rank the others."
+)
+@click.option(
+    "--keep",
+    metavar="SHARE",
+    help="With --trim, the smallest patch that holds this share of the gain, such as 90%.",
 )
 @click.option(
     "--verify",
@@ -106,11 +112,17 @@ def apply(folder: str | None, describe: str | None, as_json: bool, **keywords: A
     """
     import attrs
 
+    from kapso_plugin_support.console.driving import attended
+
     if (prints := describe == "-") and (as_json or keywords["patch"]):
         raise click.UsageError(
             "Standard output takes only one of --describe -, --json and --patch."
         )
-    done = _function(folder, describe=None if prints else describe, **keywords)
+    keywords |= {"describe": None if prints else describe, "tell": lambda t: say(t, err=True)}
+    with contextlib.ExitStack() as stack:
+        if keywords["trim"] or keywords["verify"]:
+            keywords["runner"], _ = stack.enter_context(attended(live=False))
+        done = _function(folder, **keywords)
     if not done.files:
         say(f"HEAD has the changes of node {done.node_id} already. Nothing to do.", err=True)
     if as_json:

@@ -74,12 +74,17 @@ class Verification:
 
 
 def verify(
-    view: kapso.CampaignView, applied: Result, repository: str, before: str, after: str
+    runner: kapso.Kapso,
+    view: kapso.CampaignView,
+    applied: Result,
+    repository: str,
+    before: str,
+    after: str,
 ) -> Verification:
     """Measure both commits on the same seeds. A failure or a lost gain is an error."""
     objective, repeats = view.objective, view.settings.repeats
     mend = "No branch was made; without --verify it is made all the same."
-    with held(view, applied.node.node_id) as variants:
+    with held(runner, view, applied.node.node_id) as variants:
         before, after = (variants.adopt(repository, commit) for commit in (before, after))
         scores: dict[str, list[float]] = {before: [], after: []}
         for turn in range(repeats):

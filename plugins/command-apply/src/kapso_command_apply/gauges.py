@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 import attrs
 
+from kapso_command_apply.keeping import smallest
 from kapso_command_apply.search import Map, Search, Some, union
 
 Merits = tuple[float, ...]
@@ -38,7 +39,7 @@ class Found:
     """Those that stay, each with its worth. None if the rest fails without it, or if unmeasured."""
     note: str = ""
     loss_bound: float | None = None
-    """Under noise: at 95%, the most that the score has lost."""
+    """The most that the score has lost; under noise, at 95%."""
 
 
 @attrs.frozen
@@ -130,7 +131,34 @@ class Trimmer:
         worths = (with_all[0] - merits[0] if merits and with_all else None for merits in without)
         return Found(list(zip(changes, worths, strict=True)))
 
-    def noisy(self, score: float, gain: float) -> Found:
+    def keeping(
+        self, found: Found, size: Callable[[Some], int], allowed: float, noisy: bool
+    ) -> Found:
+        """Fewer lines still, for a loss against the whole node of at most `allowed`."""
+        whole, pairs = union(self.hunks), _Pairs(self.meter, self.map)
+
+        def loss(kept: Some) -> float:
+            new, old = self.meter.admit(kept), self.meter.admit(whole)
+            if not (new and old):
+                return math.inf
+            if noisy:
+                bound = _loss_bound(pairs, kept, whole, allowed, "keep", allowed)
+                return math.inf if bound is None else bound
+            others_hold = all(a >= b for a, b in zip(new[1:], old[1:], strict=True))
+            return max(0.0, old[0] - new[0]) if others_hold else math.inf
+
+        worths = found.changes
+        if noisy and all(worth is None for _, worth in worths):
+            worths = self._ranked(pairs, [change for change, _ in worths], None).changes
+        kept = smallest(worths, size, allowed, lambda some: loss(some) <= allowed)
+        if kept == union(change for change, _ in worths):
+            return found
+        if noisy:
+            return self._ranked(pairs, [c & kept for c, _ in worths if c & kept], loss(kept))
+        found = attrs.evolve(self, hunks=[h & kept for h in self.hunks if h & kept]).exact()
+        return attrs.evolve(found, loss_bound=loss(union(c for c, _ in found.changes)) or None)
+
+    def noisy(self, score: float, gain: float, allowed: float = math.inf) -> Found:
         """Search with few pairs, then test the result with fresh ones; in doubt, search again."""
         whole, pairs = union(self.hunks), _Pairs(self.meter, self.map)
         self.tell("Measuring the noise.")
@@ -138,7 +166,7 @@ class Trimmer:
             return self._untouched("the node failed when it was measured again")
         spreads = [math.hypot(*loss) for loss in noise]
         # After a tenfold speed-up, a twentieth of the gain is half of the time that is left.
-        small = min(SMALL_LOSS * abs(gain), max(SMALL_LOSS * abs(score), spreads[0]))
+        small = min(SMALL_LOSS * abs(gain), allowed / 2, max(SMALL_LOSS * abs(score), spreads[0]))
         if _ONE_SIDED_95 * spreads[0] / math.sqrt(_LOOKS[-1]) > 2 * small:
             return self._untouched("the score is too noisy to show that little would be lost")
         wanted = max(FEWEST_PAIRS, math.ceil(3 * (spreads[0] / small) ** 2) if small else 0)
@@ -177,14 +205,22 @@ class Trimmer:
         return Found(list(zip(changes, worths, strict=True)), loss_bound=bound)
 
 
-def _loss_bound(pairs: _Pairs, kept: Some, whole: Some, small: float, purpose: str) -> float | None:
+def _loss_bound(
+    pairs: _Pairs,
+    kept: Some,
+    whole: Some,
+    small: float,
+    purpose: str,
+    hopeless: float | None = None,
+) -> float | None:
     """The most that `kept` has lost, if fresh pairs show that to be little."""
     for count in _LOOKS:
         if not (losses := pairs.losses(kept, whole, count, purpose)):
             return None
         root, (loss, spread) = math.sqrt(count), losses[0]
         margin = (2 + 5 / count) * spread / root  # wide enough for five looks at few pairs
-        if loss - margin > small / 2 or any(o.mean > 4 * o.spread / root for o in losses[1:]):
+        too_much = loss - margin > (hopeless or small / 2)
+        if too_much or any(o.mean > 4 * o.spread / root for o in losses[1:]):
             return None
         if loss + margin <= small:
             return max(0.0, loss + margin)

@@ -6,16 +6,14 @@ from collections.abc import Iterator
 import kapso
 from kapso.folders import temporary_folder
 from kapso.variants import Variants
-from kapso_plugin_support.console.driving import attended
 
 _ONLY_MEASURING = ("role_agents", "reporters", "cost_budget", "time_budget", "target")
 
 
 @contextlib.contextmanager
-def held(view: kapso.CampaignView, node_id: int) -> Iterator[Variants]:
+def held(runner: kapso.Kapso, view: kapso.CampaignView, node_id: int) -> Iterator[Variants]:
     """A campaign that is running is measured in a copy, which is then thrown away."""
     with contextlib.ExitStack() as stack:
-        runner, _ = stack.enter_context(attended(live=False))
         try:
             variants = stack.enter_context(runner.variants(view.path, node_id))
         except kapso.CampaignInUseError:

@@ -166,6 +166,10 @@ class Parts:
     def with_comments(self, some: Some) -> Some:
         return some | {comment for n in some for comment in self._comments_on.get(n, ())}
 
+    def size(self, some: Some) -> int:
+        """In lines, of which a part without any counts as one."""
+        return sum(self.parts[number].lines or 1 for number in self.with_comments(some))
+
     def _entry(self, file: _File, kept: Some) -> tuple[str, pygit2.Oid, FileMode] | None:
         old, new = file.old, file.new
         if file.whole is not None:

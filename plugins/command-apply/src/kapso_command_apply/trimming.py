@@ -79,8 +79,8 @@ def _forecast(view: kapso.CampaignView, variants: Variants, hunks: int, pairs: i
     )
 
 
-def trim(view: kapso.CampaignView, variants: Variants, tell: Tell) -> dict[str, Any]:
-    """The outcome, which is also stored in the campaign."""
+def trim(view: kapso.CampaignView, variants: Variants, share: float, tell: Tell) -> dict[str, Any]:
+    """The outcome, which is also stored in the campaign. It holds `share` of the gain."""
     node, objective = variants.node, view.objective
     parts = Parts(
         pygit2.Repository(str(variants.repository)), view.baseline_commit, variants.commit
@@ -102,12 +102,18 @@ def trim(view: kapso.CampaignView, variants: Variants, tell: Tell) -> dict[str, 
     trimmer = Trimmer(
         meter, parts.hunks, parts.links(), variants.workers, variants.map, tell, foresee
     )
-    if noisy := variants.noisy or whole != meter.merits(node.metrics):
+    noisy = variants.noisy or whole != meter.merits(node.metrics)
+    gain = (view.evidence(node.node_id) or {}).get("gain") if noisy else None
+    gain = gain or objective.utility((node.score or 0) - (objective.baseline_score or 0))
+    if share < 1 and (objective.baseline_score is None or gain <= 0):
+        raise kapso.KapsoError(f"Node {node.node_id} has no gain of which to --keep a share.")
+    allowed = (1 - share) * gain * (1 + 1e-9) if share < 1 else math.inf
+    if noisy:
         foresee(FEWEST_PAIRS)
-        gain = (view.evidence(node.node_id) or {}).get("gain")
-        found = trimmer.noisy(whole[0], gain or (node.score or 0) - (objective.baseline_score or 0))
-    else:
-        found = trimmer.exact()
+    found = trimmer.noisy(whole[0], gain, allowed) if noisy else trimmer.exact()
+    if share < 1:
+        tell(f"Looking for the smallest patch that holds {share * 100:g}% of the gain.")
+        found = trimmer.keeping(found, parts.size, allowed, noisy)
     changes = sorted(found.changes, key=lambda c: math.inf if c[1] is None else -c[1])
     if not (kept := union(change for change, _ in changes)):
         raise kapso.KapsoError(
