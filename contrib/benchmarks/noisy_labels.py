@@ -28,8 +28,8 @@ import kapso
 GEPA = "0.1.4"
 TOPICS, FILLERS, TEAMS, CASES, WRONG = 40, 20, 5, 100, 0.1
 SEED_TEXT = "Send each message to a team. The first rule that fits decides.\n"
-BATCHES = (3, 5, 15)
-"""The cases that GEPA shows the proposer: its default, as many as Kapso, and many."""
+BATCHES = (3, 16, 35)
+"""The cases that GEPA shows the proposer: its default, as many as Kapso, and more."""
 
 Message = tuple[str, str]
 

@@ -23,6 +23,7 @@ def arguments() -> argparse.Namespace:
     add("--options", default="", help="more options for its `evolve`, as --options='--set a=1'")
     add("--released", default=installs.RELEASED, help="a program or a revision (%(default)s)")
     add("--released-only", action="store_true", help="leave out --kapso")
+    add("--targets", action="store_true", help="only the defaults against greedy OpenEvolve")
     add("--tuning", action="store_true", help="use the tuning tasks and not the held-out ones")
     add("--seeds", type=int, default=3, help="for each task (%(default)s)")
     add("--sweep-runs", type=int, default=4, help="in a row of the sweep, or 0 (%(default)s)")
@@ -58,13 +59,22 @@ def main() -> None:
 
     names = list(tasks.TUNING if options.tuning else tasks.HELD_OUT)
     peers = {"OpenEvolve": False, "OpenEvolve, greedy": True}
+    plan = Plan(names, options.seeds, options.sweep_runs, options.sweep_calls)
+    if options.targets:
+        own = {"Kapso": kapso("Kapso", options.kapso, shlex.split(options.options))["Kapso"]}
+        greedy = method(name := "OpenEvolve, greedy", installs.openevolve(cache, True))
+        tables.Comparison(plan, own, {}, {name: greedy}).targets()
+        return
     comparison = tables.Comparison(
-        Plan(names, options.seeds, options.sweep_runs, options.sweep_calls),
+        plan,
         {}
         if options.released_only
         else kapso("Kapso", options.kapso, shlex.split(options.options)),
         kapso("Released", options.released, []),
-        {name: method(name, installs.openevolve(cache, greedy)) for name, greedy in peers.items()},
+        {
+            name: method(name, installs.openevolve(cache, setting))
+            for name, setting in peers.items()
+        },
     )
     comparison.scores(workers=1)
     comparison.costs()

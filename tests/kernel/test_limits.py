@@ -141,7 +141,7 @@ class Cases(kapso.Evaluator):
 def test_cases_stay_out_of_the_checkpoint_and_show_lists_the_changes():
     trying("12 0 0", evaluator=Cases())
     stored = [STATE, *Path("campaign/.kapso/steps").glob("*.*l")]
-    assert max(path.read_text().count("case-") for path in stored) <= 5  # which the editor saw
+    assert max(path.read_text().count("case-") for path in stored) <= 16  # which the editor saw
     cases = kapso_json("show", "campaign", 0)["cases"]
     assert len(cases) == 10_000 and cases["down"] == {"score": -12, "feedback": "It overflows"}
     shown = " ".join(run_kapso("show", "campaign", 0).stdout.split())

@@ -274,9 +274,14 @@ class TestTheSampleOfCases:
 
     def test_it_changes_and_holds_only_bad_cases(self):
         samples = [sample(brief_with(node_id=n), self.cases(20, 30)) for n in range(30)]
-        assert {len(each) for each in samples} == {5}
+        assert {len(each) for each in samples} == {10}
         assert {name for each in samples for name in each} == set(self.cases(20, 0))
         assert samples[7] == sample(brief_with(node_id=7), self.cases(20, 30))
+
+    @pytest.mark.parametrize(("feedback", "count"), [("Wrong.", 16), ("Wrong. " * 99, 9)])
+    def test_it_is_bounded_by_number_and_by_length(self, feedback, count):
+        cases = {f"case {n}": {"score": 0.0, "feedback": feedback} for n in range(500)}
+        assert len(sample(brief_with(), cases)) == count
 
     def test_cases_that_editors_have_seen_give_way(self):
         def score(text):
@@ -287,13 +292,13 @@ class TestTheSampleOfCases:
             return text + "".join(f"{name}," for name in re.findall(r"- (case \d+): 0", prompt))
 
         result = kapso.optimize("", score, "Mend", propose, max_iterations=4, **MEASURE_ONCE)
-        assert result.score == 10 and len(nodes()[0].shown_cases) == 5
+        assert result.score == 10 and len(nodes()[0].shown_cases) == 7
 
         seen = [kapso.SearchNode(node_id=0, shown_cases=tuple(self.cases(10, 0)))] * 3
         drawn = [
             name
             for n in range(20)
-            for name in sample(brief_with(seen, node_id=n), self.cases(20, 1))
+            for name in sample(brief_with(seen, node_id=n), self.cases(30, 1))
         ]
         assert sum(name in self.cases(10, 0) for name in drawn) <= 3
 

@@ -127,6 +127,17 @@ class Comparison:
         heads = ["", "Percent of one worker's gain", "Calls open at once"]
         table("Four workers for the same dollars:", heads, rows)
 
+    def targets(self) -> None:
+        """The fewest runs that say whether the targets are met."""
+        self.scores(workers=1)
+        self.dollars_to_match()
+        replace(self, peers={}).workers()
+        for name, method in self.kapsos.items():
+            runs = {n: [method(case) for case in self.plan.main(n)] for n in (1, 4)}
+            calls = (figures.interval([*map(figures.calls_a_candidate, r)]) for r in runs.values())
+            row = [name, *(cell(each, ".2f", 1) for each in calls)]
+            table("Calls a candidate, over the first 30:", ["", "1 worker", "4 workers"], [row])
+
     def _lead(self, one: Method, other: Method, cases: list[Case]) -> tuple[float, float, float]:
         calls = self.plan.sweep_calls
         ours, theirs = _paired((case, one(case)[:calls], other(case)[:calls]) for case in cases)

@@ -101,6 +101,7 @@ def environment(scratch: Path) -> dict[str, str]:
         "HOME": str(scratch),
         "TMPDIR": str(scratch),
         "BENCHMARK_FOLDER": str(scratch),
+        "KAPSO_WRITABLE": str(scratch),  # the evaluator notes each score there
         "PYTHONHASHSEED": "0",  # OpenEvolve samples from sets
         "SSL_CERT_DIR": str(scratch),  # loopback needs no certificates, and they are slow to load
     }

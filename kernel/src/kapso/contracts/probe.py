@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 import attrs
 
@@ -11,6 +11,9 @@ from kapso.contracts.evaluation import EvaluationResult
 from kapso.contracts.nodes import Objective, Outcome, SearchNode
 from kapso.contracts.plugin import Plugin, PluginSpec
 from kapso.contracts.settings import Settings
+
+if TYPE_CHECKING:
+    from kapso.contracts.judge import Survey
 
 Occasion = Literal["baseline", "candidate", "finalized", "parent", "audit", "asked"]
 """The baseline has a score; a candidate has one; a node is made, with a score or not; a node or
@@ -119,7 +122,11 @@ class Probe(Plugin, abc.ABC):
     seen_by: ClassVar[Literal["user", "editor", "repair"]] = "user"
     """Besides the user: nobody; the editor of a child; or the candidate's own repair."""
     functions: ClassVar[Sequence[str]] = ()
-    """Keywords of the Python interface that take a function for this probe."""
+    """Keywords of the Python interface that take a function for this probe. One that is also a
+    key takes an `Evaluator`, which `Subject.run` knows as `PluginSpec(evaluator.identity)`."""
+    replaces_evaluation: ClassVar[bool] = False
+    """True if agents get its text and cases, and none of the evaluation's. It is `asked` about a
+    candidate whose evaluation failed."""
 
     def is_wanted(self, settings: Settings, functions: Mapping[str, object]) -> bool:
         """Whether it has anything to do in this campaign. By default, if any key is set."""
@@ -127,6 +134,10 @@ class Probe(Plugin, abc.ABC):
 
     def commands(self) -> Sequence[str]:
         """The shell commands that it runs. The judge protects the scripts that they name."""
+        return ()
+
+    def withheld(self, survey: "Survey") -> Sequence[str]:
+        """The baseline's files that no prompt or tool is to show."""
         return ()
 
     @abc.abstractmethod

@@ -67,14 +67,12 @@ class Jobs:
             source=Path(kernel.origin.folder) if kernel.origin.folder else None,
         )
         self._objects |= {f.identity: f for f in functions.values() if isinstance(f, Evaluator)}
-        self.substitute = next(
-            (n for n, p in self.probes.items() if getattr(p, "replaces_evaluation", False)), ""
-        )
+        self.substitute = next((n for n, p in self.probes.items() if p.replaces_evaluation), "")
         """The probe of which agents hear in place of the evaluation, if any."""
         self.withheld = tuple(
             path
             for p in self.probes.values()
-            for path in getattr(p, "withheld", lambda _: ())(survey)
+            for path in p.withheld(survey)
         )
         with blaming(plugins.label("judge")):
             self.rules = plugins.judge.prepare(survey)

@@ -1,6 +1,7 @@
 """Which of an evaluation's cases the editor sees."""
 
 import heapq
+import itertools
 import math
 from collections import Counter
 from collections.abc import Mapping
@@ -11,7 +12,8 @@ from kapso import Bench, Brief, Objective
 from kapso_plugin_support.console.cases import short_name
 from kapso_workflow_standard.history import number, one_line
 
-_CASES = 5
+_CASES, _MOST_CASES, _CHARACTERS = 5, 16, 4000
+"""Beyond the first five, a sample holds at most half of the bad cases, and only what fits."""
 _FADING = 8
 """A case's chance is divided by this for each editor that has seen it already."""
 
@@ -34,7 +36,10 @@ def sample(brief: Brief, cases: Cases) -> list[str]:
         weight = 2 * math.log(gap or 1) - seen[name] * math.log(_FADING)
         return not gap, math.log(random.expovariate(1) or 1) - weight
 
-    drawn = set(heapq.nsmallest(_CASES, cases, wait))
+    bad = sum(merit < best for merit in merits.values()) or len(cases)
+    first = heapq.nsmallest(min(max(bad // 2, _CASES), _MOST_CASES), cases, wait)
+    sizes = itertools.accumulate(len(_line(name, cases[name])) for name in first)
+    drawn = set(first[: max(_CASES, sum(size <= _CHARACTERS for size in sizes))])
     return sorted((name for name in cases if name in drawn), key=merits.__getitem__)
 
 

@@ -85,7 +85,7 @@ _OPTIONS: dict[str, tuple[str, str | None, str, dict[str, Any]]] = {
     "strategy": (
         "-s --strategy",
         "NAME",
-        "How parents are chosen. Default: generic.",
+        "How parents are chosen. Default: generic; with several workers, tree.",
         _plugin("strategies"),
     ),
     "coding_agent": (
@@ -128,6 +128,7 @@ _OPTIONS: dict[str, tuple[str, str | None, str, dict[str, Any]]] = {
     ),
     "link": ("--link", "PATH", "An ignored path to link into checkouts. Repeats.", _MANY | _PATH),
     "pass_env": ("--pass-env", "NAME", "A key that evaluations may see. Repeats.", _MANY),
+    "practice": ("--practice", "CMD", "Cases for the editor, in place of the evaluation's.", {}),
     "holdout": ("--holdout", "CMD", "A second score, which no agent or strategy sees.", {}),
     "profile": ("--profile", "CMD", "Prints a profile for the editor; or auto, or none.", {}),
     "constraint": (
