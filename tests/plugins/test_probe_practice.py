@@ -7,8 +7,10 @@ import pytest
 
 import kapso
 from kapso_probe_practice.files import of_the_evaluation
-from support import MEASURE_ONCE, make_repo
+from kapso_tool_mcp.outline import outline
+from support import MEASURE_ONCE, make_repo, write_files
 from support.campaigns import Scripted, count_up, evolve, nodes
+from support.model_server_agents import Rig
 
 SCRIPT = """\
 word=$(cat "$1"); value=$(cat value.txt)
@@ -80,3 +82,18 @@ def test_the_files_that_the_evaluation_reaches_are_withheld(editable, withheld):
         commands=("python -m evaluate", practice),
     )
     assert of_the_evaluation(survey, practice) == withheld.split()
+
+
+def test_llm_neither_shows_nor_sends_a_withheld_file(tmp_path, monkeypatch):
+    files = {"a.py": "x = 1\n", "run.py": "# THE EVALUATOR\n", "exam.tsv": "THE ANSWERS"}
+    given = {"commands": ("python run.py exam.tsv",), "withheld": ("run.py", "exam.tsv")}
+    with Rig("llm", tmp_path, monkeypatch) as rig:
+        rig.run(["READ exam.tsv\nREAD run.py", "NO CHANGE"], files, **given)
+    assert "x = 1" in rig.calls[1].text and "There is no file 'exam.tsv'" in rig.calls[1].text
+    assert "THE ANSWERS" not in rig.calls[1].text and "THE EVALUATOR" not in rig.calls[1].text
+
+
+def test_the_map_of_the_repository_leaves_out_a_withheld_file():
+    root = write_files(Path("work").resolve(), {"a.py": "X = 1\n", "exam.py": "CASES = [7]\n"})
+    assert "CASES" in outline(root, root)
+    assert outline(root, root, frozenset({"exam.py"})) == "a.py (1 lines)\n  1: X = 1"
