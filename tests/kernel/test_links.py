@@ -84,6 +84,7 @@ def test_a_link_that_leads_back_into_the_repository_leads_into_the_checkout():
     Path("repo/node_modules/@own/a").symlink_to("../../packages/a")
     evolve(
         link="node_modules",
+        editable="packages/",
         eval_command="echo $(( $(cat node_modules/@own/a/n) + $(cat node_modules/other/n) ))",
         agent_command="echo 5 > packages/a/n",
     )

@@ -1,6 +1,7 @@
 """The commit that would be handed over passes everything afresh, and a score is a reading."""
 
 import collections
+import os
 import random
 import statistics
 
@@ -196,3 +197,18 @@ def test_a_strategy_whose_state_changed_shape_is_told_to_raise_its_version():
     evolve(strategy=strategy("old"))
     with pytest.raises(kapso.RunCheckpointIncompatibleError, match="state_version"):
         evolve(strategy=strategy("new"), resume=True)
+
+
+def test_a_file_that_the_evaluation_creates_is_never_committed():
+    script = "sh predict.sh; echo score: $(cat preds.txt) | grep '[0-9]'"
+    make_repo("repo", {"predict.sh": "echo 1 > preds.txt", "evaluate.sh": script})
+    edit = "echo 'echo 9 > preds.txt' > predict.sh; sh evaluate.sh; echo false > predict.sh"
+    evolve(agent_command=edit)
+    assert nodes()[0].outcome == "eval_failed"
+    assert "b/preds.txt" not in kapso.CampaignView("campaign").diff(0)
+
+
+def test_a_measurements_scratch_folder_lasts_through_its_retries_and_no_longer():
+    count = 'echo >> "$KAPSO_SCRATCH/n"; test $(wc -l < "$KAPSO_SCRATCH/n") = 2 || exit 75'
+    result = evolve(eval_command=f"{count}; sh evaluate.sh", max_outage=5).metadata
+    assert result["verdict"] == "improved" and not os.listdir("campaign/.kapso/scratch")

@@ -85,7 +85,7 @@ class Jobs:
         """The paths of a checkout that are never committed. An agent may run the evaluation."""
         kept = (str(Path(path)) for path in self.plugins.settings.keep)
         written = (name for name in self.kernel.baseline.artifacts if name not in self._committed)
-        return [".kapso", *self.links, *kept, *written]
+        return [".kapso", *self.links, *kept, *written, *(self.kernel.outputs or ())]
 
     def job(self, commit: str, node_id: int | None, seed: int, **fields: Any) -> EvaluationJob:
         """A job for the campaign's evaluator, unless `fields` say otherwise."""

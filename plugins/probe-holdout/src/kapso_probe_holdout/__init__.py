@@ -1,4 +1,4 @@
-"""A second score, which no agent or strategy sees."""
+"""A second score, which no agent or strategy sees, and which decides what the verdict may claim."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -6,14 +6,17 @@ from typing import Any, Literal
 import attrs
 
 import kapso
-from kapso.probing import Probe, ProbeRequest, ProbeResult
-from kapso_plugin_support.intervals import mean_interval
+from kapso.probing import Probe, ProbeRequest, ProbeResult, Subject
+from kapso_plugin_support.metric_names import suggested_direction
+from kapso_probe_holdout.deciding import Pair, Shown, at_first_sight, with_repeats
 from kapso_probe_holdout.failures import failed, is_strict
+from kapso_probe_holdout.figure import Figure, Wish, figure_among
 
 __all__ = ["HoldoutProbe"]
 
 _MEASUREMENT = {"kind": "measurement"}
 _FAILED = ("pruned", "rejected", "check_failed", "eval_failed", "timeout", "output_changed")
+_ANCESTORS_MEASURED = 5
 
 
 def _has_result(found: ProbeResult | None) -> bool:
@@ -28,6 +31,7 @@ class HoldoutProbe(Probe):
     class Params:
         holdout: str | None = attrs.field(default=None, metadata=_MEASUREMENT)
         holdout_on: Literal["all", "winner"] = attrs.field(default="all", metadata=_MEASUREMENT)
+        holdout_metric: Wish | None = attrs.field(default=None, metadata=_MEASUREMENT)
 
     def __init__(self, params: Any = None) -> None:
         super().__init__(params)
@@ -35,6 +39,8 @@ class HoldoutProbe(Probe):
         """By commit. A failure is tried again by the next run, and not by this one."""
 
     def is_wanted(self, settings: kapso.Settings, functions: Mapping[str, object]) -> bool:
+        if self.params.holdout_metric and not (self.params.holdout or functions):
+            raise kapso.ConfigurationError("'holdout_metric' is set, but there is no 'holdout'.")
         return bool(self.params.holdout or functions)
 
     def commands(self) -> Sequence[str]:
@@ -50,44 +56,136 @@ class HoldoutProbe(Probe):
                 return None
             if node.outcome in (*_FAILED, "no_change") or node.duplicate_of is not None:
                 return None
-        return self._measure(request, request.subject, is_strict(request))
+        found = self._measure(request, request.subject, is_strict(request))
+        if request.occasion == "baseline" and not (found.error or self._only_informs):
+            self._announce(request, found)
+        return found
 
-    def _measure(self, request: ProbeRequest, subject: Any, again: bool) -> ProbeResult:
+    @property
+    def _only_informs(self) -> bool:
+        return bool(self.params.holdout_metric == Wish("none"))
+
+    def _figure(self, request: ProbeRequest, found: ProbeResult) -> Figure | None:
+        names = list(found.metrics) or [request.objective.metric]  # which cases alone stand for
+        return figure_among(names, self.params.holdout_metric, request.objective)
+
+    def _announce(self, request: ProbeRequest, found: ProbeResult) -> None:
+        figure, names = self._figure(request, found), ", ".join(found.metrics)
+        if figure and figure.contradicts:
+            raise kapso.ConfigurationError(
+                f"The holdout's {figure.name} seems to run the other way than the campaign's "
+                f"{request.objective.metric}. State its direction in kapso.yaml, as in "
+                f"`holdout_metric: {{{figure.name}: {figure.objective.direction}}}`, or write "
+                "`holdout_metric: none` if it only informs."
+            )
+        if figure:
+            request.say(str(figure))
+        elif wish := self.params.holdout_metric:
+            raise kapso.ConfigurationError(
+                f"'holdout_metric' names {wish.name!r}, and the holdout gives: {names}."
+            )
+        else:
+            request.say(
+                f"It is unclear which of the holdout's metrics decides: {names}. Name one as "
+                "`holdout_metric`. Until then, a winner is unconfirmed if any of them changes in "
+                "a way that may be for the worse.",
+                warning=True,
+            )
+
+    def _job(
+        self, request: ProbeRequest, subject: Subject, again: bool, number: int = 0
+    ) -> kapso.EvaluationResult:
         settings, params = request.settings, {"command": self.params.holdout}
         if settings.evaluator and not settings.evaluator.params.get("cases", True):
             params["cases"] = False  # as in a campaign that is older than cases
+        spec = kapso.PluginSpec("command", params)
+        if isinstance(evaluator := request.functions.get("holdout"), kapso.Evaluator):
+            spec = kapso.PluginSpec(evaluator.identity)
+        seed, name = settings.seed + number, str(number or "")
+        return subject.run("holdout", spec, seed, name=name, artifacts=True, repeat_failure=again)
+
+    def _measure(self, request: ProbeRequest, subject: Subject, again: bool) -> ProbeResult:
         if subject.commit not in self._failures:
-            spec, name = kapso.PluginSpec("command", params), ""
-            if isinstance(evaluator := request.functions.get("holdout"), kapso.Evaluator):
-                spec = kapso.PluginSpec(evaluator.identity)
-            result = subject.run(
-                "holdout", spec, settings.seed, name=name, artifacts=True, repeat_failure=again
-            )
-            if not result.error:
+            if not (result := self._job(request, subject, again)).error:
                 return ProbeResult(metrics=result.metrics, cases_id=result.cases_id)
             reason = f"{result.error}\n{result.output[-1000:]}".strip()
             self._failures[subject.commit] = failed(request, "holdout", subject.node_id, reason)
         return self._failures[subject.commit]
 
-    def _audit(self, request: ProbeRequest) -> ProbeResult:
+    def _audit(self, request: ProbeRequest) -> ProbeResult | None:
         before, after = request.results(None), request.earlier
         if not (before and _has_result(before)):
             before = self._measure(request, request.baseline, again=True)
         if not (after and _has_result(after)):
             after = self._measure(request, request.subject, again=True)
-        if before.error or after.error:
+        if self._only_informs:
             return after
-        old, new = request.cases(before.cases_id), request.cases(after.cases_id)
-        objective = request.objective
-        gains = [objective.utility(new[n]["score"] - old[n]["score"]) for n in old if n in new]
-        if paired := mean_interval(gains):
-            gain, low, high = paired
-            text = f"On the holdout's {len(gains)} cases the gain is {gain:.4g} "
-            text += f"(95% interval {low:.4g} to {high:.4g})."
-            return attrs.evolve(after, text=text, passed=high >= 0, data={"interval": [low, high]})
-        for name in after.metrics.keys() & before.metrics.keys() & {objective.metric, "score"}:
-            was, now = before.metrics[name], after.metrics[name]
-            worse = objective.beats(was, now)
-            text = f"The holdout{' got worse: its' if worse else chr(39) + 's'} {name} went from "
-            return attrs.evolve(after, text=f"{text}{was:.10g} to {now:.10g}.", passed=not worse)
-        return after
+        figure = self._figure(request, before)
+        lacking = figure and figure.name in before.metrics.keys() - after.metrics.keys()
+        if before.error or after.error or lacking:
+            whose = "the baseline" if before.error else "the winner"
+            text = f"The holdout gave no figure for {whose}, so the gain is untested on its inputs."
+            return attrs.evolve(after, text=text, passed=False, verdict="unconfirmed")
+        if figure is None:
+            return _without_a_figure(before, after)
+        if after.passed is not None and (after.data or {}).get("against") == before.metrics:
+            return None
+        shown = self._shown(request, figure, before, after)
+        if not shown.holds and (ancestor := self._sound_ancestor(request, figure, before)):
+            return shown.put_into(after, before, ancestor)
+        return shown.put_into(after, before)
+
+    def _shown(
+        self, request: ProbeRequest, figure: Figure, before: ProbeResult, after: ProbeResult
+    ) -> Shown:
+        def another(number: int) -> Pair | None:
+            sides = (request.baseline, request.subject) if request.affords(2) else ()
+            found = [self._job(request, s, False, number).metrics.get(figure.name) for s in sides]
+            return (found[0], found[1]) if found and None not in found else None  # type: ignore[return-value]
+
+        shown = at_first_sight(request, figure, before, after)
+        settled = shown.basis or (shown.holds and not request.noisy)
+        return shown if settled else with_repeats(shown, another)
+
+    def _sound_ancestor(self, request: ProbeRequest, figure: Figure, before: ProbeResult) -> str:
+        node, measured = request.node, 0
+        while node and (node := request.nodes.get(node.parent_node_id)):  # type: ignore[arg-type]
+            if not (request.objective.leads(node) and request.subject_of):
+                continue
+            if not _has_result(found := request.results(node.node_id)):
+                if (measured := measured + 1) > _ANCESTORS_MEASURED or not request.affords(1):
+                    continue
+                result = self._job(request, request.subject_of(node), again=False)
+                found = ProbeResult(metrics=result.metrics, cases_id=result.cases_id)
+            comparable = (
+                found and _has_result(found) and before.metrics.keys() <= found.metrics.keys()
+            )
+            if (
+                found
+                and comparable
+                and (own := at_first_sight(request, figure, before, found)).holds
+            ):
+                return (
+                    f" Its ancestor, node {node.node_id}, holds up with {own.after:.10g}: "
+                    f"`kapso apply --node {node.node_id}` takes that one."
+                )
+        return ""
+
+
+def _without_a_figure(before: ProbeResult, after: ProbeResult) -> ProbeResult:
+    def is_sound(name: str) -> bool:
+        was, now, way = before.metrics[name], after.metrics.get(name), suggested_direction(name)
+        return was == now or bool(way and kapso.Objective(direction=way).beats(now, was))
+
+    doubtful = [name for name in before.metrics if not is_sound(name)]
+    changes = (
+        f"{name} went from {before.metrics[name]:.10g} to {after.metrics.get(name)}"
+        for name in doubtful
+    )
+    text = f"The holdout's {', '.join(changes)}, and no `holdout_metric` says which decides."
+    return attrs.evolve(
+        after,
+        text=text if doubtful else "None of the holdout's metrics got worse.",
+        passed=not doubtful,
+        verdict="unconfirmed" if doubtful else None,
+    )

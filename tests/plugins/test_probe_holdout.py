@@ -1,0 +1,75 @@
+"""The holdout steers nothing, and decides whether the winner's gain may be claimed."""
+
+import pytest
+
+import kapso
+from support import COUNTER, EVALUATE, kapso_json, make_repo, run_kapso
+from support.campaigns import Notices, evolve
+
+VALUE = "$(cat value.txt)"
+VAL_ACC = {"metric": "val_acc", "eval_command": f"echo val_acc: {VALUE}", "editable": "value.txt"}
+SECONDS = VAL_ACC | {"metric": "seconds", "eval_command": f"echo seconds: $((9 - {VALUE}))"}
+SECONDS |= {"direction": "minimize"}
+
+
+@pytest.mark.parametrize(
+    ("options", "holdout", "verdict"),
+    [
+        (VAL_ACC, f"echo test_acc: $((9 + {VALUE}))", "improved"),
+        (VAL_ACC, f"echo test_acc: $((9 - 7 * {VALUE}))", "no_improvement"),
+        (VAL_ACC, "echo test_accuracy: 9; echo rows: 100", "unconfirmed"),
+        (VAL_ACC, "echo f1: 9", "improved"),
+        (VAL_ACC, f"test {VALUE} = 0 && echo test_acc: 9", "unconfirmed"),
+        (VAL_ACC | {"holdout_metric": "none"}, f"echo test_acc: $((9 - {VALUE}))", "improved"),
+        (VAL_ACC | {"holdout_metric": "b"}, f"echo a: 1; echo b: $((-{VALUE}))", "no_improvement"),
+        (SECONDS | {"holdout_metric": {"accuracy": "maximize"}}, "echo accuracy: 9", "improved"),
+        (
+            SECONDS | {"holdout_metric": {"accuracy": "maximize"}},
+            f"echo accuracy: $((9 - {VALUE}))",
+            "no_improvement",
+        ),
+    ],
+)
+def test_the_holdout_decides_the_verdict(options, holdout, verdict):
+    result = evolve(holdout=holdout, **options).metadata
+    assert (result["verdict"], result["best_node_id"]) == (verdict, 0)
+    assert kapso.Kapso().resume("campaign", iterations=0).metadata["verdict"] == verdict
+
+
+def test_a_name_that_suggests_the_other_direction_is_refused_before_any_edit():
+    with pytest.raises(kapso.ConfigurationError, match=r"holdout_metric: \{accuracy: maximize\}"):
+        evolve(holdout="echo accuracy: 9", agent_command="false", **SECONDS)
+
+
+def test_the_start_says_which_figure_decides_or_asks():
+    evolve(holdout="echo test_acc: 1", on_event=(said := Notices()), max_iterations=0, **VAL_ACC)
+    assert said.mention("test_acc (higher is better) has to improve")
+    evolve(holdout="echo a: 1; echo b: 2", output_path="b", on_event=said, max_iterations=0)
+    assert said.mention("holdout_metric", "a, b")
+
+
+def test_noise_alone_does_not_make_a_holdout_worse():
+    noisy = f"echo f1: $((100 + (KAPSO_SEED + 3) * (3 + {VALUE}) % 7 * -2))"
+    result = evolve(holdout=noisy, **VAL_ACC).metadata
+    assert result["verdict"] == "improved" and result["holdout_gain_interval"][1] > 0
+
+
+@pytest.mark.parametrize("when", ["all", "winner"])
+def test_the_ancestor_that_holds_up_is_named_and_not_promoted(when):
+    holdout = f"echo score: $(( {VALUE} < 3 ? 5 + {VALUE} : 1 ))"
+    result = evolve(holdout=holdout, holdout_on=when, max_iterations=3).metadata
+    assert (result["verdict"], result["best_node_id"]) == ("no_improvement", 2)
+    assert "--node 1" in result["verdict_note"]
+    assert "--node 1" in run_kapso("apply", "campaign", status=1).stderr
+
+
+def test_every_place_lists_the_evidence_and_says_first_if_nothing_checked_behaviour():
+    make_repo("repo", COUNTER)
+    assert evolve(output_path="bare").metadata["verdict_note"].startswith("Nothing checked")
+    evolve(check="test -e value.txt", holdout=EVALUATE)
+    proofs = {proof["kind"]: proof for proof in kapso_json("status", "campaign")["evidence"]}
+    assert proofs["check"]["passed"] and proofs["holdout"]["passed"]
+    for words in (["status"], ["report", "-o", "-"], ["apply"]):
+        text = run_kapso(words[0], "campaign", *words[1:]).stdout
+        assert "test -e value.txt" in text and "went from 0 to 1" in text
+        assert "Nothing checked" not in text
