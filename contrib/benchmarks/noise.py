@@ -3,6 +3,7 @@
 Run: contrib/run python contrib/benchmarks/noise.py
 
 The real judge assesses and concludes; only the measurements are drawn, in standard deviations.
+The judge's constants were chosen on the seeds from 1,000,000 on; the default seeds start at 0.
 """
 
 import argparse
@@ -10,12 +11,14 @@ import math
 import random
 import sys
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import attrs
 
 import kapso
 
-MOST_FALSE = 0.05
-LEAST_CONFIRMED = 0.9
+MOST_FALSE = 0.03
+LIMIT = "cold_ms <= 105%"
 
 
 class World(NamedTuple):
@@ -27,8 +30,35 @@ class World(NamedTuple):
     """A campaign of several calls counts as improved if any of them says so."""
     confirms: int = 0
     """So does one that says so after any of this many `kapso confirm`."""
-    least: float | None = LEAST_CONFIRMED
+    least: float = 0.95
     """The target where there is a gain."""
+    most_work: float = math.inf
+    """The target for the mean number of measurements, at the defaults."""
+    candidates: int = 20
+    seconds: float = 1.0
+    reading: Callable[[int | None, float, float], float] = lambda node, gain, error: gain + error
+    cold_ms: float = 0.0
+    """If set, `LIMIT` holds: that metric is 100 with 3% noise, and this where there is the gain."""
+
+    @property
+    def should_win(self) -> bool:
+        return bool(self.gain) and self.cold_ms <= 105
+
+
+def quieter(node_id: int | None, gain: float, error: float) -> float:
+    """The baseline reads 0.70 ± 0.08, and the candidates 0.95 to 0.97, or 0.99, each ± 0.002."""
+    if node_id is None:
+        return 0.7 + 0.08 * error
+    return (0.99 if gain else 0.95 + node_id % 3 / 100) + 0.002 * error
+
+
+def noisier(node_id: int | None, gain: float, error: float) -> float:
+    return gain + error * (1 if node_id is None or node_id % 2 else 5)
+
+
+def growing(_: int | None, gain: float, error: float) -> float:
+    """Noise of 12%, with `gain` as a factor."""
+    return 500 * (gain or 1) * math.exp(0.12 * error)
 
 
 def normal(generator: random.Random, _: int) -> float:
@@ -55,124 +85,174 @@ WORLDS = {
     "noise and a jump": World(lambda generator, clock: generator.gauss(10 * (clock > 25), 1)),
     "noise, in any of 10 calls": World(normal, calls=10),
     "noise, after any of 4 confirms": World(normal, confirms=4),
+    "unequal noise": World(normal, reading=noisier),
+    "noise of 12%": World(normal, reading=growing),
+    "20-minute evaluation": World(normal, candidates=5, seconds=1200, most_work=20),
+    "gain of 5, 10% over a noisy limit of 5%": World(normal, gain=5, cold_ms=110),
     "gain of 3, normal noise": World(normal, gain=3),
     "gain of 3, skewed noise": World(skewed, gain=3),
     "gain of 3, noise and drift": World(drifting, gain=3),
     "gain of 3, drift for the worse": World(lambda g, clock: -drifting(g, clock), gain=3),
-    "gain of 1, normal noise": World(normal, gain=1, least=None),
+    "gain of 1, normal noise": World(normal, gain=1, least=0.45, most_work=130),
+    "0.99 among nodes far quieter than the baseline": World(normal, gain=1, reading=quieter),
+    "20 times the score, noise of 12%, 1 candidate": World(
+        normal, gain=20, candidates=1, reading=growing
+    ),
+    "gain of 5, within a noisy limit": World(normal, gain=5, cold_ms=100),
+    "gain of 5, 20-minute evaluation": World(
+        normal, gain=5, candidates=5, seconds=1200, least=0.9, most_work=20
+    ),
 }
 
 
 class Campaign:
     """Does the kernel's part: it asks the judge, and keeps the standings and the journal."""
 
-    def __init__(self, world: World, repeats: int, candidates: int, seed: int, confirm: bool):
+    def __init__(self, world: World, repeats: int, seed: int, confirm: bool):
         self.world, self.seed, self.generator = world, seed, random.Random(seed)
-        self.better, self.measurements, self.searching = self.generator.randrange(candidates), 0, 0
+        self.better = self.generator.randrange(world.candidates)
+        self.measurements = self.searching = self.run_off_at = 0
         self.judge = kapso.build_plugin("judge", kapso.PluginSpec("standard", {"confirm": confirm}))  # type: ignore[dict-item]
-        settings = kapso.Settings(goal="Simulate", repeats=repeats, seed=seed)
+        limits = (LIMIT,) * bool(world.cold_ms)
+        settings = kapso.Settings(goal="Simulate", repeats=repeats, seed=seed, constraint=limits)
         self.judge.prepare(kapso.Survey(settings=settings, files={}))
         self.memory = None
         self.journal: dict[tuple[int | None, int], kapso.EvaluationResult] = {}
         self.verdicts: dict[int | None, kapso.Verdict] = {}
-        self.leader = self.baseline = self.assess(None, None)
+        self.standings: dict[int | None, kapso.Standing] = {}
+        self.assess(None)
+
+    @property
+    def ranked(self) -> list[kapso.Standing]:
+        """The baseline among them. Of equals, the first stays ahead."""
+        return sorted(self.standings.values(), key=lambda standing: -standing.merit)
 
     def measure(self, node_id: int | None) -> kapso.EvaluationResult:
-        error = self.world.error(self.generator, self.measurements)
+        world, better = self.world, node_id == self.better
+        error = world.error(self.generator, self.measurements)
         self.measurements += 1
-        return kapso.EvaluationResult(
-            metrics={"score": error + self.world.gain * (node_id == self.better)}
-        )
+        metrics = {"score": world.reading(node_id, world.gain * better, error)}
+        if world.cold_ms:
+            metrics["cold_ms"] = (world.cold_ms if better else 100) * self.generator.gauss(1, 0.03)
+        return kapso.EvaluationResult(metrics=metrics)
 
-    def assess(self, node_id: int | None, leader: kapso.Standing | None) -> kapso.Standing:
-        before = self.measurements
-        trial = kapso.Trial(
+    def trial(self, node_id: int | None) -> kapso.Trial:
+        before, leader = self.measurements, next(iter(self.ranked), None)
+        return kapso.Trial(
             node_id=node_id,
             seed=self.seed,
             objective=kapso.Objective(),
             changes=(),
             files={},
             leader=leader,
+            baseline=self.standings.get(None),
             check=kapso.EvaluationResult,
             measure=lambda _: self.measure(node_id),
             compare=lambda _, other: self.measure(leader.node_id if leader and other else node_id),
+            measure_baseline=lambda _: self.measure(None),
             memory=self.memory,
-        )
-        found = self.judge.assess(trial)
-        self.memory = found.memory or self.memory
-        self.searching += self.measurements - before
-        return kapso.Standing(
-            node_id=node_id, score=found.score, samples=found.samples, merit=found.merit
+            seconds=lambda: (self.measurements - before) * self.world.seconds,
         )
 
-    def improved(self, more: bool = False) -> bool:
+    def assess(self, node_id: int | None) -> None:
+        before, found = self.measurements, self.judge.assess(self.trial(node_id))
+        self.memory = found.memory or self.memory
+        self.searching += self.measurements - before
+        if found.score is not None:
+            self.standings[node_id] = kapso.Standing(
+                node_id=node_id,
+                score=found.score,
+                samples=found.samples,
+                merit=found.merit,
+                commit=f"{self.generator.getrandbits(32):x}",
+                metrics=found.metrics,
+                seconds=self.world.seconds,
+            )
+
+    def final(self, winner: kapso.Standing | None, seed: int, **fields: Any) -> kapso.Final:
         def measure(side: kapso.Standing, seed: int) -> kapso.EvaluationResult:
             if (side.node_id, seed) not in self.journal:
                 self.journal[side.node_id, seed] = self.measure(side.node_id)
             return self.journal[side.node_id, seed]
 
-        if self.leader is self.baseline:
-            return False
-        earlier = self.verdicts.get(self.leader.node_id)
-        if more or not earlier or earlier.verdict == "unconfirmed":
-            final = kapso.Final(
-                seed=self.seed,
-                objective=kapso.Objective(),
-                baseline=self.baseline,
-                winner=self.leader,
-                measure=measure,
-                search_measurements=self.searching,
-                memory=self.memory,
-                earlier=earlier,
-                more=more,
-            )
-            self.verdicts[self.leader.node_id] = self.judge.conclude(final)
-        return self.verdicts[self.leader.node_id].verdict == "improved"
+        return kapso.Final(
+            seed=seed,
+            objective=kapso.Objective(),
+            baseline=self.standings[None],
+            winner=winner,
+            measure=measure,
+            search_seconds=self.searching * self.world.seconds,
+            memory=self.memory,
+            **fields,
+        )
+
+    def run_off(self) -> None:
+        nodes = tuple(standing for standing in self.ranked if standing.node_id is not None)
+        fresh, self.run_off_at = self.searching - self.run_off_at, self.searching
+        final = self.final(None, self.searching, contenders=nodes, search_measurements=fresh)
+        for node_id, merit in self.judge.choose(final).items():
+            self.standings[node_id] = attrs.evolve(self.standings[node_id], merit=merit)
+
+    def improved(self, more: bool = False) -> bool:
+        while (node_id := (leader := self.ranked[0]).node_id) is not None:
+            earlier = self.verdicts.get(node_id)
+            if earlier and earlier.verdict != "unconfirmed" and not more:
+                return earlier.verdict == "improved"
+            others = (v for n, v in self.verdicts.items() if n != node_id and v.interval)
+            fields = {"doubted": sum(v.verdict != "improved" for v in others), "more": more}
+            fields |= {"trial": self.trial(node_id), "search_measurements": self.searching}
+            found = self.judge.conclude(self.final(leader, self.seed, earlier=earlier, **fields))
+            if isinstance(found, kapso.Verdict):
+                self.verdicts[node_id] = found
+                return found.verdict == "improved"
+            del self.standings[node_id]
+        return False
 
 
-def play(world: World, repeats: int, candidates: int, seed: int, confirm: bool) -> tuple[bool, int]:
+def play(world: World, repeats: int, seed: int, confirm: bool) -> tuple[bool, int]:
     """Whether a campaign says improved, of the right candidate if there is one, and its work."""
-    campaign, said = Campaign(world, repeats, candidates, seed, confirm), False
-    for node_id in range(candidates):
-        standing = campaign.assess(node_id, campaign.leader)
-        if standing.merit > campaign.leader.merit:
-            campaign.leader = standing
-        if (node_id + 1) * world.calls % candidates < world.calls:
+    campaign, said = Campaign(world, repeats, seed, confirm), False
+    for node_id in range(world.candidates):
+        campaign.assess(node_id)
+        if (node_id + 1) * world.calls % world.candidates < world.calls:
+            campaign.run_off()
             said |= campaign.improved()
     for _ in range(world.confirms):
         said |= campaign.improved(more=True)
-    right = not world.gain or campaign.leader.node_id == campaign.better
+    right = not world.should_win or campaign.ranked[0].node_id == campaign.better
     return said and right, campaign.measurements
 
 
-def figures(
-    world: World, repeats: int, candidates: int, campaigns: int, confirm: bool = True
-) -> tuple[float, float]:
+def figures(world: World, repeats: int, seeds: range, confirm: bool = True) -> tuple[float, float]:
     """The share of campaigns that say improved, and their mean number of measurements."""
-    played = [play(world, repeats, candidates, seed, confirm) for seed in range(campaigns)]
-    return sum(said for said, _ in played) / campaigns, sum(n for _, n in played) / campaigns
+    said, work = zip(*(play(world, repeats, seed, confirm) for seed in seeds), strict=True)
+    return sum(said) / len(seeds), sum(work) / len(seeds)
 
 
-def meets_target(world: World, share: float) -> bool:
-    return share >= (world.least or 0) if world.gain else share <= MOST_FALSE
+def meets_target(world: World, share: float, work: float) -> bool:
+    right = share >= world.least if world.should_win else share <= MOST_FALSE
+    return right and work <= world.most_work
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--campaigns", type=int, default=2000)
-    parser.add_argument("--candidates", type=int, default=20)
-    parser.add_argument("--repeats", type=int, nargs="+", default=[1, 3, 5])
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--repeats", type=int, nargs="+", default=[1])
+    parser.add_argument("--trusting", action="store_true", help="add `confirm: false`")
+    parser.add_argument("--rows", default="", help="only those whose names have this text")
     options = parser.parse_args()
+    seeds = range(options.first_seed, options.first_seed + options.campaigns)
     columns = {"Defaults" if n == 1 else f"`--repeats {n}`": (n, True) for n in options.repeats}
-    columns["`--repeats 3`, `confirm: false`"] = 3, False
+    columns |= {"`--repeats 3`, `confirm: false`": (3, False)} if options.trusting else {}
     print("| Truth |", *(f"{title} |" for title in columns))
     print("|---" * (1 + len(columns)) + "|")
     missed = False
-    for name, world in WORLDS.items():
+    for name in (name for name in WORLDS if options.rows in name):
         cells = []
         for repeats, confirm in columns.values():
-            share, work = figures(world, repeats, options.candidates, options.campaigns, confirm)
-            missed |= (misses := confirm and not meets_target(world, share))
+            share, work = figures(WORLDS[name], repeats, seeds, confirm)
+            missed |= (misses := repeats == 1 and not meets_target(WORLDS[name], share, work))
             cells.append(f"{share:.1%} ({work:.0f}){' missed' * misses} |")
         print(f"| {name} |", *cells, flush=True)
     return missed

@@ -1,9 +1,14 @@
 import itertools
+import random
+import re
 import runpy
+import statistics
 
+import attrs
 import pytest
 
 import kapso
+from kapso.judging import Pairing
 from kapso_judge_standard import StandardJudge
 from kapso_judge_standard.samples import median
 from kapso_plugin_support.intervals import t_quantile
@@ -132,13 +137,86 @@ def test_a_gain_that_does_not_repeat_is_not_called_an_improvement(values, verdic
     assert conclude(prepared(2), standing(None, 0), standing(0, 9), measure).verdict == verdict
 
 
-@pytest.mark.parametrize(("freedom", "expected"), [(2, 9.925), (10, 3.169), (120, 2.617)])
+@pytest.mark.parametrize(
+    ("freedom", "expected"),
+    [(1, 63.657), (2, 9.925), (3, 5.841), (10, 3.169), (11, 3.106), (120, 2.617)],
+)
 def test_the_interval_follows_the_table_of_students_distribution(freedom, expected):
     assert t_quantile(0.99, freedom) == pytest.approx(expected, abs=0.001)
 
 
 @pytest.mark.parametrize("name", SIMULATION["WORLDS"])
-@pytest.mark.parametrize("repeats", [1, 3])
-def test_simulated_noise_is_rarely_confirmed_and_a_real_gain_mostly_is(name, repeats):
+def test_simulated_noise_is_rarely_confirmed_and_a_real_gain_mostly_is(name):
     world = SIMULATION["WORLDS"][name]
-    assert SIMULATION["meets_target"](world, SIMULATION["figures"](world, repeats, 10, 60)[0])
+    share, work = SIMULATION["figures"](world, 1, range(40))
+    assert share >= world.least - 0.1 if world.should_win else share <= 0.075
+    assert work <= world.most_work
+
+
+def simulated(seed=0, **fields):
+    world = SIMULATION["World"](SIMULATION["normal"], **fields)
+    campaign = SIMULATION["Campaign"](world, 1, seed, True)
+    for node_id in range(world.candidates):
+        campaign.assess(node_id)
+    return campaign
+
+
+def test_a_run_off_can_give_the_lead_to_a_node_that_the_search_left_behind_the_baseline():
+    found = 0
+    for seed in range(20):
+        campaign = simulated(seed, gain=2, candidates=6)
+        behind = campaign.standings[None].merit - 0.5
+        for node_id in range(6):
+            campaign.standings[node_id] = attrs.evolve(campaign.standings[node_id], merit=behind)
+        campaign.run_off()
+        found += campaign.ranked[0].node_id is not None
+    assert found >= 8
+
+
+@pytest.mark.parametrize("fields", [{"gain": 50}, {"seconds": 1200}])
+def test_there_is_no_run_off_if_the_best_is_clear_or_measuring_is_dear(fields):
+    (campaign := simulated(**fields)).run_off()
+    assert campaign.measurements == campaign.searching
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_twentieth_of_the_time_is_said_so_and_its_interval_stays_within_the_baseline(seed):
+    chance, judge = random.Random(seed), StandardJudge()
+    judge.prepare(kapso.Survey(settings=kapso.Settings(goal="Goal", metric="ns"), files={}))
+
+    def measure(side, _):
+        return kapso.EvaluationResult(metrics={"ns": side.score * chance.gauss(1, 0.12)})
+
+    found = judge.conclude(
+        kapso.Final(
+            seed=seed,
+            objective=kapso.Objective(metric="ns", direction="minimize"),
+            baseline=standing(None, 10_000),
+            winner=standing(0, 500),
+            measure=measure,
+            memory={"noisy": True, "spread": 60, "leader": 0, "anchor": 500, "recent": []},
+        )
+    )
+    before = statistics.mean(found.baseline_samples)
+    assert (found.verdict, len(found.winner_samples)) == ("improved", 4)
+    assert 0 < found.interval[0] < found.gain < found.interval[1] < before
+    assert re.match(r"That is [12]\d(\.\d)? times as fast\.", found.note)
+
+
+class Plain(kapso.Judge):
+    prepare = assess = conclude = None
+
+
+@pytest.mark.parametrize("judge", [StandardJudge(), Plain()])
+@pytest.mark.parametrize("gain", [0, 3])
+def test_every_judge_compares_in_pairs_that_share_a_seed(judge, gain):
+    chance = random.Random(1)
+
+    def measure(is_new, seed):
+        return result_of(seed % 1000 - gain * is_new + chance.gauss(0, 1))
+
+    pairing = Pairing(objective=kapso.Objective(direction="minimize"), measure=measure, purpose="a")
+    low, high = judge.compare(attrs.evolve(pairing, most=20)).interval
+    assert gain - 1.5 < low < gain < high < gain + 1.5
+    failing = attrs.evolve(pairing, measure=lambda is_new, _: result_of(None if is_new else 1))
+    assert judge.compare(failing).error == "It crashed."

@@ -1,6 +1,9 @@
 """The judge contract: whether a commit is admissible, what it scores, and the final verdict."""
 
 import abc
+import math
+import random
+import statistics
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -97,6 +100,7 @@ class Trial:
     compare: Callable[[int, bool], EvaluationResult] | None = None
     """Like `measure`, or with True of the leader. If another node takes the lead meanwhile, and
     this one would pass it, the commit is assessed again and these calls are made afresh."""
+    measure_baseline: Callable[[int], EvaluationResult] | None = None
     affords: Callable[[int], bool] = lambda count: True
     """Whether the budgets have room for so many more measurements. The first needs no asking."""
     memory: Any = None
@@ -182,15 +186,17 @@ class Final:
     winner: Standing | None
     """The best eligible node, whether or not it beats the baseline."""
     measure: Callable[[Standing, int], EvaluationResult]
-    """Measures afresh with a seed, and with nothing carried in `keep`. In `conclude` it is
-    journalled like `Trial.measure`, and in `choose` by its arguments."""
+    """Measures afresh with a seed, and with nothing carried in `keep`. Journalled as in `Trial`."""
     affords: Callable[[int], bool] = lambda count: True
     """Whether the budgets have room for so many more measurements."""
     seconds: Callable[[], float] = lambda: 0.0
     """How long the calls of `measure` have taken so far."""
     search_measurements: int = 0
     search_seconds: float = 0.0
-    """The number and the time of the measurements behind the baseline's and the nodes' scores."""
+    """The number and the time of the measurements behind the baseline's and the nodes' scores.
+    In `choose`, the number is of those since it was last asked."""
+    doubted: int = 0
+    """How many other winners have been tested, and not found `improved`."""
     memory: Any = None
     earlier: Verdict | None = None
     """The last verdict on this winner. Its measurements are replayed at no cost."""
@@ -204,6 +210,37 @@ class Final:
     """For `choose`: the best nodes that differ from each other, best first."""
     rows: tuple[str, ...] = ()
     """The names of the baseline's rows, if it is a benchmark suite."""
+
+
+@attrs.frozen(kw_only=True)
+class Pairing:
+    """Two commits to compare, an old and a new one."""
+
+    objective: Objective
+    measure: Callable[[bool, int], EvaluationResult]
+    """Takes whether the side is the new one, and a seed. Journalled by its arguments."""
+    purpose: str
+    """Names the seeds, so the same purpose gives the same pairs."""
+    most: int | None = None
+    """The number of pairs. None leaves it to the judge, and the `seconds` of a measurement."""
+    seconds: float = 0.0
+    bar: float | None = None
+    """Fewer pairs will do once they show the gain to be above or below this."""
+    confidence: float = 0.95
+    spread: float | None = None
+    """That of an earlier comparison, which lets fewer pairs tell."""
+
+
+@attrs.frozen(kw_only=True)
+class Comparison:
+    pairs: tuple[tuple[EvaluationResult, EvaluationResult], ...]
+    """The old side's result and the new one's. A failure ends them, and gives the `error`."""
+    error: str | None = None
+    gain: float = 0.0
+    """In the metric's units, positive where the new side is better."""
+    interval: tuple[float, float] = (-math.inf, math.inf)
+    spread: float = 0.0
+    """The standard deviation of one pair's gain."""
 
 
 @attrs.frozen(kw_only=True)
@@ -280,6 +317,26 @@ class Judge(Plugin, abc.ABC):
     def guard(self, trial: Trial) -> Assessment | None:
         """Why the commit is not admissible, as far as that takes no job."""
         return None
+
+    def compare(self, pairing: Pairing) -> Comparison:
+        """By default the median gain of pairs in alternating order, with a sign test's interval."""
+        seeds, metric = random.Random(pairing.purpose), pairing.objective.metric
+        pairs, gains = list[tuple[EvaluationResult, EvaluationResult]](), list[float]()
+        for number in range(count := pairing.most or 12):
+            seed, sides = seeds.randrange(2**31), (bool(number % 2), not number % 2)
+            results = {is_new: pairing.measure(is_new, seed) for is_new in sides}
+            pairs.append((old := results[False], new := results[True]))
+            if error := new.error or old.error:
+                return Comparison(pairs=tuple(pairs), error=error)
+            gains.append(pairing.objective.utility(new.metrics[metric] - old.metrics[metric]))
+        width = statistics.NormalDist().inv_cdf((1 + pairing.confidence) / 2) * math.sqrt(count)
+        ends, rank = [-math.inf, *sorted(gains), math.inf], max(0, int((count + 1 - width) / 2))
+        return Comparison(
+            pairs=tuple(pairs),
+            gain=statistics.median(gains),
+            interval=(ends[rank], ends[-1 - rank]),
+            spread=statistics.stdev(gains) if count > 1 else 0.0,
+        )
 
     def choose(self, final: Final) -> Mapping[int, float]:
         """Before a call's verdict: new values of `adjusted_score`, by node id."""

@@ -51,6 +51,7 @@ class Trying:
             check=self._check,
             measure=self._measure,
             compare=self._compare if self._leader and not once else None,
+            measure_baseline=self._measure_baseline if state.standing(None) else None,
             affords=lambda count: not once and run.budget.affords(count - unread()),
             memory=state.kernel.judge_memory,
             parent=None if node_id is None else state.standing(state.by_id.get(parent_id)),  # type: ignore[arg-type]
@@ -89,6 +90,9 @@ class Trying:
             self.state = SavedState(run.plugins.records["evaluator"].state_version, result.state)
         self.results += [] if result.error else [result]
         return result
+
+    def _measure_baseline(self, seed: int) -> EvaluationResult:
+        return self._take("compare", f"main-{self._subject.commit[:12]}", self.trial.baseline, seed)
 
     def _compare(self, seed: int, of_leader: bool) -> EvaluationResult:
         self.rival = leader = self._leader

@@ -13,8 +13,9 @@ from kapso.checkpoint.files import STATE_FOLDER, remove_unfinished, write_atomic
 from kapso.checkpoint.journal import Owner
 from kapso.contracts.errors import KapsoError
 from kapso.contracts.evaluation import EvaluationResult, Evaluator
-from kapso.contracts.judge import Assessment, Standing
+from kapso.contracts.judge import Assessment, Comparison, Pairing, Standing
 from kapso.contracts.nodes import SearchNode
+from kapso.contracts.plugin import blaming
 from kapso.contracts.steps import StepCancelled
 from kapso.measuring.assessing import AFRESH, Assessor
 from kapso.measuring.measurer import Order
@@ -111,6 +112,18 @@ class Variants:
         key = f"compare.{commit[:12]}-{seed}{'-again' * again}.1"
         job = self._run.jobs.job(commit, self.node.node_id, seed)
         return self._assessor.measurer.measure(Order(steps, key, job))
+
+    def compare(self, old: str, new: str, purpose: str, **fields: Any) -> Comparison:
+        """The judge's comparison of two admitted commits. `fields` are those of `Pairing`."""
+        run, baseline = self._run, self._run.state.standing(None)
+        pairing = Pairing(
+            objective=run.state.objective,
+            measure=lambda is_new, seed: self.measure(new if is_new else old, seed, not is_new),
+            purpose=f"{purpose} {old} {new}",
+            seconds=baseline.seconds if baseline else 0.0,
+        )
+        with blaming(run.plugins.label("judge")):
+            return run.plugins.judge.compare(attrs.evolve(pairing, **fields))
 
     def conclude(self, commit: str, thorough: bool) -> dict[str, Any]:
         """Audit a commit, and give its verdict against the baseline in the fields of `status`.

@@ -32,24 +32,22 @@ class Auditor:
         self._assessor, self._run, self._state = assessor, assessor.run, assessor.run.state
         self._renewed: frozenset[int | None] = frozenset()
 
-    def final(
-        self, steps: Steps, winner: Standing | None, budgeted: bool, by_seed: bool = False
-    ) -> Final:
+    def final(self, steps: Steps, winner: Standing | None, budgeted: bool) -> Final:
         """Measurements that are `budgeted` stay within what the budgets have left."""
         run, kernel, taken = self._run, self._state.kernel, list[float]()
         allowed = run.budget.left_for_verdict() if budgeted else math.inf
-        allowed += steps.unread_measurements() * (not by_seed)
-        known = set(steps.journal.finished) if by_seed else set()
+        allowed += steps.unread_measurements()
 
         def measure(side: Standing, seed: int) -> EvaluationResult:
             job = run.jobs.job(side.commit, side.node_id, seed, **AFRESH)
-            name = side.commit[:12]
-            key = f"confirm.{name}-{seed}.1" if by_seed else steps.next_key("confirm", name)
+            key = steps.next_key("confirm", side.commit[:12])
             result = self._assessor.measurer.measure(Order(steps, key, job))
-            taken.extend([steps.journal.latest(key).seconds] * (key not in known))
+            taken.append(steps.journal.latest(key).seconds)
             return result
 
         records = [kernel.baseline, *kernel.records]
+        verdicts = {**kernel.other_verdicts, str(kernel.verdict_node_id): kernel.verdict}
+        verdicts.pop(str(winner.node_id if winner else None), None)
         return Final(
             seed=derive_seed(run.settings.seed, str(steps.journal.owner)),
             objective=self._state.objective,
@@ -60,6 +58,9 @@ class Auditor:
             seconds=lambda: sum(taken),
             search_measurements=sum(record.measurements for record in records),
             search_seconds=sum(record.measuring_seconds for record in records),
+            doubted=sum(
+                bool(v and v.interval and v.verdict != "improved") for v in verdicts.values()
+            ),
             memory=kernel.judge_memory,
             renewed=self._renewed,
             rows=tuple(
@@ -117,9 +118,14 @@ class Auditor:
         run, state = self._run, self._state
         own = (node for node in state.objective.ranked(state.nodes) if node.duplicate_of is None)
         standings = filter(None, map(state.standing, [*own][:_CONTENDERS]))
-        final = self.final(run.steps(Owner("runoff")), None, budgeted=True, by_seed=True)
+        searched = sum(r.measurements for r in [state.kernel.baseline, *state.kernel.records])
+        if (fresh := searched - state.kernel.run_off_at) <= 0:
+            return
+        final = self.final(run.steps(Owner("runoff", detail=f"at{searched}")), None, budgeted=True)
+        final = attrs.evolve(final, contenders=tuple(standings), search_measurements=fresh)
         with blaming(run.plugins.label("judge")):
-            merits = run.plugins.judge.choose(attrs.evolve(final, contenders=tuple(standings)))
+            merits = run.plugins.judge.choose(final)
+        state.kernel.run_off_at = searched  # which is saved together with the merits
         findings = {}
         for node_id, merit in merits.items():
             found = assessment_of(state.node(node_id), record := state.record(node_id))

@@ -1,26 +1,28 @@
 """Guards, repeated measurement and the verdict."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any, Literal
 
 import attrs
 
 import kapso
-from kapso.judging import Inheritance, Reading, Surroundings
-from kapso_judge_standard import inherited, verdicts
-from kapso_judge_standard.challenges import Challenge, Noise
+from kapso.judging import Comparison, Inheritance, Pairing, Reading, Surroundings
+from kapso_judge_standard import inherited, pairs, verdicts
+from kapso_judge_standard.challenges import Challenge
 from kapso_judge_standard.checks import Checks
 from kapso_judge_standard.direction import doubt_direction
 from kapso_judge_standard.environment import environment_for
 from kapso_judge_standard.guards import Guards
 from kapso_judge_standard.installs import Installs
-from kapso_judge_standard.limits import within_limits
+from kapso_judge_standard.limits import Limits, breaches
+from kapso_judge_standard.noise import Noise
 from kapso_judge_standard.outages import Outages, speaks_of_outage
-from kapso_judge_standard.pairs import USUAL_PAIRS
 from kapso_judge_standard.rounds import assess_and_probe, assess_in_rounds
 from kapso_judge_standard.rows import RowWatch
+from kapso_judge_standard.run_off import run_off
 from kapso_judge_standard.stages import run_stages
+from kapso_plugin_support.metric_names import is_speed
 
 __all__ = ["StandardJudge"]
 
@@ -77,7 +79,7 @@ class StandardJudge(kapso.Judge):
 
     def _measure_within_limits(self, trial: kapso.Trial) -> kapso.Assessment:
         watch, noise = RowWatch(trial, self._settings), self._noise(trial.memory)
-        found = within_limits(self._measure(watch.trial), trial, self._settings)
+        found = Limits(watch.trial, self._settings, noise).assess(self._measure)
         return watch.within_limits(found, is_noisy=bool(noise and noise.noisy))
 
     def _measure(self, trial: kapso.Trial) -> kapso.Assessment:
@@ -87,13 +89,31 @@ class StandardJudge(kapso.Judge):
             return Challenge(trial, self._settings, noise).assess()
         return assess_in_rounds(trial, self._settings)
 
+    def _scores_speed(self, has_rows: bool) -> bool:
+        evaluator = self._settings.evaluator
+        timed = bool(evaluator and evaluator.type == "timing")
+        return timed or has_rows or is_speed(self._settings.metric)
+
+    def compare(self, pairing: Pairing) -> Comparison:
+        return pairs.compare(pairing)
+
+    def choose(self, final: kapso.Final) -> Mapping[int, float]:
+        if not ((noise := self._noise(final.memory)) and noise.noisy):
+            return {}
+        start = final.baseline.metrics if final.baseline else None
+        feasible = start is not None and not breaches(self._settings, start, start)
+        return run_off(final, noise, with_baseline=feasible)
+
     def conclude(self, final: kapso.Final) -> kapso.Verdict | kapso.Assessment:
         checked = self.guard(final.trial) or self._checks.audit(final.trial) if final.trial else ()
         if isinstance(checked, kapso.Assessment):
             return checked
         noise = self._noise(final.memory)
         found = verdicts.conclude(final, self._settings, self._survey.noisy, noise)
-        return attrs.evolve(found, evidence=checked) if isinstance(found, kapso.Verdict) else found
+        if isinstance(found, kapso.Assessment):
+            return found
+        found = verdicts.with_ratio(found, self._scores_speed(bool(final.rows)))
+        return attrs.evolve(found, evidence=checked)
 
     def carry(self, old: Inheritance, objective: kapso.Objective) -> Sequence[kapso.SearchNode]:
         return inherited.chosen(old, self._settings, objective)
@@ -115,7 +135,8 @@ class StandardJudge(kapso.Judge):
     def verdict_measurements(self, memory: Any) -> int:
         noise = self._noise(memory)
         if self._settings.repeats > 1 or (noise and noise.noisy):
-            return 2 * USUAL_PAIRS
+            dear = noise and noise.dear and self._settings.repeats == 1
+            return 2 * (pairs.FEWEST_PAIRS if dear else pairs.USUAL_PAIRS)
         return 2 * verdicts.EXACT_PAIRS if self.params.confirm else 0
 
     def watch(self, surroundings: Surroundings) -> Callable[[bool], Sequence[str]]:

@@ -4,84 +4,19 @@ Its score is the median of its readings. It is ranked by an adjusted score, whic
 scale of the campaign's start however the machine drifts, and never contradicts the pairs.
 """
 
-import itertools
 import math
-from collections.abc import Sequence
-from typing import Self
 
 import attrs
 
 import kapso
-from kapso_judge_standard.samples import (
-    candidate_first,
-    failure,
-    mean,
-    median,
-    scored,
-    seeds,
-    value_of,
-)
+from kapso_judge_standard import prices
+from kapso_judge_standard.noise import CLEAR, RECENT, Noise, pooled, spread_of
+from kapso_judge_standard.pairs import Pairs
+from kapso_judge_standard.samples import failure, just_past, mean, median, scored, seeds, value_of
 
 # In standard deviations of one measurement, or of the mean that they are held against.
-_PROMISING, _CLEAR = 0.3, 3.0
-_AHEAD = 0.75
-_RECENT, _STALE = 6, 4
-_LARGEST = 1e150  # whose square is still finite
-
-
-def _spread(values: Sequence[float]) -> float:
-    """From the steps between neighbours, so that a drift counts for little."""
-    steps = [min(abs(b - a), _LARGEST) for a, b in itertools.pairwise(values)]
-    return math.sqrt(mean([step**2 / 2 for step in steps])) if steps else 0.0
-
-
-def _pooled(old: float, new: float, count: int) -> float:
-    return math.sqrt((_RECENT * old**2 + count * new**2) / (_RECENT + count))
-
-
-@attrs.frozen(kw_only=True)
-class Noise:
-    """The judge's memory from one candidate to the next."""
-
-    noisy: bool
-    spread: float
-    """The standard deviation of one measurement."""
-    paired: float | None = None
-    """The same as pairs show it, which share their seed and their moment."""
-    leader: int | None
-    anchor: float
-    """The leader's mean on the campaign's scale."""
-    recent: tuple[float, ...]
-    """The leader's latest measurements."""
-    age: int = 0
-    """The candidates since the last of those."""
-
-    @classmethod
-    def of(cls, node_id: int | None, values: Sequence[float], noisy: bool) -> Self:
-        return cls(
-            noisy=noisy,
-            spread=_spread(values),
-            leader=node_id,
-            anchor=median(values),
-            recent=tuple(values[-_RECENT:]),
-        )
-
-    @property
-    def level(self) -> float:
-        return mean(self.recent)
-
-    def seeing(self, value: float) -> Self:
-        """After a measurement of the leader. One that is far off says that the machine changed."""
-        steady = self.recent and abs(value - self.level) <= _CLEAR * self.spread
-        return attrs.evolve(self, recent=(*self.recent, value)[-_RECENT if steady else -1 :], age=0)
-
-    def on_scale(self, value: float, level: float) -> float:
-        """What `value` would have been at the start, if the leader measures `level` beside it."""
-        if abs(level - self.anchor) <= _CLEAR * self.spread:
-            return value
-        positive = min(value, level, self.anchor) > 0
-        scaled = value * (self.anchor / level) if positive else value + (self.anchor - level)
-        return scaled if math.isfinite(scaled) else value
+_PROMISING, _PROMISING_IF_DEAR, _AHEAD = 0.3, 1.0, 0.75
+_STALE, _PAIRS = 4, 4
 
 
 class Challenge:
@@ -91,83 +26,81 @@ class Challenge:
         assert trial.leader and trial.compare
         self._trial, self._leader, self._compare = trial, trial.leader, trial.compare
         self._objective, self._repeats = trial.objective, settings.repeats
-        self._seeds = seeds(f"{settings.seed} node {trial.node_id}", 1 + max(4, settings.repeats))
+        purpose, compare = f"{settings.seed} node {trial.node_id}", trial.compare
+        self._seed = seeds(purpose, 1)[0]
+        self._pairs = Pairs(
+            trial.objective, lambda is_new, seed: compare(seed, not is_new), f"{purpose} pairs"
+        )
         if noise.leader != self._leader.node_id:
             noise = attrs.evolve(
-                noise, leader=self._leader.node_id, anchor=self._leader.merit, recent=()
+                noise.with_spread(noise.spread_in(self._leader.samples)),
+                leader=self._leader.node_id,
+                anchor=self._leader.merit,
+                recent=(),
             )
         self._noise = attrs.evolve(noise, age=noise.age + 1)
         self._own: list[kapso.EvaluationResult] = []
-        self._pairs: list[tuple[float, float]] = []
-        """The candidate's value and the leader's."""
 
     def assess(self) -> kapso.Assessment:
-        if (first := self._trial.measure(self._seeds[0])).error:
+        if (first := self._trial.measure(self._seed)).error:
             return failure(first, "eval_failed")
         self._own.append(first)
         value = value_of(first, self._objective)
-        if not self._is_promising(value):
+        dear = prices.is_dear(max(self._trial.seconds(), self._leader.seconds))
+        if not self._is_promising(value, dear):
             return self._assessment(leads=False)
-        for number, seed in enumerate(self._seeds[1:]):
+        for _ in range(max(1 if dear else _PAIRS, self._repeats)):
             if not self._trial.affords(2):
                 break
-            if failed := self._measure_pair(seed, candidate_first(number)):
-                return failure(failed, "eval_failed")
-            if self._pairs and (ahead := self._settled()) is not None:
-                return self._assessment(ahead)
+            other, own = self._pairs.add()
+            if own.error:  # a failure of the leader's only loses the pair
+                return failure(own, "eval_failed")
+            self._own.append(own)
+            if not other.error:
+                self._noise = self._noise.seeing(self._pairs.before[-1])
+                if (ahead := self._settled()) is not None:
+                    return self._assessment(ahead)
         if not self._pairs:
-            return self._assessment(self._lead(value) > _CLEAR * self._noise.spread)
-        return self._assessment(self._gain() > _AHEAD * self._error())
+            return self._assessment(self._lead(value) > CLEAR * self._noise.spread)
+        return self._assessment(mean(self._pairs.gains) > _AHEAD * self._error())
+
+    @property
+    def _values(self) -> list[float]:
+        return [value_of(result, self._objective) for result in self._own]
 
     def _lead(self, value: float) -> float:
         level = self._noise.level if self._noise.recent else self._leader.score
         return self._objective.utility(value - level)
 
-    def _is_promising(self, value: float) -> bool:
+    def _is_promising(self, value: float, dear: bool) -> bool:
         noise = self._noise
-        far_behind = self._lead(value) < -_CLEAR * noise.spread
+        far_behind = self._lead(value) < -CLEAR * noise.spread
         # Seeds or the moment may make most of the noise, which only a pair takes out.
-        pairs_see_more = noise.paired is None or noise.paired < noise.spread / 3
+        pairs_see_more = not dear if noise.paired is None else noise.paired < noise.spread / 3
         if noise.spread and pairs_see_more and not far_behind:
             return True
-        least = (_PROMISING - max(0, self._repeats - 3) / 4) * noise.spread
+        least = _PROMISING_IF_DEAR if dear else _PROMISING
+        least = (least - max(0, self._repeats - 3) / 4) * noise.spread
         # A candidate may look bad because the machine has become slower.
-        doubtful = (far_behind or noise.age > _STALE) and self._lead(value) <= least
+        doubtful = ((far_behind and not dear) or noise.age > _STALE) and self._lead(value) <= least
         if (doubtful or not noise.recent) and self._trial.affords(1):
-            result = self._compare(self._seeds[0], True)
+            result = self._compare(self._seed, True)
             self._noise = noise if result.error else noise.seeing(value_of(result, self._objective))
         return self._lead(value) > least
-
-    def _measure_pair(self, seed: int, own_first: bool) -> kapso.EvaluationResult | None:
-        """Returns the candidate's failure. One of the leader's only loses the pair."""
-        results = {side: self._compare(seed, side) for side in (not own_first, own_first)}
-        own, other = results[False], results[True]
-        if own.error:
-            return own
-        self._own.append(own)
-        if not other.error:
-            self._pairs.append((value_of(own, self._objective), value_of(other, self._objective)))
-            self._noise = self._noise.seeing(self._pairs[-1][1])
-        return None
-
-    def _gains(self) -> list[float]:
-        return [self._objective.utility(own - other) for own, other in self._pairs]
-
-    def _gain(self) -> float:
-        return mean(self._gains())
 
     def _error(self) -> float:
         """The standard error of the mean gain."""
         noise = self._noise
-        spread = noise.spread if noise.paired is None else min(noise.spread, 2 * noise.paired)
-        return spread * math.sqrt(2 / len(self._pairs))
+        spread = math.hypot(noise.spread_in(self._pairs.before), noise.spread_in(self._values))
+        spread = spread if noise.paired is None else min(spread, CLEAR * noise.paired)
+        return spread / math.sqrt(len(self._pairs))
 
     def _settled(self) -> bool | None:
         """Whether the candidate is ahead, once more pairs would hardly change that."""
-        gain, error, count = self._gain(), self._error(), len(self._pairs)
-        if count > 1 and gain > 2 * error and min(self._gains()) > 0:
+        gains, error, count = self._pairs.gains, self._error(), len(self._pairs)
+        if count > 1 and mean(gains) > 2 * error and min(gains) > 0:
             return True
-        if gain <= (-0.25 if count == 1 else 0.25) * error and (
+        if mean(gains) <= (-0.25 if count == 1 else 0.25) * error and (
             count > 1 or self._noise.paired is not None
         ):
             return False
@@ -175,36 +108,26 @@ class Challenge:
 
     def _assessment(self, leads: bool) -> kapso.Assessment:
         noise, objective, record = self._noise, self._objective, self._leader.merit
-        # The first measurement chose the candidate for its pairs, and so flatters it.
-        counted = self._own[1:] or self._own
-        values = [value_of(result, objective) for result in counted]
-        others = [other for _, other in self._pairs] or noise.recent or [noise.anchor]
-        score = estimate = noise.on_scale(mean(values), mean(others))
+        values, gains = self._values, self._pairs.gains
+        others = self._pairs.before or noise.recent or [noise.anchor]
+        score = estimate = noise.on_scale(mean(values), others)
         if leads and not objective.beats(score, record):
-            step = abs(self._gain() if self._pairs else noise.spread) / 100
-            score = math.nextafter(record + objective.utility(step), objective.utility(math.inf))
+            score = just_past(objective, record, mean(gains) if gains else noise.spread)
         elif not leads and objective.beats(score, record):
             score = record
-        if len(values) > 1:
-            noise = attrs.evolve(
-                noise, spread=_pooled(noise.spread, _spread(values), len(values) - 1)
-            )
-        if len(self._pairs) > 1:
-            paired = _spread(self._gains()) / math.sqrt(2)
+        if len(gains) > 1:
+            paired = spread_of(gains) / math.sqrt(2)
             before = paired if noise.paired is None else noise.paired
-            noise = attrs.evolve(noise, paired=_pooled(before, paired, len(self._pairs) - 1))
+            noise = attrs.evolve(noise, paired=pooled(before, paired, len(gains) - 1))
         if leads:
-            # The noise of a time or a loss shrinks with it.
-            shrunk = min(1.0, abs(mean(values) / mean(others))) if mean(others) else 1.0
-            shrunk = shrunk if min(abs(mean(values)), abs(mean(others))) > 5 * noise.spread else 1.0
             noise = attrs.evolve(
-                noise,
+                noise.with_spread(noise.spread_in(values)),
                 leader=self._trial.node_id,
                 anchor=estimate,
-                recent=tuple(values[-_RECENT:]),
-                spread=noise.spread * shrunk,
-                paired=noise.paired and noise.paired * shrunk,
+                # The first measurement chose the candidate for its pairs, and so flatters it.
+                recent=tuple((values[1:] or values)[-RECENT:]),
             )
-        own = median(value_of(result, objective) for result in self._own)
-        found = scored(objective, own, self._own, self._own)
+        else:
+            noise = attrs.evolve(noise, spread=noise.spread_in(self._pairs.before))
+        found = scored(objective, median(values), self._own, self._own)
         return attrs.evolve(found, adjusted_score=score, memory=kapso.unstructure(noise))

@@ -1,109 +1,137 @@
-"""Fresh measurements of two commits, in pairs that share a seed. Every reading counts."""
+"""The comparison of two commits: measurements in pairs that share a seed, in a balanced order."""
 
 import math
+import random
 import statistics
+from collections.abc import Callable, Sequence
 
 import kapso
-from kapso_judge_standard.samples import candidate_first, kind_of, median, seeds, value_of
+from kapso.judging import Comparison, Pairing
+from kapso_judge_standard import prices
+from kapso_judge_standard.samples import candidate_first, deviation, mean, value_of
 from kapso_plugin_support.intervals import t_quantile
 
-USUAL_PAIRS = 12
-_TRIES_OF_THE_OLD = 6
-"""How often the old side is measured, at least, to see if it fails as the new one did."""
+FEWEST_PAIRS, USUAL_PAIRS, MOST_PAIRS = 4, 12, 32
+_UNLIKE = 1.25
+"""The ratio of two scores from which a test of the ratio differs from one of the difference."""
 
 
 class Incomparable(Exception):
     """The pairs show nothing, for the reason given."""
 
 
-class NewSideFailed(Exception):
-    """It failed in a way in which the old side does not."""
-
-    def __init__(self, result: kapso.EvaluationResult, count: int, runs: int) -> None:
-        self.result, self.count, self.runs = result, count, runs
-
-
 class Pairs:
-    def __init__(self, final: kapso.Final, old: kapso.Standing | None, new: kapso.Standing):
-        self.final, self._old, self._new = final, old, new
-        self.before: list[float] = []
-        self.after: list[float] = []
+    def __init__(
+        self,
+        objective: kapso.Objective,
+        measure: Callable[[bool, int], kapso.EvaluationResult],
+        purpose: str,
+    ) -> None:
+        """`measure` takes whether the side is the new one, and a seed."""
+        self.objective, self._measure, self._seeds = objective, measure, random.Random(purpose)
         self.old_results: list[kapso.EvaluationResult] = []
         self.new_results: list[kapso.EvaluationResult] = []
+        self.sound: list[tuple[kapso.EvaluationResult, kapso.EvaluationResult]] = []
+        """The pairs in which neither side failed, with their scores in `before` and `after`."""
+        self.before: list[float] = []
+        self.after: list[float] = []
 
     def __len__(self) -> int:
-        return len(self.before)
+        return len(self.sound)
 
-    def _seed(self, number: int) -> int:
-        return seeds(f"{self.final.seed} final {self._new.node_id}", number + 1)[-1]
+    def next_seed(self) -> int:
+        return self._seeds.randrange(2**31)
 
-    def extend(self, count: int) -> None:
-        """A pair in which a side fails is made up for by another."""
-        while len(self) < count:
-            seed = self._seed(len(self.new_results))
-            sides = [(self._old, self.old_results), (self._new, self.new_results)]
-            for side, results in sides[:: -1 if candidate_first(len(self)) else 1]:
-                assert side
-                results.append(self.final.measure(side, seed))
-            old, new = self.old_results[-1], self.new_results[-1]
-            self._excuse(new)
-            if not (old.error or new.error):
-                self.before.append(value_of(old, self.final.objective))
-                self.after.append(value_of(new, self.final.objective))
-            elif len(self.new_results) - len(self) > max(4, 2 * len(self)):
-                raise Incomparable(
-                    f"Too many of the fresh measurements failed: {old.error or new.error}"
-                )
+    def add(self) -> tuple[kapso.EvaluationResult, kapso.EvaluationResult]:
+        """Measure one more, and give the old side's result and the new one's."""
+        seed, first = self.next_seed(), candidate_first(len(self))
+        results = {is_new: self._measure(is_new, seed) for is_new in (first, not first)}
+        old, new = results[False], results[True]
+        self.old_results.append(old)
+        self.new_results.append(new)
+        if not (old.error or new.error):
+            self.sound.append((old, new))
+            self.before.append(value_of(old, self.objective))
+            self.after.append(value_of(new, self.objective))
+        return old, new
 
-    def extend_alone(self, count: int) -> None:
-        """Where there is nothing to compare with."""
-        while len(self.new_results) < count and self.final.affords(1):
-            self.new_results.append(
-                self.final.measure(self._new, self._seed(len(self.new_results)))
-            )
-            self._excuse(self.new_results[-1])
+    @property
+    def gains(self) -> list[float]:
+        pairs = zip(self.before, self.after, strict=True)
+        return [self.objective.utility(new - old) for old, new in pairs]
 
-    def _excuse(self, result: kapso.EvaluationResult) -> None:
-        """Raise unless the result is sound, or the old side has the same kind of failure."""
-        if not result.error:
-            return
-        while kind_of(result) not in (kind_of(old) for old in self.old_results if old.error):
-            tries = len(self.old_results)
-            if not (self._old and tries < _TRIES_OF_THE_OLD and self.final.affords(1)):
-                failed = sum(bool(each.error) for each in self.new_results)
-                raise NewSideFailed(result, failed, len(self.new_results))
-            self.old_results.append(self.final.measure(self._old, self._seed(tries)))
+    def estimate(self, chance: float, spread: float | None = None) -> Comparison:
+        """The mean gain, with an interval that misses the truth with that chance.
 
-    def failures(self) -> str:
-        """A sentence on those that did not count against the new side."""
-        old, new = (sum(bool(r.error) for r in rs) for rs in (self.old_results, self.new_results))
-        first = next((result.error for result in self.old_results if result.error), "")
-        return (
-            f" The baseline failed {old} of {len(self.old_results)} measurements, and the winner "
-            f"{new} of {len(self.new_results)}: {kapso.clip(first, 200)}"
-        ) * bool(old)
-
-    def metrics(self, of_new: bool) -> dict[str, float]:
-        """The medians of a side's readings, the search's among them if there are few."""
-        side, results = (self._new, self.new_results) if of_new else (self._old, self.old_results)
-        readings = [result.metrics for result in results if not result.error]
-        readings += [side.metrics] if side and side.metrics and len(readings) < 3 else []
-        names = {name for reading in readings for name in reading}
-        return {name: median(r[name] for r in readings if name in r) for name in names}
-
-    def estimate(self, chance: float) -> tuple[float, float]:
-        """The mean gain, and the margin that it is off by with that chance."""
-        utility = self.final.objective.utility
-        gains = [utility(new - old) for old, new in zip(self.before, self.after, strict=True)]
+        `spread` is the standard deviation of one pair's gain, where that is known already.
+        """
+        gains = self.gains
         if not max(map(abs, gains)) < 1e300:
             raise Incomparable("The scores are too far apart to compare.")
-        spread = statistics.stdev(gains)
-        # Drift adds to the pairs of one order what it takes from the others, so within each it
-        # does not pass for noise. But a few pairs of one order may well agree by chance.
-        if len(gains) >= USUAL_PAIRS:
-            orders = ([g for n, g in enumerate(gains) if candidate_first(n) == o] for o in (0, 1))
-            spread = math.hypot(*map(statistics.stdev, orders)) / math.sqrt(2)
-        margin = t_quantile(1 - chance, len(gains) - 2) * spread / math.sqrt(len(gains))
-        # What rounding alone can make of a drift without noise.
-        rounding = 4 * math.ulp(max(map(abs, self.before + self.after)))
-        return statistics.mean(gains), max(margin, rounding)
+        gain = mean(gains)
+        if spread is None and self._noise_grows():
+            low, high = self._by_ratio(chance)
+        else:
+            if spread is None:
+                margin = _margin(gains, chance)
+            else:
+                margin = statistics.NormalDist().inv_cdf(1 - chance / 2) * spread / len(self) ** 0.5
+            # What rounding alone can make of a drift without noise.
+            margin = max(margin, 4 * math.ulp(max(map(abs, self.before + self.after))))
+            low, high = gain - margin, gain + margin
+        return Comparison(
+            pairs=tuple(self.sound), gain=gain, interval=(low, high), spread=deviation(gains)
+        )
+
+    def _noise_grows(self) -> bool:
+        """Whether the scores are positive and far apart, and the larger is the noisier."""
+        small, large = sorted((self.before, self.after), key=mean)
+        apart = min(small + large) > 0 and _UNLIKE < mean(large) / mean(small) < 1e100
+        return apart and deviation(large) > deviation(small)
+
+    def _by_ratio(self, chance: float) -> list[float]:
+        """The bounds of the gain. They hold both the usual ratio and that of the two means."""
+        old, pairs = mean(self.before), zip(self.before, self.after, strict=True)
+        logs = [math.log(new) - math.log(before) for before, new in pairs]
+        low, high = sorted((mean(logs), math.log(mean(self.after) / old)))
+        margin = max(_margin(logs, chance), 1e-12)
+        ends = (
+            min(old * math.expm1(min(end, 300)), 1e300) for end in (low - margin, high + margin)
+        )
+        return sorted(map(self.objective.utility, ends))
+
+
+def _margin(gains: Sequence[float], chance: float) -> float:
+    if len(gains) < 2:
+        return math.inf
+    spread, freedom = deviation(gains), len(gains) - 1
+    # Drift adds to the pairs of one order what it takes from the others, so within each it
+    # does not pass for noise. But a few pairs of one order may well agree by chance.
+    if len(gains) >= USUAL_PAIRS:
+        orders = ([g for n, g in enumerate(gains) if candidate_first(n) == o] for o in (0, 1))
+        spread, freedom = math.hypot(*map(deviation, orders)) / math.sqrt(2), freedom - 1
+    return t_quantile(1 - chance, freedom) * spread / math.sqrt(len(gains))
+
+
+def compare(pairing: Pairing) -> Comparison:
+    """Without a known spread, the chance of error is shared among a few looks."""
+    pairs, bar = Pairs(pairing.objective, pairing.measure, pairing.purpose), pairing.bar
+    most = pairing.most or int(max(FEWEST_PAIRS, min(MOST_PAIRS, prices.room(pairing.seconds) / 2)))
+    looks, chance = [most], 1 - pairing.confidence
+    if bar is not None and pairing.spread is not None:
+        looks = list(range(1, most + 1))
+    elif bar is not None:
+        looks = [*(count for count in (4, 8, 16, 32) if count < most), most]
+        chance /= len(looks)
+    for count in looks:
+        while len(pairs) < count:
+            old, new = pairs.add()
+            if cause := new.error or old.error:
+                return Comparison(pairs=(*pairs.sound, (old, new)), error=cause)
+        try:
+            found = pairs.estimate(chance, pairing.spread)
+        except Incomparable as error:
+            return Comparison(pairs=tuple(pairs.sound), error=str(error))
+        if bar is not None and not found.interval[0] <= bar <= found.interval[1]:
+            break
+    return found

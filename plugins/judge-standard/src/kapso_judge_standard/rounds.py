@@ -3,7 +3,8 @@
 import attrs
 
 import kapso
-from kapso_judge_standard.challenges import Noise
+from kapso_judge_standard import limits, prices
+from kapso_judge_standard.noise import Noise
 from kapso_judge_standard.samples import failure, median, scored, seeds, value_of
 
 BASELINE_MEASUREMENTS = 3
@@ -57,6 +58,11 @@ def assess_and_probe(trial: kapso.Trial, settings: kapso.Settings, noisy: bool) 
         "from fresh pairs."
     )
     noise = Noise.of(trial.node_id, values, varies or noisy or settings.repeats > 1)
+    noise = attrs.evolve(
+        noise,
+        dear=prices.is_dear(trial.seconds() / len(results)),
+        limited=limits.spreads(settings, [result.metrics for result in results]),
+    )
     return attrs.evolve(
         found,
         memory=kapso.unstructure(noise),

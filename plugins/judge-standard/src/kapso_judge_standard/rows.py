@@ -8,7 +8,7 @@ import attrs
 
 import kapso
 from kapso.judging import Constraint
-from kapso_judge_standard.pairs import Pairs
+from kapso_judge_standard.fresh_pairs import FreshPairs
 from kapso_judge_standard.samples import candidate_first, median, seeds
 from kapso_plugin_support.intervals import t_quantile
 
@@ -125,7 +125,7 @@ def _is_worse(losses: Sequence[float], rows: int) -> bool:
     return statistics.mean(losses) > t_quantile(1 - _CHANCE / rows, len(losses) - 1) * spread
 
 
-def _readings(pairs: Pairs) -> Iterator[tuple[_Rows, _Rows]]:
+def _readings(pairs: FreshPairs) -> Iterator[tuple[_Rows, _Rows]]:
     """The fresh pairs, or if there are none, the search's own figures."""
     final, both = pairs.final, zip(pairs.old_results, pairs.new_results, strict=False)
     yield from ((old.rows, new.rows) for old, new in both if not (old.error or new.error))
@@ -135,7 +135,7 @@ def _readings(pairs: Pairs) -> Iterator[tuple[_Rows, _Rows]]:
 
 
 def with_rows(
-    verdict: kapso.Verdict, pairs: Pairs, settings: kapso.Settings
+    verdict: kapso.Verdict, pairs: FreshPairs, settings: kapso.Settings
 ) -> kapso.Verdict | kapso.Assessment:
     """Names the rows that got worse. One that breaks `each` in fresh pairs fails the winner."""
     final, readings = pairs.final, list(_readings(pairs))

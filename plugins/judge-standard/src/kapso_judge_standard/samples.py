@@ -1,5 +1,6 @@
 """Seeds, averages that stay finite, and the assessment that some results add up to."""
 
+import math
 import random
 import re
 from collections.abc import Iterable, Sequence
@@ -28,6 +29,20 @@ def median(values: Iterable[float]) -> float:
 
 def mean(values: Sequence[float]) -> float:
     return values[0] if len(set(values)) == 1 else sum(value / len(values) for value in values)
+
+
+def deviation(values: Sequence[float]) -> float:
+    """The standard deviation, or 0 of fewer than two."""
+    if len(values) < 2:
+        return 0.0
+    middle = mean(values)
+    return min(math.hypot(*(v - middle for v in values)) / math.sqrt(len(values) - 1), 1e300)
+
+
+def just_past(objective: kapso.Objective, merit: float, scale: float, back: bool = False) -> float:
+    """A merit that is better, or with `back` worse, by a sliver of `scale`."""
+    way = objective.utility(-1 if back else 1)
+    return math.nextafter(merit + way * abs(scale) / 100, way * math.inf)
 
 
 def failure(

@@ -7,17 +7,21 @@ from collections.abc import Iterator
 import attrs
 
 import kapso
-from kapso_judge_standard.challenges import Noise
-from kapso_judge_standard.limits import breaches
-from kapso_judge_standard.pairs import USUAL_PAIRS, Incomparable, NewSideFailed, Pairs
+from kapso_judge_standard import limits, prices
+from kapso_judge_standard.fresh_pairs import FreshPairs, NewSideFailed
+from kapso_judge_standard.noise import Noise
+from kapso_judge_standard.pairs import FEWEST_PAIRS, MOST_PAIRS, USUAL_PAIRS, Incomparable
 from kapso_judge_standard.rows import with_rows
-from kapso_judge_standard.samples import failure
+from kapso_judge_standard.samples import failure, mean
+from kapso_plugin_support.ratios import times
 
 CONFIDENCE = 0.95
 """That of all looks at one winner together. A false gain takes at most half of the rest."""
-_LOOKS = {4: 0.003, 6: 0.003, 8: 0.005, 12: 0.008, 16: 0.008, 20: 0.008, 24: 0.005}
+_LOOKS = {4: 0.001, 6: 0.001, 8: 0.002, 12: 0.003, 16: 0.004, 20: 0.004, 24: 0.005, 32: 0.006}
 """After how many pairs the gain is tested, and the chance of error that each test may add."""
-_HOPELESS = {8: 0.0, 12: 0.2, 16: 0.4, 20: 0.6}
+_LOOKS_IF_DEAR = {4: 0.036, 6: 0.004, 8: 0.002, 12: 0.001, 16: 0.001, 24: 0.0005, 32: 0.0005}
+_LATER_LOOKS = 0.005
+_HOPELESS = {8: 0.0, 12: 0.15, 16: 0.3, 20: 0.45, 24: 0.65}
 """The share of its margin below which a gain will hardly be shown by the last of those looks."""
 EXACT_PAIRS = 2
 _SINGLE_TEST = 0.01
@@ -25,18 +29,23 @@ _SINGLE_TEST = 0.01
 _MEND = "`kapso confirm` measures more."
 
 
-def _looks() -> Iterator[tuple[int, float]]:
-    """Without end, and with chances that add up to no more than `CONFIDENCE` allows."""
-    yield from _LOOKS.items()
-    rest, pairs = 1 - CONFIDENCE - sum(_LOOKS.values()), max(_LOOKS)
+def _looks(final: kapso.Final) -> Iterator[tuple[int, float]]:
+    """Without end, and with chances that add up to no more than `CONFIDENCE` allows.
+
+    Each winner that failed its test makes the next one's stricter, or luck would tell in time.
+    """
+    dear = prices.is_dear(prices.each(final.baseline))
+    looks, share = _LOOKS_IF_DEAR if dear else _LOOKS, (1 + final.doubted) ** -2
+    yield from ((count, chance * share) for count, chance in looks.items())
+    rest, pairs = _LATER_LOOKS * share, max(looks)
     for number in itertools.count(1):
         pairs += pairs // 12 * 4
         yield pairs, rest / (number * (number + 1))
 
 
-def _verdict(pairs: Pairs, chance: float, confidence: float) -> kapso.Verdict:
-    gain, margin = pairs.estimate(chance)
-    low, high = gain - margin, gain + margin
+def _verdict(pairs: FreshPairs, chance: float, confidence: float) -> kapso.Verdict:
+    found = pairs.estimate(chance)
+    gain, (low, high) = found.gain, found.interval
     finding = "" if low > 0 else " That does not show a gain."
     if low <= 0 < gain:
         finding = f" That may be noise; {_MEND}"
@@ -52,34 +61,36 @@ def _verdict(pairs: Pairs, chance: float, confidence: float) -> kapso.Verdict:
     )
 
 
-def _has_room(pairs: Pairs, count: int, repeats: int) -> bool:
+def _has_room(pairs: FreshPairs, count: int, repeats: int) -> bool:
     """Whether a call's own verdict may go on to `count` pairs."""
     final = pairs.final
-    if count > max(max(_LOOKS), 2 * repeats) or not final.affords(2 * (count - len(pairs))):
+    if count > max(MOST_PAIRS, 2 * repeats) or not final.affords(2 * (count - len(pairs))):
         return False
-    if repeats > 1 and count <= max(USUAL_PAIRS, 2 * repeats):
-        return True
-    seconds = final.seconds() * count / len(pairs) if len(pairs) else 0.0
-    return 2 * count <= final.search_measurements and seconds <= max(final.search_seconds, 1.0)
+    granted = max(USUAL_PAIRS, 2 * repeats) if repeats > 1 else FEWEST_PAIRS
+    room = prices.room(prices.each(final.baseline, final.winner), final.search_seconds)
+    return count <= max(granted, room / 2)
 
 
-def _test_in_turn(pairs: Pairs, repeats: int) -> kapso.Verdict | None:
+def _test_in_turn(pairs: FreshPairs, repeats: int) -> kapso.Verdict | None:
     """Measure until the answer is settled or the room is used up. None if no look was reached."""
     final, verdict = pairs.final, None
     known = len(final.earlier.winner_samples) if final.earlier and final.earlier.interval else 0
-    for count, chance in _looks():
+    for count, chance in _looks(final):
         if final.more:
-            if len(pairs) > known and count > max(max(_LOOKS), 2 * known):
+            most = 0 if prices.is_dear(prices.each(final.baseline)) else MOST_PAIRS
+            if len(pairs) >= known + 4 and count > max(most, 2 * known):
                 break
-        elif count > known and not _has_room(pairs, count, repeats):
+        elif len(pairs) >= known and not _has_room(pairs, count, repeats):
             break
         pairs.extend(count)
         if count < known:
             continue
         verdict = _verdict(pairs, chance, CONFIDENCE)
-        gain, margin = pairs.estimate(chance)
-        hopeless = not final.more and count in _HOPELESS and gain <= _HOPELESS[count] * margin
-        if (abs(gain) > margin or hopeless) and count >= known + 4 * final.more:
+        assert verdict.interval and verdict.gain is not None
+        gain, (low, high) = verdict.gain, verdict.interval
+        hopeless = count in _HOPELESS and gain <= _HOPELESS[count] * (gain - low)
+        settled = low > 0 or high < 0 or (hopeless and not final.more)
+        if settled and count >= known + 4 * final.more:
             break
     return verdict
 
@@ -101,7 +112,7 @@ def _has_moved(side: kapso.Standing, readings: list[float]) -> bool:
     return min(abs(value - side.score) for value in readings) > 4 * (max(readings) - min(readings))
 
 
-def _exact(pairs: Pairs) -> kapso.Verdict | None:
+def _exact(pairs: FreshPairs) -> kapso.Verdict | None:
     """None if the score is not exact after all."""
     final, baseline, winner = pairs.final, pairs.final.baseline, pairs.final.winner
     assert baseline and winner
@@ -120,20 +131,19 @@ def _exact(pairs: Pairs) -> kapso.Verdict | None:
     return None
 
 
-def _confirmed(pairs: Pairs, repeats: int, noise: Noise | None) -> kapso.Verdict:
+def _confirmed(pairs: FreshPairs, repeats: int, noise: Noise | None) -> kapso.Verdict:
     final = pairs.final
     exact = noise and not noise.noisy and not (final.earlier and final.earlier.interval)
     if exact and (verdict := _exact(pairs)):
         return verdict
     if verdict := _test_in_turn(pairs, repeats):
         return verdict
-    limit = "the search's own measurements took" if final.affords(8) else "the budget has left"
     note = "The gain is that of the search's own scores, and may be noise."
-    note += f" To test it takes more than {limit}; {_MEND}"
+    note += f" To test it takes more than the budget has left; {_MEND}"
     return _by_search_scores(final, False, note)
 
 
-def _taken_at_its_word(pairs: Pairs, repeats: int, noisy: bool) -> kapso.Verdict:
+def _taken_at_its_word(pairs: FreshPairs, repeats: int, noisy: bool) -> kapso.Verdict:
     if repeats == 1:
         note = f"The gain rests on a single measurement{' by an evaluator that is noisy' * noisy}."
         return _by_search_scores(pairs.final, not noisy, f"{note} {_MEND}")
@@ -157,7 +167,7 @@ def _without_a_lead(final: kapso.Final, noise: Noise | None) -> kapso.Verdict:
     return verdict
 
 
-def _of_pairs(pairs: Pairs, repeats: int, noisy: bool, noise: Noise | None) -> kapso.Verdict:
+def _of_pairs(pairs: FreshPairs, repeats: int, noisy: bool, noise: Noise | None) -> kapso.Verdict:
     final, baseline, winner = pairs.final, pairs.final.baseline, pairs.final.winner
     assert winner
     if baseline is None or not (final.more or final.objective.beats(winner.merit, baseline.merit)):
@@ -179,6 +189,15 @@ def _of_pairs(pairs: Pairs, repeats: int, noisy: bool, noise: Noise | None) -> k
     return _taken_at_its_word(pairs, repeats, noisy)
 
 
+def with_ratio(verdict: kapso.Verdict, is_speed: bool) -> kapso.Verdict:
+    """Begins the note on a large gain with how many times better the winner is."""
+    sides = verdict.baseline_samples, verdict.winner_samples
+    if verdict.verdict != "improved" or not all(sides):
+        return verdict
+    words = times(mean(sides[0]), mean(sides[1]), is_speed)
+    return attrs.evolve(verdict, note=f"That is {words}. {verdict.note}") if words else verdict
+
+
 def conclude(
     final: kapso.Final, settings: kapso.Settings, noisy: bool, noise: Noise | None
 ) -> kapso.Verdict | kapso.Assessment:
@@ -188,17 +207,17 @@ def conclude(
     """
     if final.winner is None:
         return kapso.Verdict(verdict="no_improvement", note="No candidate has a score.")
-    pairs = Pairs(final, final.baseline, final.winner)
+    pairs = FreshPairs(final)
     try:
         verdict = _of_pairs(pairs, settings.repeats, noisy, noise)
+        audited = final.trial and pairs.new_results and not verdict.stale
+        if audited and (broken := limits.audit(pairs, settings, noise)):
+            metrics = pairs.metrics(of_new=True)
+            return kapso.Assessment(outcome="infeasible", error=broken, metrics=metrics)
     except Incomparable as error:
         return attrs.evolve(_by_search_scores(final, False, str(error)), gain=None)
     except NewSideFailed as failed:
         where = f"It failed {failed.count} of {failed.runs} fresh measurements. "
         found = failure(failed.result, "eval_failed", where)
         return attrs.evolve(found, error=f"{found.error} {found.output[-200:]}".strip())
-    if final.trial and pairs.new_results and not verdict.stale:
-        metrics = pairs.metrics(of_new=True)
-        if broken := breaches(settings, metrics, pairs.metrics(of_new=False)):
-            return kapso.Assessment(outcome="infeasible", error=broken, metrics=metrics)
     return with_rows(attrs.evolve(verdict, note=verdict.note + pairs.failures()), pairs, settings)

@@ -1,19 +1,23 @@
 """Student's interval for a mean."""
 
+import functools
 import math
 import statistics
 from collections.abc import Sequence
 
 
+@functools.cache
 def t_quantile(confidence: float, freedom: int) -> float:
-    """The half-width of Student's t distribution, for an even number of degrees of freedom."""
+    """The half-width of Student's t distribution."""
 
     def coverage(angle: float) -> float:
         term = total = 1.0
-        for k in range(2, freedom, 2):
+        for k in range(2 + freedom % 2, freedom, 2):
             term *= math.cos(angle) ** 2 * (k - 1) / k
             total += term
-        return math.sin(angle) * total
+        if freedom % 2 == 0:
+            return math.sin(angle) * total
+        return (angle + math.sin(angle) * math.cos(angle) * total * (freedom > 1)) * 2 / math.pi
 
     low, high = 0.0, math.pi / 2
     for _ in range(40):

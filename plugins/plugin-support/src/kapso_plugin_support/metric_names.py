@@ -19,6 +19,16 @@ _HIGHER = re.compile(
 )
 _RATE = re.compile(r"(per.?|/)s(ec(ond)?)?$", re.IGNORECASE)
 _WHOLE = re.compile(r"overall|combined|composite|total|final")
+_SPEED = re.compile(
+    r"\b(?:(?:run|wall|cpu)?time|latency|elapsed|duration|(?:milli|micro|nano)?sec(?:ond)?s?"
+    r"|[mnuµ]s|cycles|instructions|speed(?:up)?|throughput|thrpt|ops|[qrft]ps|hz|[gt]?flops)\b"
+    r"|(?:per |/)s$"
+)
+
+
+def is_speed(name: str) -> bool:
+    """Whether a metric or a unit is a time or a rate."""
+    return bool(_SPEED.search(re.sub(r"(?<=[a-z])(?=[A-Z])|[_.-]", " ", name).lower()))
 
 
 def _has(name: str, word: re.Pattern[str]) -> bool:
