@@ -199,8 +199,8 @@ class Campaign:
             if earlier and earlier.verdict != "unconfirmed" and not more:
                 return earlier.verdict == "improved"
             others = (v for n, v in self.verdicts.items() if n != node_id and v.interval)
-            fields = {"doubted": sum(v.verdict != "improved" for v in others), "more": more}
-            fields |= {"trial": self.trial(node_id), "search_measurements": self.searching}
+            fields: dict[str, Any] = {"doubted": sum(v.verdict != "improved" for v in others)}
+            fields |= {"trial": self.trial(node_id), "more": more}
             found = self.judge.conclude(self.final(leader, self.seed, earlier=earlier, **fields))
             if isinstance(found, kapso.Verdict):
                 self.verdicts[node_id] = found

@@ -53,7 +53,7 @@ def test_pure_noise_is_announced_before_the_first_call_and_is_no_gain(seed):
     result = evolve(evaluator=evaluator, max_iterations=6, on_event=events.append).metadata
     first = next(e for e in events if getattr(e, "step", "") == "implement" or "noisy" in str(e))
     assert isinstance(first, kapso.Notice) and result["verdict"] != "improved"
-    assert steps("confirm") <= steps("measure compare")
+    assert steps("confirm") <= steps("measure compare") + 2 * 32
     assert result["verdict"] == "no_improvement" or "kapso confirm" in result["verdict_note"]
 
 

@@ -137,6 +137,8 @@ class Assessment:
     """JSON for the judge's own use, which is stored and comes back in later trials."""
     warnings: tuple[str, ...] = ()
     """Sentences for the user."""
+    timed: bool = False
+    """Of the baseline: whether the score is a time, so that `Judge.time_limit` applies."""
     duplicate_of: Duplicate = None
     """Set by the kernel, where it took the result from code that is the same."""
 
@@ -168,6 +170,8 @@ class Verdict:
     confidence: float | None = None
     baseline_samples: tuple[float, ...] = ()
     winner_samples: tuple[float, ...] = ()
+    paired_metrics: Mapping[str, Mapping[str, Any]] = attrs.field(factory=dict)
+    """Of rows and other metrics: the means `before` and `after`, and the change's `interval`."""
     evidence: tuple[Proof, ...] = ()
     stale: tuple[int | None, ...] = ()
     """The nodes, or with None the baseline, whose scores turned out to be wrong. The kernel has
@@ -365,6 +369,13 @@ class Judge(Plugin, abc.ABC):
     ) -> Literal["possible", "likely"] | None:
         """Whether to run code that passed before, to see if this failure is the candidate's."""
         return "possible"
+
+    def time_limit(self, seconds: float) -> float:
+        """For a job that took so long on sound code, in `--trim` and where the score is `timed`.
+
+        It holds unless the user set `eval_timeout`.
+        """
+        return 20.0 * math.ceil(max(seconds, 2) / 2)
 
     def verdict_measurements(self, memory: Any) -> int:
         """How many measurements the budgets should keep back for `conclude`."""

@@ -166,6 +166,10 @@ class KernelState:
     rebased: bool = False
     """Whether inherited nodes may descend from an earlier baseline."""
     judge_memory: Any = None
+    run_off_at: int = 0
+    """How many measurements the search had taken at the last run-off."""
+    time_limits: Mapping[str, float] = attrs.field(factory=dict)
+    """By step, where they follow the baseline's duration."""
     doubts: list[str] = attrs.field(factory=list)
     migration: str | None = None
     """The migration that has yet to retire its old files."""

@@ -97,6 +97,7 @@ def evidence_from(verdict: Verdict, kernel: KernelState, record: Record) -> dict
         "gain_interval": verdict.interval and list(verdict.interval),
         "confirmed_baseline_score": before,
         "confirmed_best_score": _mean(verdict, verdict.winner_samples),
+        "paired_metrics": dict(verdict.paired_metrics),
         "evidence": [attrs.asdict(proof) for proof in verdict.evidence],
         "caveats": caveats_on(kernel, record),
         "external_metrics": record.external_metrics,

@@ -13,8 +13,7 @@ from kapso_command_setup.rule_checks import check_rules
 from kapso_plugin_support.console import summary
 from kapso_plugin_support.console.terminal import count, digits_for, duration, money, number
 
-_SPREADS = 3
-"""How many times the baseline's spread a score has to move before that means anything."""
+_PAIRS = 4
 
 
 class _Meter:
@@ -32,6 +31,14 @@ class _Meter:
         self._costs.append(result.cost)
         self._seconds += time.monotonic() - began
         return result
+
+    def differs(self, commit: str) -> bool:
+        """Whether the judge can tell this commit's noisy score from the baseline's."""
+        began = time.monotonic()
+        found = self._variants.compare(self.view.baseline_commit, commit, "doctor", most=_PAIRS)
+        self._costs += (result.cost for pair in found.pairs for result in pair)
+        self._seconds += time.monotonic() - began
+        return bool(found.error) or not found.interval[0] <= 0 <= found.interval[1]
 
     def total(self) -> Iterator[Finding]:
         if any(self._costs):
@@ -63,7 +70,7 @@ def measurements(
     elif counts_tests and (objective.metric, first) == ("score", 1):
         yield Finding("target", "warning", "Every test passes, so no candidate can score higher.")
     if (second := (yield from _noise(meter, first, settings))) is not None:
-        yield _sensitivity(meter, second, abs(first - second))
+        yield _sensitivity(meter, second, variants.noisy or first != second)
     yield from meter.total()
 
 
@@ -109,7 +116,7 @@ def _is_read(meter: _Meter) -> bool | None:
         return read_by(lambda: meter(commit, checks=False))
 
 
-def _sensitivity(meter: _Meter, score: float, spread: float) -> Finding:
+def _sensitivity(meter: _Meter, score: float, noisy: bool) -> Finding:
     name, view = "sensitivity", meter.view
     commit, paths = breakage.break_editable_files(view)
     if not paths:
@@ -127,11 +134,11 @@ def _sensitivity(meter: _Meter, score: float, spread: float) -> Finding:
             return Finding(name, "ok", f"{told} as before, but the evaluator reads the candidate.")
         doubt = "That does not show whether the evaluator sees the candidate."
         return Finding(name, "warning", f"{told}, as is the baseline's. {doubt}")
-    if abs(moved - score) <= _SPREADS * spread:
+    if not (meter.differs(commit) if noisy and moved else moved != score):
         return Finding(
             name,
             "failed",
-            f"{told}, {'within the noise' if spread else 'as before'}: the evaluator does not see "
+            f"{told}, {'within the noise' if noisy else 'as before'}: the evaluator does not see "
             "the candidate.\nIt has to run the code in its working folder, not an installed copy "
             "or one at an absolute path, and `editable` has to name that code.",
         )
@@ -140,6 +147,4 @@ def _sensitivity(meter: _Meter, score: float, spread: float) -> Finding:
         if not view.settings.check or not meter(commit).error:
             return Finding(name, "warning", f"{told}, {doubt}")
         return Finding(name, "ok", f"{told}, and a `check` fails.")
-    if spread:
-        return Finding(name, "warning", f"{told}, which may be noise. A failure would be clearer.")
     return Finding(name, "ok", f"{told}, so the evaluator sees the candidate.")

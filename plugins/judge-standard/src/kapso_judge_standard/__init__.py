@@ -80,6 +80,7 @@ class StandardJudge(kapso.Judge):
     def _measure_within_limits(self, trial: kapso.Trial) -> kapso.Assessment:
         watch, noise = RowWatch(trial, self._settings), self._noise(trial.memory)
         found = Limits(watch.trial, self._settings, noise).assess(self._measure)
+        found = attrs.evolve(found, timed=self._scores_speed(watch.has_rows))
         return watch.within_limits(found, is_noisy=bool(noise and noise.noisy))
 
     def _measure(self, trial: kapso.Trial) -> kapso.Assessment:

@@ -1,9 +1,13 @@
 """The audit's measurements of the winner and the baseline. Every reading counts."""
 
+from typing import Any
+
 import kapso
 from kapso_judge_standard.pairs import Incomparable, Pairs
-from kapso_judge_standard.samples import kind_of, median
+from kapso_judge_standard.samples import kind_of, mean, median
+from kapso_plugin_support.intervals import mean_interval
 
+_LISTED = 200
 _TRIES_OF_THE_OLD = 6
 """How often the old side is measured, at least, to see if it fails as the new one did."""
 
@@ -60,6 +64,18 @@ class FreshPairs(Pairs):
             f" The baseline failed {old} of {len(self.old_results)} measurements, and the winner "
             f"{new} of {len(self.new_results)}: {kapso.clip(first, 200)}"
         ) * bool(old)
+
+    def others(self) -> dict[str, dict[str, Any]]:
+        """For `Verdict.paired_metrics`."""
+        read = [[{**side.rows, **side.metrics} for side in pair] for pair in self.sound]
+        names = [name for name in read[0][0] if name != self.objective.metric] if read else []
+        found: dict[str, dict[str, Any]] = {}
+        for name in (n for n in names[:_LISTED] if all(n in s for pair in read for s in pair)):
+            before, after = ([pair[side][name] for pair in read] for side in (0, 1))
+            if bounds := mean_interval([b - a for a, b in zip(before, after, strict=True)]):
+                found[name] = {"before": mean(before), "after": mean(after)}
+                found[name]["interval"] = list(bounds[1:])
+        return found
 
     def metrics(self, of_new: bool) -> dict[str, float]:
         """The medians of a side's readings, the search's among them if there are few."""

@@ -68,7 +68,7 @@ class Pairs:
         gains = self.gains
         if not max(map(abs, gains)) < 1e300:
             raise Incomparable("The scores are too far apart to compare.")
-        gain = mean(gains)
+        gain = statistics.mean(gains)
         if spread is None and self._noise_grows():
             low, high = self._by_ratio(chance)
         else:

@@ -65,6 +65,10 @@ class RowWatch:
             compare=compare and (lambda seed, old: self._seen(compare(seed, old), old)),
         )
 
+    @property
+    def has_rows(self) -> bool:
+        return any(self._readings)
+
     def _seen(self, result: kapso.EvaluationResult, is_other: bool) -> kapso.EvaluationResult:
         self._readings += [result.rows] * (not is_other and not result.error)
         return result

@@ -220,4 +220,6 @@ def conclude(
         where = f"It failed {failed.count} of {failed.runs} fresh measurements. "
         found = failure(failed.result, "eval_failed", where)
         return attrs.evolve(found, error=f"{found.error} {found.output[-200:]}".strip())
-    return with_rows(attrs.evolve(verdict, note=verdict.note + pairs.failures()), pairs, settings)
+    others = pairs.others() if verdict.interval else {}
+    verdict = attrs.evolve(verdict, note=verdict.note + pairs.failures(), paired_metrics=others)
+    return with_rows(verdict, pairs, settings)

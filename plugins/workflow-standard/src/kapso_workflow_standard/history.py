@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 
-from kapso import Brief, Objective, SearchNode, printable
+from kapso import Assessment, Brief, Objective, SearchNode, printable
 
 RECENT_NODES = 8
 _OLDER_NODES, _OLDEST_NODES, _OLDER_CHARACTERS = 80, 40, 8000
@@ -19,10 +19,16 @@ def one_line(text: str, limit: int) -> str:
     return " ".join(printable(text[: 2 * limit]).split())[:limit]
 
 
-def trend(objective: Objective, score: float, before: float) -> str:
-    if score == before:
-        return "the same as"
-    return "better than" if objective.beats(score, before) else "worse than"
+def trend(objective: Objective, own: SearchNode | Assessment, parent: SearchNode | None) -> str:
+    """The judge's finding on a score beside its parent's, which the readings may not show."""
+    read, ranked = (parent.score, parent.merit) if parent else [objective.baseline_score] * 2
+    if own.merit == ranked:
+        exact = own.score == read and own.adjusted_score is None
+        return "the same as" if exact else "not shown by paired measurements to be better than"
+    better = objective.beats(own.merit, ranked)
+    agrees = own.score != read and better == objective.beats(own.score, read)
+    remark = "" if agrees else ", once noise and drift are allowed for,"
+    return f"{'better' if better else 'worse'}{remark} than"
 
 
 class History:
@@ -54,7 +60,7 @@ class History:
         elif (before := self._before(node)) is None:
             text = number(node.score)
         else:
-            compared = trend(self._objective, node.score, before)
+            compared = trend(self._objective, node, self.parent_of(node))
             text = f"{number(node.score)}, {compared} its parent's {number(before)}"
         return text + self._marks(node)
 
@@ -84,8 +90,8 @@ class History:
         for node in older:
             if words := one_line(node.lesson or node.summary or node.idea or node.error, limit):
                 result: str = node.outcome
-                if node.score is not None and (before := self._before(node)) is not None:
-                    result = f"{trend(self._objective, node.score, before)} its parent"
+                if node.score is not None and self._before(node) is not None:
+                    result = f"{trend(self._objective, node, self.parent_of(node))} its parent"
                 text = f"{result}{self._marks(node)}: {words}"
                 lines.setdefault(text, f"Node {node.node_id}, {text}")
         return list(lines.values())

@@ -21,7 +21,7 @@ def account(bench: Bench, result: Assessment) -> str:
         before = brief.parent.score if brief.parent else objective.baseline_score
         text = f"Node {brief.node_id} has {objective.metric} {number(result.score)}"
         if before is not None:
-            text += f", {trend(objective, result.score, before)} its parent's {number(before)}"
+            text += f", {trend(objective, result, brief.parent)} its parent's {number(before)}"
         lines = [f"{text}."]
     if changed := _CHANGED_FILE.findall(bench.diff()):
         lines.append(f"It changed {', '.join(changed[:8])}{' and more' * (len(changed) > 8)}.")
