@@ -384,3 +384,11 @@ class TestPlanning:
     def test_it_can_be_turned_off(self):
         search = self.planned(plan=False)
         assert not any("plan" in search.start().data for _ in range(8))
+
+
+def test_a_leader_is_not_merged_with_its_twin():
+    search = Search(merge=True, drafts=1)
+    search.context = {"merges_cleanly": lambda *_: True}
+    search.add(0, None, 1)
+    search.add(1, None, 1, duplicate_of=0)
+    assert search.start().merge == ()

@@ -68,4 +68,5 @@ class Merges:
                 found.add(last)
                 if (node := self._nodes.get(last)) and last not in (ends or ()):
                     waiting += [node.parent_node_id, *node.merged_from]
+                    waiting += [node.duplicate_of] if isinstance(node.duplicate_of, int) else []
         return found
