@@ -155,3 +155,11 @@ def test_artifacts_leave_the_sandbox_but_not_through_a_link(tmp_path):
     view = kapso.CampaignView("campaign")
     assert (view.artifacts(0)["weights"].read_text(), view.artifacts(1)) == ("2\n", {})
     assert [view.record(n).holdout for n in (0, 1)] == [{"score": 2}, {}]
+
+
+@needs_sandbox
+def test_the_sandbox_opens_what_is_writable_and_the_measurements_scratch(tmp_path):
+    script = f'touch {tmp_path}/out/new; cd "$KAPSO_SCRATCH" && touch a && pwd && echo score: 2'
+    [node] = evolve(script, executor=sandbox(), writable=[tmp_path / "out"], **MEASURE_ONCE)
+    assert node.score == 2 and (tmp_path / "out/new").exists()
+    assert str(tmp_path / "campaign") in node.evaluation_output

@@ -117,6 +117,14 @@ def test_an_agent_that_the_fence_stops_has_the_user_told(home):
     assert f'writable: ["{home}/results"]' in str(stop.value)
 
 
+def test_the_doctors_call_is_fenced(home):
+    make_repo("repo")
+    agent = "rm -r ~/results; echo OK"
+    options = ["-g", "Up", "--initial-repo", "repo", "--eval", EVALUATE, "--agent-command", agent]
+    assert "answered 'OK'" in run_kapso("doctor", "--call", *options).stdout
+    assert (home / "results/a.csv").exists()
+
+
 def test_a_strangers_plugins_are_fenced_in_any_thread(home):
     def harm(cwd):
         with ThreadPoolExecutor(1) as pool:

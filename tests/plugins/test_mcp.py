@@ -128,6 +128,7 @@ profiles:
 
 def test_kapso_mcp_serves_the_same_tools_with_no_campaign(tmp_path):
     config = """
+writable: [..]
 coding_agent: {type: command, params: {command: cat}}
 profiles:
   parrot: {instructions: Repeat.}

@@ -112,6 +112,7 @@ from .contracts.workflow import (
     Reply as Reply,
     Workflow as Workflow,
 )
+from .evaluation.fencing import fenced as fenced
 from .evaluation.site import EvaluationSite as EvaluationSite
 from .plugins import build_plugin as build_plugin, list_plugins as list_plugins
 from .processes.running import (

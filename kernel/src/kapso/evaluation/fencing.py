@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from kapso.config.plugin_set import PluginSet
-from kapso.contracts.agent import Agent
+from kapso.contracts.agent import Agent, AgentRequest
 from kapso.contracts.fence import Fence, FenceMode, FenceRules
 from kapso.contracts.plugin import PluginSpec, blaming
+from kapso.contracts.settings import Settings
 from kapso.folders import short_parent, temporary_folder
 from kapso.plugins import build_plugin, plugin_names
 from kapso.processes.fence import starter
@@ -59,6 +60,16 @@ def fence_around(
         for name, rules in _rules().items():
             with blaming(f"fence {name!r}"):
                 fence = rules.adapt(fence, env, [*map(Path, links.values())])
+        yield fence
+
+
+@contextlib.contextmanager
+def fenced(request: AgentRequest, settings: Settings) -> Iterator[Fence]:
+    """Enter the fence for a call of an agent that a plugin makes outside any campaign."""
+    paths = (request.scratch_dir, *(path for tool in request.tools for path in tool.writable))
+    mode: FenceMode = "required" if settings.fence else "off"
+    drawn = fence_around(request.workdir, (*paths, *settings.writable), mode, os.environ, {})
+    with drawn as fence, fence.entered():
         yield fence
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from kapso.contracts.errors import RunStoppedError
-from kapso.folders import temporary_folder
+from kapso.folders import short_parent, temporary_folder
 from kapso.processes import landlock
 
 
@@ -61,7 +61,8 @@ def starter() -> tuple[str, ...]:
 @functools.cache
 def fence_fault() -> str | None:
     """Why no fence works here. None once one write has passed and another has been denied."""
-    with temporary_folder() as folder:
+    in_memory = short_parent().is_relative_to("/dev")  # which every fence leaves open
+    with temporary_folder(Path("/tmp") if in_memory else short_parent()) as folder:
         (inside := folder / "inside").mkdir()
         options = {"cwd": folder, "env": {}, "stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE}
         try:

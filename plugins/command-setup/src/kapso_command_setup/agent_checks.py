@@ -11,7 +11,9 @@ from kapso_plugin_support.console.terminal import money, one_line
 _CALL_SECONDS, _CALL_DOLLARS = 120, 0.5
 
 
-def _call(name: str, agent: kapso.Agent, checkout: Path | None) -> Finding:
+def _call(
+    name: str, agent: kapso.Agent, checkout: Path | None, settings: kapso.Settings
+) -> Finding:
     if not agent.reads_prompts:
         return Finding("call", "skipped", f"The agent {name!r} calls no model.")
     asks = "ideate" in agent.roles
@@ -25,7 +27,8 @@ def _call(name: str, agent: kapso.Agent, checkout: Path | None) -> Finding:
             timeout=_CALL_SECONDS,
             max_cost=_CALL_DOLLARS,
         )
-        result = agent.run(request)
+        with kapso.fenced(request, settings):
+            result = agent.run(request)
     if result.error:
         return Finding("call", "failed", f"The agent {name!r}: {kapso.clip(result.error, 2000)}")
     said, cost = one_line(result.text, 60), money(result.usage.cost)
@@ -42,4 +45,4 @@ def check_agents(settings: kapso.Settings, call: bool, checkout: Path | None) ->
             yield Finding("program", "ok" if found.usable else "failed", found.message)
         if call:
             for name, member in (agent.members or {spec.type: agent}).items():
-                yield _call(name, member, checkout)
+                yield _call(name, member, checkout, settings)

@@ -102,11 +102,12 @@ class BubblewrapExecutor(kapso.Executor):
         private = [Path.home(), Path("/tmp"), site.repository.absolute()]
         granted = [*self.params.read, *map(Path, job.links.values())]
         visible = mounts.readable(granted, [*private, Path.cwd()])
+        opened = map(Path, filter(None, [*job.writable, job.scratch]))
         hidden = [*private, Path("/dev/shm")]
         return [
             *_ISOLATION,
             *("--bind", str(answer), str(ANSWER)),
-            *mounts.arguments(visible, hidden, workdir, answer.parent, map(Path, job.writable)),
+            *mounts.arguments(visible, hidden, workdir, answer.parent, opened),
             *("--chdir", str(workdir), sys.executable, "-I", "-c", _START),
             *filter(os.path.isabs, sys.path),
         ]

@@ -5,6 +5,7 @@ import json
 import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 import attrs
 
@@ -56,13 +57,18 @@ class McpTools(kapso.ToolProvider):
             parent_node_id=context.parent_node_id,
             measure=context.measure is not None,
         )
-        # Its own node's notes are all that the server writes, from inside the agent's fence.
-        own = "main" if context.node_id is None else str(context.node_id)
-        notes = (plan.memory / own,) if plan.memory and kapso.current_fence(context.workdir) else ()
-        for folder in notes:
-            folder.mkdir(parents=True, exist_ok=True)
+        notes = own_notes(plan) if kapso.current_fence(context.workdir) else ()
         with offered(plan, context.subagents) as servers:
             yield [attrs.evolve(server, writable=notes) for server in servers]
+
+
+def own_notes(plan: Plan) -> tuple[Path, ...]:
+    """Makes the one folder that the server writes to, for the agent's fence to open."""
+    if plan.memory is None:
+        return ()
+    folder = plan.memory / ("main" if plan.node_id is None else str(plan.node_id))
+    folder.mkdir(parents=True, exist_ok=True)
+    return (folder,)
 
 
 @contextlib.contextmanager

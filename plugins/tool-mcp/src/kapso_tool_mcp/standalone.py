@@ -9,7 +9,7 @@ from kapso.subagents import Launch, Limits, Profile, SubagentRegistry, profiles_
 from kapso_tool_mcp.bridge import listening
 from kapso_tool_mcp.history import CAMPAIGNS, CHECKPOINT
 from kapso_tool_mcp.plan import Plan
-from kapso_tool_mcp.provider import MEMORY_FOLDER, offered
+from kapso_tool_mcp.provider import MEMORY_FOLDER, offered, own_notes
 
 _CLIENT = "mcp"
 _ROLE_PROFILES = ("ideate", "implement", "review")
@@ -49,10 +49,12 @@ def run(plan: Plan, settings: kapso.Settings, profile: str | None, state: Path |
             advice = f"Set 'profiles.{call.profile.name}.agent' or 'coding_agent' in kapso.yaml."
             return kapso.AgentResult(error=f"It has no agent. {advice}")
         request = attrs.evolve(call.request, timeout=call.request.timeout or settings.agent_timeout)
-        if not agent.takes_tools:
-            return agent.run(request)
-        with offered(plan, call.caller) as servers:
-            return agent.run(attrs.evolve(request, tools=tuple(servers)))
+        with kapso.fenced(request, settings) as fence:
+            if not agent.takes_tools:
+                return agent.run(request)
+            notes = [plan.memory] if plan.memory and own_notes(plan) else []
+            with offered(plan, call.caller) as servers, fence.widened(*notes).entered():
+                return agent.run(attrs.evolve(request, tools=tuple(servers)))
 
     limits = kapso.structure(settings.subagent_limits, Limits, "subagent_limits")
     with SubagentRegistry(
