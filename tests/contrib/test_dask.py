@@ -350,7 +350,7 @@ def test_artifacts_come_back_in_pieces_and_reach_their_own_holdout(cluster, repo
         on_event=(said := Notices()),
     )
     view = kapso.CampaignView(solution.code_path)
-    assert [view.record(n).holdout["score"] for n in range(4)] == [1, 2, 3, 4]
+    assert [view.record(n).probe("holdout").metrics["score"] for n in range(4)] == [1, 2, 3, 4]
     assert view.artifacts(3)["out/weights"].read_bytes() == b"4\n" * 2_500_000
     assert said.mention("node 3", "out/link")
     assert not [*cluster.folder.glob("[ab]/*/worker-*/kapso-run-*")]

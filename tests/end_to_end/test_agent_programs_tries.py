@@ -57,7 +57,7 @@ def test_a_program_measures_by_the_tool_and_by_the_command(rig):
     assert '"score": 7' in results[1] and '"tries_left": 2' in results[1]
     assert '"score": 4' in results[2] or "session ID" in results[2]  # Codex yields after 10 s
     assert '"score": 4' in results[3] and '"tries_left": 1' in results[3]
-    assert (node.score, node.summary) == (7, "Done.")
+    assert (node.score, node.summary) == (1, "Done.")
     assert git("campaign", "diff", "--name-only", "main", node.commit) == "value.txt"
 
 

@@ -126,8 +126,10 @@ def test_a_score_that_varies_with_the_seed_is_trimmed_in_pairs():
 
 def test_a_weaker_verdict_is_said_and_the_whole_node_is_offered():
     flaky = Path("flaky").absolute()
+    new_seeds_fail = f"[ -e {flaky} ] || echo $KAPSO_SEED >> {flaky}.seen; "
+    new_seeds_fail += f"[ $b = 1 ] || grep -qx $KAPSO_SEED {flaky}.seen"
     edit = {"code.sh": OLD.replace("b=0", "b=1"), "café": "x"}
-    campaign((edit, ""), score=f"[ $b = 1 ] || [ ! -e {flaky} ]; {SCORE}", check=[])
+    campaign((edit, ""), score=f"{new_seeds_fail}; {SCORE}", check=[])
     flaky.touch()
     done = apply("--trim", "--json")
     assert "weaker" in done.stderr and "kapso apply campaign --node 0" in done.stderr

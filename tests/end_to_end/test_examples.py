@@ -45,7 +45,10 @@ def test_the_prompt_routes_more_cases_and_only_the_winner_meets_the_holdout():
     result, rows = evolve("prompt", max_iterations=5)
     view, best = kapso.CampaignView("campaign"), result["best_node_id"]
     assert [row["node_id"] for row in rows if row["external_metrics"]] == [best]
-    assert view.record(best).holdout["accuracy"] > view.record(None).holdout["accuracy"]
+    assert (
+        view.record(best).probe("holdout").metrics["accuracy"]
+        > view.record(None).probe("holdout").metrics["accuracy"]
+    )
     assert [*rows[best]["metrics"]] == ["accuracy"]
     assert len(cases := view.cases(best)) == 18
     assert "billing" in cases["You charged me twice."]["feedback"]

@@ -48,9 +48,11 @@ def said(agent, *fields):
     return [tuple(answer[field] for field in fields) for answer in agent.answers]
 
 
-@pytest.mark.parametrize(("final", "best"), [(2, 7), (9, 9), ("broken", 7), (0, 7)])
-def test_the_candidate_is_the_best_of_the_tries_and_the_final_files(counted, final, best):
-    evolve(coding_agent=(agent := trying(3, 7, "x", final=final)), **MEASURE_ONCE)
+@pytest.mark.parametrize(
+    ("final", "error", "best"), [(2, None, 2), (9, "Crashed.", 7), ("x", "Crashed.", 7)]
+)
+def test_a_try_counts_only_if_the_agent_fails(counted, final, error, best):
+    evolve(coding_agent=(agent := trying(3, 7, "x", final=final, error=error)), **MEASURE_ONCE)
 
     assert said(agent, "outcome", "score", "tries_left") == [
         ("scored", 3, 2),
@@ -117,7 +119,7 @@ def test_tries_touch_neither_the_holdout_nor_the_seeds_of_the_verdict(tmp_path):
 
     seeds = log.read_text().split()
     assert seeds[marks[0] :] and not set(seeds[marks[0] :]) & set(seeds[: marks[0]])
-    assert set(held.read_text().split()) == {"0", "70"}
+    assert set(held.read_text().split()) == {"0", "10"}
     assert "424242" not in json.dumps(agent.answers)
 
 
@@ -128,7 +130,7 @@ def test_a_command_finds_kapso_and_its_time_stands_still_while_it_is_measured(mo
     command = "git clean -fdxq; echo 5 > value.txt; cd a; kapso measure; echo 1 > ../value.txt"
     evolve(agent_command=command, agent_timeout=8, **MEASURE_ONCE)
 
-    assert nodes()[0].score == 5
+    assert nodes()[0].score == 1
     assert "outcome: scored\nscore: 5\nmetrics: score=5\ntries left: 2" in nodes()[0].summary
 
 
@@ -155,7 +157,7 @@ def test_a_kill_loses_no_try_and_gives_none_back(counted, tmp_path):
     assert set(answer) == {"outcome", "score", "metrics", "feedback", "tries_left"}
     assert (Path("found").read_text(), answer["tries_left"]) == ("6\n", 0)
     assert [value for value, _ in counted() if value != "0"] == ["8", "6", "1"]
-    assert (nodes()[0].score, nodes()[0].cost) == (8, 3)
+    assert (nodes()[0].score, nodes()[0].cost) == (1, 3)
 
 
 def test_an_evaluator_that_stays_down_stops_the_run_and_keeps_the_edit(tmp_path):
@@ -173,7 +175,7 @@ def test_an_evaluator_that_stays_down_stops_the_run_and_keeps_the_edit(tmp_path)
     evolve(coding_agent=agent, resume=True, **MEASURE_ONCE)
 
     assert said(agent, "outcome") == [("unmeasured",)] * 2
-    assert (nodes()[0].score, len(agent.requests)) == (6, 1)
+    assert (nodes()[0].score, len(agent.requests)) == (2, 1)
 
 
 def test_without_tries_or_outside_a_checkout_the_command_says_who_may_measure():

@@ -48,7 +48,7 @@ def stored(folder="campaign"):
 
 
 def holdouts(view):
-    return [view.record(node.node_id).holdout.get("score") for node in view.nodes]
+    return [view.record(node.node_id).probe("holdout").metrics.get("score") for node in view.nodes]
 
 
 def test_with_keep_and_workers_each_holdout_scores_its_own_weights():
@@ -127,7 +127,7 @@ def test_an_agent_that_runs_the_evaluation_commits_no_artifact():
 def test_only_the_baseline_and_each_winner_pay_for_the_holdout_and_a_fork_has_the_files():
     program = "mkdir out; echo echo score: $(cat value.txt) > out/run; chmod +x out/run; out/run"
     view = train(eval_command=program, holdout="out/run", holdout_on="winner", max_iterations=2)
-    assert (view.record(None).holdout, holdouts(view)) == ({"score": 0}, [None, 2])
+    assert (view.record(None).probe("holdout").metrics, holdouts(view)) == ({"score": 0}, [None, 2])
     kapso.Kapso().fork("campaign", output="fork", max_iterations=1)
     shutil.rmtree("campaign")
     assert holdouts(fork := kapso.CampaignView("fork")) == [None, 2, 3]
@@ -157,7 +157,7 @@ def test_the_iteration_evaluator_gets_the_files_too():
         weights = float((context.workspace_dir / "out/weights").read_text())
         return kapso.IterationEvaluationResult({"weights": weights})
 
-    assert train(iteration_evaluator=read).record(0).external == {"weights": 1}
+    assert train(iteration_evaluator=read).record(0).external_metrics == {"weights": 1}
 
 
 def test_links_are_followed_only_to_files_of_the_checkout(tmp_path):

@@ -48,7 +48,7 @@ def test_a_baseline_that_breaks_a_constraint_reaches_no_target_and_is_not_the_re
     _, result = trying("7 5 0", "8 5 3", "9 5 0", constraint="size <= 6", target=8, **holdout)
     assert (result["best_node_id"], result["checked_out_branch"]) == (1, "node-1")
     assert kapso_json("log", "campaign")[-1]["external_metrics"] == {"score": 3}
-    assert "holdout" in [step.step for step in kapso.CampaignView("campaign").steps(1)]
+    assert "holdout" in [step.step for step in kapso.CampaignView("campaign").steps(None)]
 
 
 def test_code_that_broke_a_guard_gets_no_holdout():

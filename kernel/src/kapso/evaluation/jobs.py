@@ -69,11 +69,7 @@ class Jobs:
         self._objects |= {f.identity: f for f in functions.values() if isinstance(f, Evaluator)}
         self.substitute = next((n for n, p in self.probes.items() if p.replaces_evaluation), "")
         """The probe of which agents hear in place of the evaluation, if any."""
-        self.withheld = tuple(
-            path
-            for p in self.probes.values()
-            for path in p.withheld(survey)
-        )
+        self.withheld = tuple(path for p in self.probes.values() for path in p.withheld(survey))
         with blaming(plugins.label("judge")):
             self.rules = plugins.judge.prepare(survey)
         self.site = EvaluationSite(workspace.path, scratch, self._objects)

@@ -10,7 +10,7 @@ def run_stages(
 ) -> tuple[tuple[float, ...], kapso.Assessment | None]:
     """The commit's score at each stage that it reached, and the result with which it stops."""
     objective, scores = trial.objective, list[float]()
-    for number, stage in enumerate(settings.stages):
+    for number, stage in enumerate(settings.stages if trial.subject else ()):
         assert trial.subject
         result = trial.subject.run(
             "stage", stage.spec, derive_seed(settings.seed, "stage"), name=str(number)

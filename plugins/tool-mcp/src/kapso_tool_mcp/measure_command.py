@@ -12,7 +12,7 @@ def measure(as_json: bool) -> None:
     """For an agent: measure the present files of its checkout.
 
     The running campaign puts them through its guards and its evaluation, up to the workflow's
-    `tries` times. The candidate is the best of the tries and the final files. The exit status is
+    `tries` times. The candidate is the files that the agent ends with. The exit status is
     0 whatever the outcome.
 
     \b

@@ -24,7 +24,7 @@ class Measuring:
         """Put your present files through the campaign's guards and evaluation, and get the score.
 
         Tries are few: see `tries_left`. Files that were measured already use none. The candidate
-        is the best of your tries and your final files, so a try that gets worse loses nothing.
+        is the files that you end with, so put the best state back before you finish.
         Leave `again` out unless an answer asks for it.
         """
         patience = os.environ.get(PATIENCE_VARIABLE)
