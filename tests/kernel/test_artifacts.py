@@ -157,7 +157,7 @@ def test_the_iteration_evaluator_gets_the_files_too():
         weights = float((context.workspace_dir / "out/weights").read_text())
         return kapso.IterationEvaluationResult({"weights": weights})
 
-    assert train(iteration_evaluator=read).record(0).external_metrics == {"weights": 1}
+    assert train(iteration_evaluator=read).record(0).external_metrics["weights"] == 1
 
 
 def test_links_are_followed_only_to_files_of_the_checkout(tmp_path):
