@@ -13,15 +13,16 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import kapso
+from kapso.judging import Comparison, Pairing
 from kapso_command_apply.gauges import Merits, Trimmer
 from kapso_command_apply.search import Some, union
 
 HUNKS, BASELINE, GAIN = 40, 1000.0, 100.0
 EXACT_VERDICT = 4
-"""The evaluations that the judge adds to an exact score. Under noise it takes 8 to 48."""
+"""The evaluations that the judge adds to an exact score. Under noise it takes 8 to 64."""
 
 
 class World(NamedTuple):
@@ -53,7 +54,26 @@ WORLDS = {
 }
 
 
-class Diff:
+class Judged:
+    """Has the real judge compare what `measure` draws."""
+
+    judge = kapso.build_plugin("judge", kapso.PluginSpec("standard"))
+
+    def measure(self, kept: Some, seed: int, again: bool) -> Merits | None:
+        raise NotImplementedError
+
+    def compare(self, old: Some, new: Some, purpose: str, merit: int, **fields: Any) -> Comparison:
+        def measure(is_new: bool, seed: int) -> kapso.EvaluationResult:
+            if merits := self.measure(new if is_new else old, seed, not is_new):
+                return kapso.EvaluationResult(metrics={"score": merits[merit]})
+            return kapso.EvaluationResult(error="It fails.")
+
+        fields |= {"measure": measure, "purpose": f"{purpose} {sorted(old)} {sorted(new)}"}
+        found: Comparison = self.judge.compare(Pairing(objective=kapso.Objective(), **fields))
+        return found
+
+
+class Diff(Judged):
     """A meter that draws its measurements, and like a journal pays for none twice."""
 
     def __init__(self, world: World, seed: int) -> None:

@@ -280,3 +280,13 @@ def test_keep_gives_up_the_gains_that_cost_most_lines():
     for wrong in ("90", "0%", "101%", "nan", ""):
         assert "such as 90%" in apply("--trim", f"--keep={wrong}", status=2).stderr
     assert "give --trim" in apply("--keep", "90%", status=2).stderr
+
+
+def test_under_noise_verify_passes_a_gain_and_refuses_one_that_is_gone():
+    noisy = 'echo "score: $((100 + b * (1 - a) + KAPSO_SEED * (3 + b) % 7))"'
+    campaign(({"code.sh": OLD.replace("b=0", "b=20")}, ""), score=noisy, check=[])
+    verified = applied("--verify")["verified"]
+    assert verified["repeats"] >= 4 and verified["score"] - verified["head_score"] > 10
+    write_files("repo", {"code.sh": OLD.replace("a=0", "a=1")})
+    git("repo", "commit", "-qam", "Make the change useless")
+    assert "does not hold on HEAD" in apply("--verify", "--branch", "other", status=1).stderr

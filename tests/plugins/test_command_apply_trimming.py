@@ -136,7 +136,7 @@ def test_many_losses_that_noise_hides_do_not_add_up():
 
 
 def test_nothing_is_dropped_where_noise_allows_no_evidence():
-    assert simulate(World(noise=100), 0) == (0, 1, 24)
+    assert simulate(World(noise=100), 0) == (0, 1, 25)
 
 
 def test_a_change_that_noise_kept_is_not_called_needed():
@@ -153,7 +153,7 @@ def test_a_change_that_noise_kept_is_not_called_needed():
 def test_under_noise_keep_drops_a_long_small_gain_and_holds_the_share(seed):
     worths, lines = [70, 25, 5], [2, 100, 400]
 
-    class Noisy:
+    class Noisy(BENCHMARK["Judged"]):
         def admit(self, kept):
             return self.measure(kept, 0, False)
 

@@ -129,7 +129,9 @@ def note_baseline(assessor: Assessor, subject: CommitSubject, finding: Finding) 
     run.reserve_for_verdict()
     if found.score is not None:
         kernel.baseline = assessor.probes.take("baseline", subject, kernel.baseline)
-    kernel.baseline = kernel.baseline.with_measurements(subject.steps.journal)
+    kernel.baseline = kernel.baseline.with_measurements(journal := subject.steps.journal)
+    limits = assessor.measurer.time_limits_from(journal, subject.commit)
+    kernel.time_limits = limits if found.timed else {}
 
 
 def remeasure_baseline(assessor: Assessor) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 import attrs
 
 from kapso.checkpoint.files import STATE_FOLDER
-from kapso.checkpoint.journal import MEASUREMENTS, Owner
+from kapso.checkpoint.journal import MEASUREMENTS, Journal, Owner
 from kapso.contracts.codec import structure, unstructure
 from kapso.contracts.errors import RunStoppedError
 from kapso.contracts.evaluation import EvaluationJob, EvaluationResult
@@ -58,6 +58,15 @@ class Measurer:
         self._links_due = 0.0
         self.one_at_a_time = functools.cache(lambda *key: threading.Lock())
         """Gives the lock of this name."""
+        self.time_limits: Mapping[str, float] = {}
+        """By step, in place of the campaign's."""
+
+    def time_limits_from(self, journal: Journal, commit: str) -> dict[str, float]:
+        """By step, from the slowest job that passed on this commit."""
+        own = (s for s in journal.finished.values() if commit[:12] in s.key)
+        passed = sorted((s.seconds, s.step) for s in own if not s.result.get("error"))
+        with blaming(self.run.plugins.label("judge")):
+            return {step: self.run.plugins.judge.time_limit(seconds) for seconds, step in passed}
 
     @contextlib.contextmanager
     def slot(self, steps: Steps, exclusive: bool = False) -> Iterator[None]:
@@ -141,6 +150,7 @@ class Measurer:
         """Code that has passed before. In the audit it is the best node that is in doubt."""
         best = self._state.best
         audited = best and order and (order.step == "confirm" or order.job.commit == best.commit)
+        audited = audited and order and order.job.node_id is not None
         own = best and not audited and self._state.record(best.node_id).samples
         return self._state.standing(best if own else None)
 
@@ -253,6 +263,10 @@ class Measurer:
         job = attrs.evolve(
             job, scratch=str(self._scratch(order)), outputs=None if learns else known or ()
         )
+        if job.node_id is not None:
+            step = "measure" if order.step in MEASUREMENTS else order.step
+            limit = self.run.time_limit(step, self.time_limits)
+            job = attrs.evolve(job, timeout=min(job.timeout or limit, limit))
         if not (job.artifacts and order.keeps_outputs and job.metric_required):
             result = self.run.jobs.execute(job, log_path)
         else:

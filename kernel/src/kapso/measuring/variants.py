@@ -100,6 +100,15 @@ class Variants:
         """Put a commit through the guards, the checks, one measurement and the constraints."""
         return self._find(commit).assessment
 
+    def limit_time(self) -> None:
+        """From now on, time limits follow the baseline's jobs and those of the admitted node."""
+        run, measurer = self._run, self._assessor.measurer
+        sides = run.state.record(None), run.state.record(self._owner.node_id)
+        limits = measurer.time_limits_from(run.journal(self._owner), self.commit)
+        slowest = max(record.measuring_seconds / (record.measurements or 1) for record in sides)
+        usual = run.plugins.judge.time_limit(slowest)
+        measurer.time_limits = {step: max(limit, usual) for step, limit in limits.items()}
+
     def check(self, commit: str) -> EvaluationResult:
         """Only the checks, for a commit that the guards are not meant for."""
         steps, checks = self._run.steps(self._owner, self.node.node_id), self._run.settings.check
@@ -116,9 +125,16 @@ class Variants:
     def compare(self, old: str, new: str, purpose: str, **fields: Any) -> Comparison:
         """The judge's comparison of two admitted commits. `fields` are those of `Pairing`."""
         run, baseline = self._run, self._run.state.standing(None)
+        objective = fields.pop("objective", run.state.objective)
+
+        def measure(is_new: bool, seed: int) -> EvaluationResult:
+            result = self.measure(new if is_new else old, seed, again=not is_new)
+            sound = result.error or objective.metric in result.metrics
+            return result if sound else attrs.evolve(result, error=f"No {objective.metric}.")
+
         pairing = Pairing(
-            objective=run.state.objective,
-            measure=lambda is_new, seed: self.measure(new if is_new else old, seed, not is_new),
+            objective=objective,
+            measure=measure,
             purpose=f"{purpose} {old} {new}",
             seconds=baseline.seconds if baseline else 0.0,
         )

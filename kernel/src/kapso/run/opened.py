@@ -1,6 +1,6 @@
 """An open campaign: all that one call works with."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from kapso.checkpoint.files import STATE_FOLDER
 from kapso.checkpoint.journal import Journal, Owner
 from kapso.checkpoint.lock import WriterLock
 from kapso.config.plugin_set import PluginSet
+from kapso.contracts.codec import Duration
 from kapso.contracts.evaluation import EVALUATION_FOLDER
 from kapso.contracts.events import CampaignStarted, Notice
 from kapso.contracts.nodes import SearchNode
@@ -81,6 +82,12 @@ class Run:
         nodes = len(self.state.kernel.records) + iterations
         self.journal(PLAN).append("planned", durable=True, nodes=nodes)
 
+    def time_limit(self, step: str, limits: Mapping[str, float] = {}) -> float:
+        """The user's `eval_timeout`, or else that default or less, where it follows a duration."""
+        kernel, most = self.state.kernel, self.settings.eval_timeout
+        limits = {} if "eval_timeout" in kernel.explicit else limits or kernel.time_limits
+        return min(most, limits.get(step, most))
+
     def reserve_for_verdict(self) -> None:
         with blaming(self.plugins.label("judge")):
             wanted = self.plugins.judge.verdict_measurements(self.state.kernel.judge_memory)
@@ -110,7 +117,7 @@ class Run:
         state, parent = self.state, proposal.parent.node_id
         guidance = Steering(self.folder).entries()
         return Brief(
-            settings=self.settings,
+            settings=attrs.evolve(self.settings, eval_timeout=Duration(self.time_limit("measure"))),
             objective=state.objective,
             node_id=node_id,
             proposal=proposal,

@@ -7,6 +7,7 @@ from typing import Any, Self
 import attrs
 
 import kapso
+from kapso.judging import Comparison
 from kapso_command_apply.holding import held
 from kapso_plugin_support.console import summary
 from kapso_plugin_support.console.cases import case_scores, changed_cases
@@ -81,29 +82,35 @@ def verify(
     before: str,
     after: str,
 ) -> Verification:
-    """Measure both commits on the same seeds. A failure or a lost gain is an error."""
+    """Have the judge compare both commits. A failure or a lost gain is an error."""
     objective, repeats = view.objective, view.settings.repeats
     mend = "No branch was made; without --verify it is made all the same."
     with held(runner, view, applied.node.node_id) as variants:
         before, after = (variants.adopt(repository, commit) for commit in (before, after))
-        scores: dict[str, list[float]] = {before: [], after: []}
-        for turn in range(repeats):
-            for commit in reversed(scores) if turn % 2 == 0 else scores:
-                result = variants.check(commit)
-                result = (
-                    result if result.error else variants.measure(commit, view.settings.seed + turn)
-                )
-                if not result.error:
-                    scores[commit].append(result.metrics[objective.metric])
-                elif commit == after:
-                    cause = f"{result.error}\n{result.output[-2000:]}".strip()
-                    raise kapso.KapsoError(f"The merged result has no score. {cause}\n{mend}")
-    head_score = statistics.median(scores[before]) if scores[before] else None
-    found = Verification(head_score, statistics.median(scores[after]), repeats)
-    led = applied.word == "improved" or objective.beats(applied.score, objective.baseline_score)
-    if led and not objective.beats(found.score, head_score):
+        paired, results = Comparison(pairs=(), error="HEAD fails."), [variants.check(after)]
+        if not results[0].error and variants.check(before).error:
+            results = [variants.measure(after, view.settings.seed)]
+        elif not results[0].error:
+            fields = {"bar": 0.0} if variants.noisy else {"most": repeats}
+            paired = variants.compare(before, after, "verify", **fields)
+            results = [new for _, new in paired.pairs]
+    if (last := results[-1]).error:
+        cause = f"{last.error}\n{last.output[-2000:]}".strip()
+        raise kapso.KapsoError(f"The merged result has no score. {cause}\n{mend}")
+    heads = [old.metrics[objective.metric] for old, _ in paired.pairs if not old.error]
+    score = statistics.median(result.metrics[objective.metric] for result in results)
+    found = Verification(statistics.median(heads) if heads else None, score, len(results))
+    holds = objective.beats(score, found.head_score)
+    if variants.noisy and not paired.error:
+        # A gain too small for these pairs to prove holds if half of it is seen again.
+        own = objective.utility((applied.score or 0) - (objective.baseline_score or 0))
+        claimed = (applied.verdict or {}).get("gain") or own
+        holds = paired.interval[0] > 0 or paired.gain > max(0.0, claimed / 2)
+    led = applied.word == "improved" or objective.leads(applied.node)
+    if led and not holds:
+        noise = ", which may be noise" * (variants.noisy and paired.gain > 0)
         raise kapso.KapsoError(
-            f"The gain does not hold on HEAD: {objective.metric} is {found}. {mend}"
+            f"The gain does not hold on HEAD: {objective.metric} is {found}{noise}. {mend}"
         )
     return found
 

@@ -8,6 +8,8 @@ import kapso
 from kapso_command_apply.evidence import Result
 from kapso_plugin_support.console.limits import baseline_is_infeasible
 from kapso_plugin_support.console.terminal import count, digits_for, number, one_line
+from kapso_plugin_support.metric_names import is_speed
+from kapso_plugin_support.ratios import times
 
 WIDTH = 72
 _UNITS = {"seconds": "s", "ms": "ms", "us": "us", "ns": "ns", "bytes": "bytes"}
@@ -36,7 +38,10 @@ def _gain(view: kapso.CampaignView, result: Result) -> str:
     )
     figures = f"{figures} {unit}" if unit else f"{one_line(objective.metric, 20)} {figures}"
     remarks = []
-    if before and 0.0005 <= abs(share := (after - before) / abs(before)) < 100:
+    is_time = is_speed(unit) or unit == "s" or is_speed(objective.metric)
+    if is_time and objective.beats(after, before) and (ratio := times(before, after, True)):
+        remarks.append(ratio)
+    elif before and 0.0005 <= abs(share := (after - before) / abs(before)) < 100:
         remarks.append(f"{share:+.1%}")
     if objective.beats(after, before):
         remarks += ["unconfirmed"] * (result.word != "improved")

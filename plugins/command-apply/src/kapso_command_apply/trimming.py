@@ -10,6 +10,7 @@ from typing import Any
 import pygit2
 
 import kapso
+from kapso.judging import Comparison
 from kapso.variants import Variants
 from kapso_command_apply.gauges import FEWEST_PAIRS, Merits, Trimmer
 from kapso_command_apply.parts import Parts
@@ -35,14 +36,15 @@ class _Meter:
                 self._commits[kept] = tree and self._variants.write(tree)
             return self._commits[kept]
 
+    @functools.cached_property
+    def _ways(self) -> list[tuple[str, Any]]:
+        own, known = self._objective, self._variants.node.metrics
+        return [(own.metric, own.direction), *(way for way in own.trade_off if way[0] in known)]
+
     def merits(self, metrics: Mapping[str, float]) -> Merits | None:
-        ways = [(self._objective.metric, self._objective.direction), *self._objective.trade_off]
-        named = [(name, way) for name, way in ways if name in self._variants.node.metrics] or ways[
-            :1
-        ]
-        if any(name not in metrics for name, _ in named):
+        if any(name not in metrics for name, _ in self._ways):
             return None
-        return tuple(metrics[name] * (1 if way == "maximize" else -1) for name, way in named)
+        return tuple(metrics[name] * (1 if way == "maximize" else -1) for name, way in self._ways)
 
     def admit(self, kept: Some) -> Merits | None:
         if kept not in self._admitted and (commit := self.commit(kept)):
@@ -55,9 +57,11 @@ class _Meter:
             self._tell(f"[{next(self._tries)}] With {held}: {result}")
         return self._admitted.get(kept)
 
-    def measure(self, kept: Some, seed: int, again: bool) -> Merits | None:
-        result = self._variants.measure(self.commit(kept) or "", seed, again)
-        return None if result.error else self.merits(result.metrics)
+    def compare(self, old: Some, new: Some, purpose: str, merit: int, **fields: Any) -> Comparison:
+        metric, direction = self._ways[merit]
+        objective = kapso.Objective(metric=metric, direction=direction)
+        commits = self.commit(old) or "", self.commit(new) or ""
+        return self._variants.compare(*commits, purpose, objective=objective, **fields)
 
 
 def _forecast(view: kapso.CampaignView, variants: Variants, hunks: int, pairs: int) -> str:
@@ -99,6 +103,7 @@ def trim(view: kapso.CampaignView, variants: Variants, share: float, tell: Tell)
         raise kapso.KapsoError(
             f"Node {node.node_id} has no score when it is measured again. {cause}"
         )
+    variants.limit_time()
     trimmer = Trimmer(
         meter, parts.hunks, parts.links(), variants.workers, variants.map, tell, foresee
     )

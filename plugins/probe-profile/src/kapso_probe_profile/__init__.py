@@ -8,28 +8,20 @@ import attrs
 
 import kapso
 from kapso.probing import Probe, ProbeRequest, ProbeResult, derive_seed
+from kapso_plugin_support.metric_names import is_speed
 
 __all__ = ["ProfileProbe"]
 
-_SPEED = re.compile(
-    r"\b(?:(?:run|wall|cpu)?time|latency|elapsed|duration|(?:milli|micro|nano)?sec(?:ond)?s?"
-    r"|[mnuµ]s|cycles|instructions|speed(?:up)?|throughput|thrpt|ops|[qrft]ps|hz|[gt]?flops)\b"
-    r"|(?:per |/)s$"
-)
 _WANTS_SPEED = re.compile(r"\b(?:faster|quicker|speed|slow|latency|throughput|run ?time)", re.I)
-
-
-def _is_speed(name: str) -> bool:
-    return bool(_SPEED.search(re.sub(r"(?<=[a-z])(?=[A-Z])|[_.-]", " ", name).lower()))
 
 
 def _scores_speed(request: ProbeRequest) -> bool:
     settings = request.settings
     rows = request.cases(request.cases_id).values()
     if units := [row["unit"] for row in rows if "unit" in row]:
-        return _is_speed(units[0]) or units[0] in ("s", "\u03bcs", "ps", "min")
+        return is_speed(units[0]) or units[0] in ("s", "\u03bcs", "ps", "min")
     is_unnamed = settings.metric.lower() in ("score", "combined_score")
-    return _is_speed(settings.metric) or (is_unnamed and bool(_WANTS_SPEED.search(settings.goal)))
+    return is_speed(settings.metric) or (is_unnamed and bool(_WANTS_SPEED.search(settings.goal)))
 
 
 def _can_be_profiled(request: ProbeRequest, evaluator: kapso.PluginSpec) -> bool:
