@@ -12,7 +12,7 @@ from kapso_plugin_support.prices import with_known_rates
 from kapso_plugin_support.programs import check_version
 from kapso_plugin_support.replies import last_json, object_with
 from kapso_plugin_support.results import masked
-from kapso_workflow_standard.replies import read_review
+from kapso_workflow_standard.review import Review, read_review
 
 
 def test_what_the_command_line_imports_of_it_loads_nothing_else():
@@ -177,4 +177,6 @@ def test_a_review_is_read_although_one_of_its_names_is_masked(monkeypatch, secre
     monkeypatch.setenv("SORT_KEY", secret)
     text = kapso.redact('{"feedback": "It cheats.", "evaluation_valid": false}')
 
-    assert read_review(kapso.Reply(text=text)) == ("It cheats.", False, False)
+    assert read_review(kapso.Reply(text=text)) == Review(
+        read=True, feedback="It cheats.", valid=False
+    )

@@ -177,10 +177,10 @@ def parts(*edits):
 TREE = {"search_strategy": {"type": "tree", "params": {"drafts": 2}}}
 
 
-def test_a_clean_merge_takes_no_call():
+def test_a_clean_merge_takes_no_call_but_the_winners_review():
     run(agent := parts({"a": "3\n"}, {"b": "2\n"}), 3, **TREE)
     assert (nodes()[2].parent_node_id, nodes()[2].merged_from, nodes()[2].score) == (0, (1,), 5)
-    assert 2 not in [request.node_id for request in agent.requests]
+    assert [request.role for request in agent.requests if request.node_id == 2] == ["review"]
 
 
 def test_a_person_is_handed_the_merged_files():

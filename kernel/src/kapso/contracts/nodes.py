@@ -67,6 +67,9 @@ class SearchNode:
     """The names of the parent's cases that its editor saw."""
     rejected_by_user: bool = False
     """Whether the user took it, or a node that it is built on, out of the ranking."""
+    reviewed: bool = False
+    must_fix: str = ""
+    """A fault that a reviewer found and that is not mended. The node keeps its score."""
 
     @property
     def merit(self) -> float | None:
@@ -77,7 +80,7 @@ class SearchNode:
     def eligible(self) -> bool:
         """Whether the node is scored and valid, and so may be ranked."""
         valid = self.evaluation_valid and not (self.had_error or self.rejected_by_user)
-        return self.score is not None and valid
+        return self.score is not None and valid and not self.must_fix
 
     def to_dict(self) -> dict[str, Any]:
         return dict(unstructure(self))

@@ -103,9 +103,13 @@ class Bench(Protocol):
         """
 
     def ask(
-        self, role: Role, prompt: str, final_schema: Mapping[str, Any] | None = None
+        self,
+        role: Role,
+        prompt: str,
+        final_schema: Mapping[str, Any] | None = None,
+        continues: bool = False,
     ) -> Reply | None:
-        """Run an agent read-only at the candidate's present commit."""
+        """Run an agent read-only at the present commit, or go on with the last review's talk."""
 
     def can_measure(self) -> bool:
         """Whether the implementer has a way to ask for measurements."""
@@ -132,8 +136,10 @@ class Bench(Protocol):
     def leave_out(self, paths: Sequence[str]) -> bool:
         """Put these paths back as the parent has them. False if that leaves no change."""
 
-    def diff(self, node: SearchNode | None = None, since: SearchNode | None = None) -> str:
-        """The candidate's changes against its parent, or those of a finalized node.
+    def diff(
+        self, node: SearchNode | None = None, since: SearchNode | None = None, whole: bool = False
+    ) -> str:
+        """The candidate's changes against its parent or, if `whole`, the baseline; or a node's.
 
         With `since`, all that `node` has changed since the two lines parted.
         """
@@ -150,6 +156,8 @@ class Candidate:
     lesson: str = ""
     shown_cases: tuple[str, ...] = ()
     evaluation_valid: bool = True
+    reviewed: bool = False
+    must_fix: str = ""
     goal_met: bool = False
     """Counts only for an eligible node in a campaign without a target."""
 
@@ -159,6 +167,10 @@ class Workflow(Plugin, abc.ABC):
 
     @abc.abstractmethod
     def run(self, bench: Bench) -> Candidate: ...
+
+    def review(self, bench: Bench, node: SearchNode) -> Candidate | None:
+        """Review an unread winner when a search ends. The bench's parent is the baseline."""
+        return None
 
     def after_cut_off(self, prompt: str) -> str:
         """The prompt for an edit that goes on from the files of one that was cut off."""

@@ -46,7 +46,7 @@ class Task:
     parent_node_id: int | None
     final_schema: Mapping[str, Any] | None = None
     continues: str | None = None
-    """The id of the run that a repair follows."""
+    """The id of the run that a repair, or a second look, follows."""
     cut_off: "Answer | None" = None
     """An earlier try, whose files and conversation this one goes on with."""
     tries: Tries | None = None
@@ -194,7 +194,7 @@ class AgentSteps:
                 else:
                     run = caller.delegate_task(task.role, task.prompt, task.final_schema)
                 value = run.final_result
-                if task.edits and self.plugins.agent_key("repair"):
+                if task.role == "review" or (task.edits and self.plugins.agent_key("repair")):
                     record = self.registry.export_run(run.run_id)
             except SubagentRunError as failure:
                 error = results[0].error or caller.subagent_status(failure.run_id).error

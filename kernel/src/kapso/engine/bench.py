@@ -23,6 +23,8 @@ from kapso.state.schema import Record
 from kapso.subagents.records import MAX_TURNS
 from kapso.workspace.merging import common_base
 
+OLD_REVIEW = "review.1"
+"""The key of a review in the journals of releases that had only one."""
 Assess = Callable[[str], Finding]
 ByHand = Callable[[Steps, str, Task], Answer]
 
@@ -56,6 +58,9 @@ class CandidateBench:
         self._workspace, self._plugins, self._state = run.workspace, run.plugins, run.state
         self._registry = run.registry
         self._conversation: dict[str, Any] | None = None
+        self._review: str | None = None
+        """The id of the last review's run."""
+        self._edit_key = ""
         self._finding: Finding | None = None
         self._refused = self._unfinished = False
         """Whether the last edit failed or was cut off."""
@@ -82,7 +87,10 @@ class CandidateBench:
         return bool(able) and any(provider.offers_measure for provider in self._plugins.tools)
 
     def _answer(self, role: Role, prompt: str, **fields: Any) -> Answer | None:
-        key = self._steps.next_key(role)
+        # A replay may review other commits, since a script that was kept meanwhile fails some.
+        by_commit = role == "review" and OLD_REVIEW not in self._steps.journal.finished
+        key = self._steps.next_key(role, self.commit[:12] * by_commit)
+        self._edit_key = key if role in ("implement", "repair") else self._edit_key
         # An edit by hand may have gone on since it was journalled.
         if not self._by_hand and (earlier := self._steps.journal.finished.get(key)):
             answer = Answer(**earlier.result)
@@ -107,12 +115,20 @@ class CandidateBench:
         return self._agents.perform(self._steps, key, task)
 
     def ask(
-        self, role: Role, prompt: str, final_schema: Mapping[str, Any] | None = None
+        self,
+        role: Role,
+        prompt: str,
+        final_schema: Mapping[str, Any] | None = None,
+        continues: bool = False,
     ) -> Reply | None:
         if role not in ("ideate", "review"):
             raise ValueError(f"only 'ideate' and 'review' can be asked, not {role!r}")
-        answer = self._answer(role, prompt, final_schema=final_schema) if self.can(role) else None
-        return Reply(text=answer.text, result=answer.result, error=answer.error) if answer else None
+        fields = {"final_schema": final_schema, "continues": self._review if continues else None}
+        if not (self.can(role) and (answer := self._answer(role, prompt, **fields))):
+            return None
+        if role == "review":
+            self._review = answer.run and answer.run["run_id"]
+        return Reply(text=answer.text, result=answer.result, error=answer.error)
 
     def _accept(self, answer: Answer, first: bool) -> Reply:
         # What could not be committed is gone from the files, so a repair may have nothing to do.
@@ -163,7 +179,9 @@ class CandidateBench:
                 self._finding = Finding(Assessment(outcome="no_change", error=error))
             else:
                 self._finding = self._assess(self.commit)
-        for commit in self._tries.commits() if self._unfinished else ():
+        # A try from before a review may be faster only because it lacks the fix.
+        tries = self._tries.commits(self._edit_key if self._review else None)
+        for commit in tries if self._unfinished else ():
             tried = self._assess(commit)
             if self._state.objective.beats(tried.assessment.merit, self._finding.assessment.merit):
                 self.commit, self._finding, self.agent_failed = commit, tried, False
@@ -202,9 +220,12 @@ class CandidateBench:
     def measure(self) -> Assessment:
         return self.finding().assessment
 
-    def diff(self, node: SearchNode | None = None, since: SearchNode | None = None) -> str:
+    def diff(
+        self, node: SearchNode | None = None, since: SearchNode | None = None, whole: bool = False
+    ) -> str:
         if node is None:
-            return self._workspace.diff(self.base, self.commit)
+            base = self._run.base_commit(None) if whole else self.base
+            return self._workspace.diff(base, self.commit)
         if since:
             own, other = self._run.base_commit(node), self._run.base_commit(since)
             return self._workspace.diff(common_base(self._workspace, other, own), own)

@@ -1,7 +1,6 @@
 """One candidate, from the strategy's proposal to a node that is ready to be finalized."""
 
 import functools
-import os
 from collections.abc import Mapping
 from random import Random
 
@@ -23,7 +22,7 @@ from kapso.engine.bench import ByHand, CandidateBench
 from kapso.measuring.assessing import Assessor
 from kapso.measuring.results import TEXT_LIMIT, Finding, with_result
 from kapso.run.opened import Run
-from kapso.secrets import redact, secrets_in
+from kapso.secrets import redact
 from kapso.state.schema import Record
 from kapso.workspace.merging import Merged, conflicts, merge
 
@@ -48,6 +47,10 @@ class Finished:
     finding: Finding
     paid: bool
     parent_probes: Mapping[str, ProbeResult]
+
+
+def stored(text: str) -> str:
+    return clip(redact(text), TEXT_LIMIT)
 
 
 def opening_of(journal: Journal) -> Opening | None:
@@ -185,12 +188,8 @@ class CandidateMaker:
             if not isinstance(words, Candidate):
                 raise TypeError("it must return a Candidate")
             words = structure(unstructure(words), Candidate)
-        finding, secrets = bench.finding(), secrets_in(os.environ)
+        finding = bench.finding()
         twin = run.state.by_id.get(finding.assessment.duplicate_of)  # type: ignore[arg-type]
-
-        def stored(text: str) -> str:
-            return clip(redact(text, secrets), TEXT_LIMIT)
-
         node = SearchNode(
             node_id=node_id,
             parent_node_id=parent_id,
@@ -200,6 +199,8 @@ class CandidateMaker:
             cost=_cost(journal),
             feedback=stored(words.feedback),
             evaluation_valid=words.evaluation_valid and (twin is None or twin.evaluation_valid),
+            reviewed=(twin or words).reviewed,
+            must_fix=stored((twin or words).must_fix),
             idea=stored(words.idea),
             summary=stored(words.summary),
             spare_ideas=tuple(map(stored, words.spare_ideas[:_MAX_SPARE_IDEAS])),

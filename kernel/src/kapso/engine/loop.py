@@ -25,6 +25,7 @@ from kapso.engine.candidate import (
     opening_of,
     propose,
 )
+from kapso.engine.reviewing import fails_review
 from kapso.engine.stopping import Streaks, stop_detail
 from kapso.measuring.amending import apply_guards, remeasure
 from kapso.measuring.verdicts import Auditor
@@ -288,8 +289,12 @@ class Loop:
             if self.call.searches and not (kernel.ending or self.call.stopping):
                 self.maker.assessor.measurer.examine_last_results()
             unjudged = not kernel.verdict_on(before) or bool(self.finalized)
+            # Without iterations, only a call that ends a search which was cut off pays an agent.
+            cut_off = unjudged and before is not None and before.node_id >= kernel.inherited_below
+            may_ask = self.call.searches and bool(self.settings.iterations or cut_off)
             Auditor(self.maker.assessor).settle(
-                run_off=unjudged and kernel.ending != "goal_achieved"
+                run_off=unjudged and kernel.ending != "goal_achieved",
+                fails_review=lambda: fails_review(self.run, self.maker, may_ask),
             )
             if (state.best and (state.best.node_id, state.best.score)) != (
                 before and (before.node_id, before.score)

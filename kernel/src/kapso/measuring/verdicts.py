@@ -1,6 +1,7 @@
 """The audit: the commit that would be handed over passes everything afresh, or the next does."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -133,11 +134,11 @@ class Auditor:
         if findings:
             amending.amend(run, findings)
 
-    def settle(self, run_off: bool) -> None:
+    def settle(self, run_off: bool, fails_review: Callable[[], bool]) -> None:
         """Bring the winner and its verdict up to date."""
         if run_off and self._state.best:
             self._run_off()
-        while not self.judge(self._state.best):
+        while fails_review() or not self.judge(self._state.best):
             pass
 
     def confirm(self, node_id: int | None, against: int | None) -> dict[str, Any]:

@@ -18,6 +18,7 @@ PLAN = Owner("plan")
 
 
 _UNTESTED = "Nothing checked its behaviour: no `check` or `compare` has passed on it."
+_REVIEW = ("The change was not reviewed.", "An agent reviewed the change, and let it stand.")
 _WORDS = ("no_improvement", "unconfirmed", "improved")
 
 
@@ -41,21 +42,25 @@ def caveats_on(kernel: KernelState, record: Record) -> list[str]:
     ]
 
 
-def with_probes(verdict: Verdict, kernel: KernelState, record: Record) -> Verdict:
+def with_probes(
+    verdict: Verdict, kernel: KernelState, record: Record, reviewed: bool = False
+) -> Verdict:
     """The judge's verdict, no stronger than the probes allow, and with the caveats."""
     found = [(name, p) for name, p in record.probes.items() if p.passed is not None]
     words = [verdict.verdict, *(probe.verdict for _, probe in found if probe.verdict)]
     lost = [f"Node {n} failed its audit: {why}" for n, why in kernel.failed_audits.items()]
-    tested = [proof.passed for proof in verdict.evidence if proof.kind != "review"]
-    tested += [bool(p.passed) for name, p in found if name not in (*record.private, "review")]
+    tested = [proof.passed for proof in verdict.evidence]
+    tested += [bool(p.passed) for name, p in found if name not in record.private]
     untested = verdict.audited and verdict.verdict != "no_improvement" and not any(tested)
+    proofs = [Proof(name, bool(p.passed), p.text) for name, p in found]
+    proofs += [Proof("review", reviewed, _REVIEW[reviewed])] * verdict.audited
     return attrs.evolve(
         verdict,
         verdict=min(words, key=_WORDS.index),
         note="\n".join(
             [*[_UNTESTED] * untested, verdict.note, *caveats_on(kernel, record), *lost[-3:]]
         ),
-        evidence=(*verdict.evidence, *(Proof(name, bool(p.passed), p.text) for name, p in found)),
+        evidence=(*verdict.evidence, *proofs),
     )
 
 
@@ -67,9 +72,8 @@ def verdict_of(kernel: KernelState, settings: Settings, node: SearchNode | None)
         if leads:
             note = "The judge has not yet confirmed this lead."
             verdict = Verdict(verdict="unconfirmed", note=note)
-    return with_probes(
-        verdict, kernel, record_of(kernel, node if leads or verdict.audited else None)
-    )
+    record = record_of(kernel, node if leads or verdict.audited else None)
+    return with_probes(verdict, kernel, record, bool(node and node.reviewed))
 
 
 def _mean(verdict: Verdict, samples: tuple[float, ...]) -> float | None:

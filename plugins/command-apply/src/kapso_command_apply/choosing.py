@@ -33,6 +33,8 @@ def node(
     if node_id is not None:
         if (node := view.node(node_id)).rejected_by_user:
             raise _rejected(view, node)
+        if fault := node.must_fix or node.error * (node.outcome == "output_changed"):
+            tell(f"Warning: node {node_id} was found to be wrong. {one_line(fault, 400)}")
         if node.outcome == "infeasible":
             tell(f"Warning: node {node_id} breaks a constraint. {node.error}")
         return node

@@ -56,6 +56,7 @@ def _standing(view: "kapso.CampaignView", node: "kapso.SearchNode", digits: int)
     parents = ["main" if node.parent_node_id is None else node.parent_node_id, *node.merged_from]
     marks = ["best"] * (node is view.best and view.objective.leads(node))
     marks += ["front"] * (node.node_id in view.front) + ["rejected"] * node.rejected_by_user
+    marks += ["must fix"] * bool(node.must_fix)
     score = "" if node.score is None else number(node.score, digits)
     return [
         "+".join(map(str, parents)),

@@ -87,6 +87,7 @@ def _head(found: Mapping[str, Any]) -> list[tuple[str, str]]:
             ("Parent", "main" if parent is None else f"node {parent}"),
             ("Merged", ", ".join(f"node {other}" for other in found["merged_from"])),
             ("Outcome", found["outcome"] + ("" if found["evaluation_valid"] else " (invalid)")),
+            ("Must fix", found["must_fix"]),
             ("Ranking", "left out by `kapso reject`" * found["rejected_by_user"]),
             ("Front", "no other node beats it on every metric" * found["on_front"]),
         ]

@@ -36,5 +36,7 @@ def one_line(text: str, limit: int) -> str:
 def outcome(node: kapso.SearchNode) -> str:
     if node.rejected_by_user:
         return "rejected by user"
+    if node.must_fix and node.outcome == "scored":
+        return "must fix"
     invalid = node.outcome == "scored" and not node.eligible
     return "invalid" if invalid else node.outcome.replace("_", " ")

@@ -12,7 +12,7 @@ Move = Literal["draft", "refine", "scout", "follow_up"]
 
 _FRONTIER = 16
 _RECENT = 30
-_MENDABLE = ("check_failed", "eval_failed", "timeout", "infeasible")
+_MENDABLE = ("check_failed", "eval_failed", "timeout", "infeasible", "output_changed")
 
 
 class Selection:
@@ -98,7 +98,7 @@ class Selection:
             self._follow_scout(node)
         if node.eligible and not closed:
             self._rank(node.node_id, merit)
-        elif node.outcome in _MENDABLE and not closed and not node.rejected_by_user:
+        elif (node.outcome in _MENDABLE or node.must_fix) and not (closed or node.rejected_by_user):
             depth = self._failures_in_line[node.node_id] = self._failures_in_line.get(parent, 0) + 1
             if depth <= self._follow_up_depth:
                 self._broken.append(node.node_id)

@@ -67,6 +67,7 @@ class History:
     def _marks(self, node: SearchNode) -> str:
         marks = {
             "invalid": not node.evaluation_valid and node.score is not None,
+            f"must fix: {one_line(node.must_fix, 200)}": bool(node.must_fix),
             "rejected by the user": node.rejected_by_user,
             "your code descends from it": node.node_id in self._held,
         }

@@ -18,6 +18,7 @@ from kapso import (
 from kapso.workflows import Evidence
 from kapso_workflow_standard import cases, measured
 from kapso_workflow_standard.history import RECENT_NODES, History, number, one_line
+from kapso_workflow_standard.review import keeps_behaviour
 
 if TYPE_CHECKING:
     import jinja2
@@ -48,13 +49,13 @@ def _built_in(name: str) -> str:
 
 
 _EVERYWHERE = {"brief", "settings", "objective", "recent", "inspirations", "diff", "folder"}
-_EVERYWHERE |= {"evidence", "history", "has_shell"}
+_EVERYWHERE |= {"evidence", "history", "has_shell", "keeps_behaviour"}
 _EVERYWHERE |= {"figures", "is_account", "worse_cases", "worst_cases"}
 _VARIABLES = {
     "ideate": {"ideas", "stalled"},
     "implement": {"idea", "may_drop", "tries"},
     "repair": {"result"},
-    "review": {"idea", "summary", "result"},
+    "review": {"idea", "summary", "result", "changes", "faults"},
     "evaluation": set(),
 }
 
@@ -80,6 +81,7 @@ def _common(bench: Bench) -> dict[str, Any]:
         "diff": bench.diff,
         "folder": EVALUATION_FOLDER,
         "history": history,
+        "keeps_behaviour": keeps_behaviour(brief),
         "evidence": evidence,
         "figures": functools.partial(measured.figures, brief),
         "is_account": measured.is_account,
@@ -116,7 +118,7 @@ class Prompts:
     def render(self, name: str, bench: Bench, **values: Any) -> str:
         import jinja2
 
-        own = getattr(self, name)
+        own = getattr(self, name, None)
         try:
             template = _compile(own.text if own else _built_in(f"{name}.md"))
             return template.render(**_common(bench), **values).strip() + "\n"

@@ -26,14 +26,3 @@ def read_edit(reply: Reply) -> dict[str, str]:
     fields = _fields(reply, "summary", "idea", "lesson") or {"summary": reply.text}
     texts = {name: text.strip() for name, text in fields.items() if isinstance(text, str)}
     return {name: text for name, text in texts.items() if text}
-
-
-def read_review(reply: Reply) -> tuple[str, bool, bool]:
-    """The feedback, whether the evaluation is valid, and whether the goal is met."""
-    fields = _fields(reply, "feedback", "evaluation_valid", "goal_met")
-    feedback = str(fields["feedback"] or "") if fields else reply.text
-    return (
-        feedback.strip(),
-        fields.get("evaluation_valid") is not False,
-        fields.get("goal_met") is True,
-    )

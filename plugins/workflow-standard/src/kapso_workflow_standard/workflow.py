@@ -8,12 +8,13 @@ import attrs
 from attrs.validators import ge, le
 
 import kapso
-from kapso import Assessment, Bench, Candidate, PluginSpec, Role
+from kapso import Assessment, Bench, Candidate, PluginSpec, Role, SearchNode
 from kapso_workflow_standard.cases import shown_cases
 from kapso_workflow_standard.measured import account
 from kapso_workflow_standard.occasions import ideas_wanted, is_stalled, wants_ideas, wants_review
 from kapso_workflow_standard.prompts import Prompts
-from kapso_workflow_standard.replies import read_edit, read_ideas, read_review
+from kapso_workflow_standard.replies import read_edit, read_ideas
+from kapso_workflow_standard.review import Review, changes, open_faults, review
 
 _REPAIRABLE = ("rejected", "check_failed", "eval_failed", "timeout", "output_changed")
 _ENTRY_POINTS = {"evaluate.sh": "sh", "evaluate.py": "python3"}
@@ -23,6 +24,18 @@ def _measure_without_strays(bench: Bench) -> Assessment:
     """Output files that a run of the code left behind are not worth a repair."""
     result = bench.measure()
     return bench.measure() if result.strays and bench.leave_out(result.strays) else result
+
+
+def _findings(found: Review, otherwise: str) -> dict[str, Any]:
+    """A review as the fields of a `Candidate`."""
+    fault = found.must_fix and f"A reviewer found a fault that is not mended: {found.must_fix}"
+    return {
+        "feedback": f"{fault}\n{found.feedback or otherwise}".strip(),
+        "evaluation_valid": found.valid,
+        "goal_met": found.goal_met,
+        "reviewed": found.read,
+        "must_fix": found.must_fix,
+    }
 
 
 class StandardWorkflow(kapso.Workflow):
@@ -63,23 +76,42 @@ class StandardWorkflow(kapso.Workflow):
         reply = bench.ask("ideate", prompt)
         return read_ideas(reply)[:count] if reply and not reply.error else []
 
-    def _measure(self, bench: Bench, words: dict[str, str]) -> Assessment:
-        """Measure, and let the implementer mend a failure for as long as it changes something.
+    def _review(self, bench: Bench, words: Mapping[str, str], last: Review) -> Review | None:
+        faults = [last.must_fix] if last.must_fix else open_faults(bench.brief)
+        told: dict[str, Any] = {"idea": words.get("idea", ""), "summary": words.get("summary", "")}
+        told |= {"result": bench.measure(), "changes": changes(bench), "faults": faults}
+        return review(
+            bench,
+            self._prompt(bench, "review", **told),
+            lambda lines: self._prompt(bench, "review", "second_look", differences=lines),
+        )
+
+    def _settle(self, bench: Bench, words: dict[str, str], reviews: bool) -> Review:
+        """Measure and review, and let the implementer mend a fault while it changes something.
 
         What it reports of a repair goes into `words`.
         """
-        result = _measure_without_strays(bench)
-        for _ in range(self.params.repairs):
-            if result.outcome not in _REPAIRABLE or not bench.can("repair"):
+        last = Review()
+        for left in range(self.params.repairs, -1, -1):
+            result, objects = _measure_without_strays(bench), False
+            if result.outcome == "no_change":
+                return Review()
+            wanted = reviews and result.score is not None and bench.can("review")
+            wanted = wanted and wants_review(bench, self.params.review, result.merit)
+            if wanted and (found := self._review(bench, words, last)):
+                result, objects = bench.measure(), bool(found.must_fix)
+                last = found if found.read or result.score is None else last
+            if not (left and (objects or result.outcome in _REPAIRABLE) and bench.can("repair")):
                 break
+            result = attrs.evolve(result, error=last.must_fix) if objects else result
             reply = bench.repair(self._prompt(bench, "repair", result=result))
             if not reply or not reply.changed:
                 break
             if (said := read_edit(reply)).get("summary") == reply.text.strip():
                 said["summary"] = f"{words.get('summary', '')} Then: {said['summary']}".strip()
             words |= said
-            result = _measure_without_strays(bench)
-        return result
+            last = last.after_repair()
+        return last
 
     def run(self, bench: Bench) -> Candidate:
         brief, proposal = bench.brief, bench.brief.proposal
@@ -90,34 +122,22 @@ class StandardWorkflow(kapso.Workflow):
         tries = self.params.tries if bench.can_measure() else 0
         may_drop = bool(proposal.idea and proposal.data.get("may_drop"))
         prompt = self._prompt(bench, "implement", idea=idea, may_drop=may_drop, tries=tries)
-        words = read_edit(bench.implement(prompt, tries))
-        result = self._measure(bench, words)
-        idea = words.get("idea", idea)
-        summary, feedback, valid, goal_met = (
-            words.get("summary", ""),
-            account(bench, result),
-            True,
-            False,
-        )
-        if (
-            result.score is not None
-            and bench.can("review")
-            and wants_review(bench, self.params.review, result.merit)
-        ):
-            prompt = self._prompt(bench, "review", idea=idea, summary=summary, result=result)
-            if (reply := bench.ask("review", prompt)) and not reply.error:
-                comment, valid, goal_met = read_review(reply)
-                feedback = comment or feedback
+        words = {"idea": idea} | read_edit(bench.implement(prompt, tries))
+        found = self._settle(bench, words, reviews=True)
         return Candidate(
-            idea=idea,
-            summary=summary,
+            idea=words["idea"],
+            summary=words.get("summary", ""),
             lesson=words.get("lesson", ""),
             spare_ideas=tuple(spare),
             shown_cases=shown_cases(bench),
-            feedback=feedback,
-            evaluation_valid=valid,
-            goal_met=goal_met,
+            **_findings(found, account(bench, bench.measure())),
         )
+
+    def review(self, bench: Bench, node: SearchNode) -> Candidate | None:
+        if not (self.params.review and bench.can("review")):
+            return None
+        found = self._review(bench, {"idea": node.idea, "summary": node.summary}, Review())
+        return Candidate(**_findings(found, "")) if found else None
 
     def after_cut_off(self, prompt: str) -> str:
         return (
@@ -136,4 +156,4 @@ class StandardWorkflow(kapso.Workflow):
 
     def write_evaluation(self, bench: Bench) -> None:
         bench.implement(self._prompt(bench, "implement", "evaluation"))
-        self._measure(bench, {})
+        self._settle(bench, {}, reviews=False)

@@ -27,7 +27,8 @@ def result(node: "kapso.SearchNode", others: Iterable[float | None] = ()) -> str
     """With enough digits to tell the score from `others`."""
     if node.score is None:
         return node.outcome.replace("_", " ")
-    mark = " (built on a rejected node)" if node.rejected_by_user else " (invalid)"
+    mark = " (must fix)" if node.must_fix else " (invalid)"
+    mark = " (built on a rejected node)" if node.rejected_by_user else mark
     return number(node.score, digits_for([node.score, *others])) + ("" if node.eligible else mark)
 
 
