@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import yaml
 from click.testing import CliRunner
 
 import kapso
@@ -199,3 +201,81 @@ def test_init_overwrites_nothing_and_stores_no_key(monkeypatch):
     Path("elsewhere").write_text("goal: Mine\n")
     call("init", status=2)
     assert Path("kapso.yaml").read_text() == "goal: Mine\n"
+
+
+LIBRARY = {"lib/__init__.py": "", "tests/test_a.py": ""}
+TESTS = ["python3 -m pytest -q tests"]
+CRATE = {"Cargo.toml": "", "src/lib.rs": ""}
+
+
+def package(**fields):
+    return {"package.json": json.dumps(fields), "index.js": "", "test/a.js": ""}
+
+
+@pytest.mark.parametrize(
+    ("goal", "files", "wanted"),
+    [
+        ("fewer mypy errors", LIBRARY, {"eval": "mypy lib", "metric": "errors", "check": TESTS}),
+        ("Fix lint, but stay fast", LIBRARY, {"eval": "ruff check lib", "direction": "minimize"}),
+        ("Fewer pyright type errors", LIBRARY, {"eval": None, "evaluator": None}),
+        ("Make the tests pass", LIBRARY, {"evaluator": "pytest", "check": None}),
+        ("Use less memory", LIBRARY | {"bench.py": ""}, {"evaluator": None, "check": TESTS}),
+        ("Parse faster, keeping the tests green", LIBRARY, {"evaluator": None, "check": TESTS}),
+        ("Speed up the test suite", LIBRARY, {"repeats": 3, "check": None}),
+        (
+            "faster",
+            LIBRARY | {"tests/test_b.py": "def test_b(data, benchmark): pass"},
+            {"metric": "time", "evaluator": None, "check": TESTS},
+        ),
+        ("faster", LIBRARY | {"asv.conf.json": "{}"}, {"metric": "time", "evaluator": None}),
+        ("faster", CRATE | {"benches/a.rs": ""}, {"eval": "cargo bench", "keep": ["target"]}),
+        (
+            "faster",
+            {"go.mod": "", "a/a_test.go": "func BenchmarkA(b *testing.B) {}"},
+            {"eval": "go test -run '^$' -bench . ./...", "direction": "minimize"},
+        ),
+        (
+            "faster",
+            package(scripts={"test": "mocha", "bench": "vitest bench"}),
+            {"eval": "npm run bench -- --run", "check": ["npm test"], "editable": ["/index.js"]},
+        ),
+        (
+            "faster",
+            package(scripts={"benchmark": "node b.js"}, devDependencies={"benchmark": "^2"}),
+            {"eval": "npm run benchmark", "check": None},
+        ),
+        ("faster", package(scripts={"bench": "node b.js"}), {"eval": None, "repeats": 3}),
+    ],
+)
+def test_init_heeds_the_goal_and_finds_benchmarks(goal, files, wanted):
+    write_files(".", files)
+    settings = json.loads(call("init", "-g", goal, "--json").stdout)["settings"]
+    assert {key: settings.get(key) for key in wanted} == wanted
+    assert kapso.Kapso().settings().goal == goal
+
+
+def test_the_skill_names_only_commands_and_options_that_exist():
+    first, second = json.loads(call("init", "--skill", "--json").stdout)["paths"]
+    text = Path(first).read_text()
+    assert text == Path(second).read_text()
+    assert yaml.safe_load(text.split("---")[1])["name"] == Path(first).parent.name
+    commands = re.findall(r"`kapso ([a-z]+)([^`]*)`", text)
+    assert {"evolve", "status", "apply"} <= dict(commands).keys()
+    for command, rest in commands:
+        assert {*re.findall(r" (-[\w-]+)", rest)} <= {
+            *re.split(r"[\s,]", call(command, "-h").stdout)
+        }
+    assert not Path("kapso.yaml").exists()
+
+
+def test_the_skill_overwrites_nothing_and_stays_in_the_folder(tmp_path_factory):
+    Path(".agents").symlink_to(elsewhere := tmp_path_factory.mktemp("elsewhere"))
+    assert "leads out" in call("init", "--skill", status=2).stderr
+    assert os.listdir() == [".agents"] and not os.listdir(elsewhere)
+    Path(".agents").unlink()
+    call("init", "--skill")
+    call("init", "--skill")
+    (own := Path(".claude/skills/kapso/SKILL.md")).write_text("Mine")
+    assert "another" in call("init", "--skill", status=2).stderr
+    assert own.read_text() == "Mine"
+    assert "no settings" in call("init", "--skill", "-g", "Faster", status=2).stderr

@@ -194,7 +194,7 @@ MAKEFILE = "CC := cc\nall: sort\nbench test: all\n\t./$@\n"
         ),
         (
             {"a.py": "", "benchmarks/test_a.py": "def test_a(benchmark): pass"},
-            {"metric": "benchmarks.0.stats.mean", "direction": "minimize", "check": None},
+            {"metric": "time", "direction": "minimize", "check": None},
         ),
         (
             {"Makefile": MAKEFILE, "sort.c": "", "bench.c": "", "src/a.c": "", "src/a_test.c": ""},

@@ -8,13 +8,7 @@ from pygit2.enums import FileMode
 
 import kapso
 from kapso.probing import probes_of
-
-RUBBISH = b')]}" kapso doctor broke this file (\nexit 1\n'
-# Breaking these stops an evaluation even if it would go on to run an installed copy.
-_SCAFFOLDING = """
-.* *.toml *.cfg *.ini *.lock go.mod package.json Makefile CMakeLists.txt setup.py kapso.yaml
-conftest.py test/ tests/ test_*.py *_test.*
-"""
+from kapso_plugin_support.projects.tests import RUBBISH as RUBBISH, SCAFFOLDING
 
 
 class _Files(Mapping[str, bytes]):
@@ -84,7 +78,7 @@ def break_editable_files(
     baseline, index = repository[view.baseline_commit].peel(pygit2.Commit), pygit2.Index()
     index.read_tree(baseline.tree)
     paths = _editable(view, _Files(repository, index))
-    scaffolding = _SCAFFOLDING.split()
+    scaffolding = SCAFFOLDING.split()
     paths = [path for path in paths if not kapso.matches(path, scaffolding)] or paths
     rubbish = repository.create_blob(bytes(link_to) if link_to else RUBBISH)
     for path in paths:

@@ -7,7 +7,7 @@ import yaml
 
 import kapso
 from kapso_command_setup import sources
-from kapso_command_setup.project import Project
+from kapso_plugin_support.projects.project import Project
 
 _SEEDS = ("initial_program.*", "initial.*", "init_program.*", "initial_*", "seed_program.*")
 _MAX_DEPTH = 4

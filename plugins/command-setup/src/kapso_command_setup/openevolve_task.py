@@ -12,8 +12,8 @@ import kapso
 from kapso_command_setup import foreign
 from kapso_command_setup.foreign import Config, Guess
 from kapso_command_setup.openevolve_models import coding_agent
-from kapso_command_setup.project import Project
 from kapso_plugin_support.metric_names import likely_direction
+from kapso_plugin_support.projects.project import Project
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _CONFIGS = ("*config*", "config/*", "configs/*")

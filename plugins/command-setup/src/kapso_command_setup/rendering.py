@@ -18,6 +18,7 @@ COMMENTS = {
     "# Each direction is a guess from the name. For a grid of cells, see the strategy `islands`.",
     "eval_timeout": "Seconds for one evaluation.",
     "setup": "Runs first in each checkout, and is not timed.",
+    "keep": "What a build makes, and the next checkout may reuse.",
     "repeats": "Above 1, more measurements are spent on telling a gain from noise.",
     "check": "Commands that must succeed before a candidate is scored.",
     "editable": "Patterns as in .gitignore. A change to any other file rejects a candidate.",
@@ -27,8 +28,8 @@ COMMENTS = {
     "# variable that `api_key_env` names, and sent to `base_url`. For OpenAI it is OPENAI_API_KEY.",
 }
 _NO_EVALUATION = """\
-# No evaluation was found. Name a command that prints a line such as `score: 0.93`,
-# or else the agent is paid to write one.
+# No evaluation is named, so the agent is paid to write one in kapso_evaluation/, unless that is
+# there already. Or name a command that prints a line such as `score: 0.93`:
 # eval: python3 evaluate.py
 """
 _NO_AGENT = "# coding_agent: claude_code   # by default the first that is usable\n"

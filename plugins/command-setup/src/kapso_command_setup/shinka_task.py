@@ -8,7 +8,7 @@ from typing import Any
 import kapso
 from kapso_command_setup import foreign, launcher
 from kapso_command_setup.foreign import Config, Guess
-from kapso_command_setup.project import Project
+from kapso_plugin_support.projects.project import Project
 
 _SECTIONS = ("evo_config", "job_config")
 _SECRET = re.compile(r"(?i)(key|token|secret|password)$")

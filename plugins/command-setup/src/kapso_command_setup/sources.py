@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 import kapso
-from kapso_command_setup.project import Project
+from kapso_plugin_support.projects.project import Project
+from kapso_plugin_support.projects.tests import PYTHON_TESTS
 
-PYTHON_TESTS = ("test_*.py", "*_test.py", "/tests.py", "/test.py")
-_TESTS = (*PYTHON_TESTS, "**/tests/**", "**/test/**", "conftest.py")
+_TESTS = (*PYTHON_TESTS, "**/tests/**", "**/test/**", "**/__tests__/**", "conftest.py")
 _OTHER_TESTS = ("test.*", "tests.*", "test_*", "*_test.*", "*.test.*", "*.spec.*")
 _BENCHMARKS = ("bench.*", "bench_*", "benchmark*", "*_bench.*", "*_benchmark.*")
 _SCORERS = """
@@ -21,9 +21,11 @@ openevolve_output*/ /results*/ checkpoints/ gen_[0-9]*/ best/ best_program* best
 """
 _BESIDE_THE_PRODUCT = """
 /test/ /tests/ /testing/ /doc/ /docs/ /example/ /examples/ /bench*/ /scripts/ /tools/ /build/ .*
-/setup.py /noxfile.py /tasks.py /conftest.py /node_modules/ /vendor/ /third_party/
+/setup.py /noxfile.py /tasks.py /conftest.py /node_modules/ /vendor/ /third_party/ *.config.*
 """
-_SUFFIXES = "c cc cpp cu cuh cxx f90 go h hpp hs java jl js kt lean lua ml r R rb rs swift ts zig"
+_SUFFIXES = """
+c cc cjs cpp cu cuh cxx f90 go h hpp hs java jl js jsx kt lean lua mjs ml r R rb rs swift ts tsx zig
+"""
 _MARKER = re.compile(r"""^[^\w"'`\n]*EVOLVE-BLOCK-START\b""", re.MULTILINE | re.IGNORECASE)
 _LAUNCHES = re.compile(
     r"^[ \t]*(from|import) (shinka|openevolve(?!\.evaluation_result))\b", re.MULTILINE

@@ -2,39 +2,23 @@
 
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import kapso
 from kapso_command_setup import openevolve_task, project_commands, shinka_task, sources
 from kapso_command_setup.foreign import Guess
-from kapso_command_setup.project import Project
 from kapso_command_setup.rendering import COMMENTS
+from kapso_plugin_support.projects.links import find_links
+from kapso_plugin_support.projects.project import Project
+from kapso_plugin_support.projects.tests import PYTHON_TESTS, find_tests
 
-_DATA = re.compile(r"((?:[^/]+/)*?(?:data|datasets?|testdata|fixtures|inputs?|corpus))(?:/|$)")
+_SOURCES = {
+    "Cargo.toml": ["src/**/*.rs", "*/**/src/**/*.rs"],
+    "go.mod": ["*.go", "!*_test.go"],
+    "package.json": [],
+}
 _HARNESS = ("GNUmakefile", "[Mm]akefile", "*.mk", "*.sh", "bench*", "test*")
-
-
-def _data(project: Project) -> list[str]:
-    """Ignored folders of data, or their ignored entries where others are committed."""
-    links = []
-    for name in project.ignored:
-        if (found := _DATA.match(name)) and not kapso.matches(name, ["__pycache__", ".*"]):
-            held = (file for file in project.files if file.startswith(f"{found[1]}/"))
-            is_mixed = any(not kapso.matches(file, ["README*"]) for file in held)
-            links.append(name if is_mixed else found[1])
-    return links
-
-
-def _links(project: Project, editable: Sequence[str]) -> list[str]:
-    # Such as a version file that the build writes, or a compiled extension.
-    python = [pattern for pattern in editable if pattern.endswith(".py")]
-    built = [pattern.replace("*.py", "*.so") for pattern in python if "**" in pattern]
-    links = [name for name in project.ignored if name == "node_modules"]
-    links += filter(None, [project.environment])
-    links += [name for name in project.ignored if kapso.matches(name, [*built, *python])]
-    return list(dict.fromkeys([*links, *_data(project)]))
 
 
 def _scorer(project: Project, command: str) -> list[str]:
@@ -50,15 +34,11 @@ def _editable(project: Project, settings: Mapping[str, Any]) -> list[str]:
     if marked := sources.marked(project, names):
         return list(map(sources.literal, marked))
     python = sources.python_sources(project, names)
-    kinds = [
-        found
-        for name, (_, found) in project_commands.OTHER_PROJECTS.items()
-        if name in project.files
-    ]
+    kinds = [found for name, found in _SOURCES.items() if name in project.files]
     timed = settings.get("evaluator", {}).get("params", {}).get("command", "")
     by_make = any(c.startswith("make ") for c in [timed, *settings["check"]])
-    if kinds and not project.matching(*sources.PYTHON_TESTS):
-        patterns = kinds[0]
+    if kinds and not project.matching(*PYTHON_TESTS):
+        patterns = kinds[0] or sources.other_sources(project, names)
     elif by_make and not any("**" in pattern for pattern in python):
         patterns = sources.other_sources(project, names) or python
     else:
@@ -69,11 +49,11 @@ def _editable(project: Project, settings: Mapping[str, Any]) -> list[str]:
 
 
 def _ordinary(project: Project, given: Mapping[str, str]) -> Guess:
-    settings: dict[str, Any] = {"check": project_commands.checks(project)}
+    settings: dict[str, Any] = {"check": list(filter(None, [find_tests(project)]))}
     if "eval" in given:
         settings |= {"goal": "Improve the score that the evaluation prints", "eval": given["eval"]}
     else:
-        settings |= project_commands.evaluation(project)
+        settings |= project_commands.evaluation(project, given.get("goal"))
     return Guess(settings | {"editable": _editable(project, settings)})
 
 
@@ -81,12 +61,12 @@ def guess(folder: Path, given: Mapping[str, str]) -> Guess:
     """The settings for the project in `folder`, with what the user has `given`."""
     project = Project(folder)
     found = shinka_task.guess(project, given) or openevolve_task.guess(project, given)
-    if found and (checks := project_commands.checks(project)):
+    if found and (tests := find_tests(project)):
         # They tend to test the evaluator or the evolver, which need not be installed.
-        note = f"`{checks[0]}` as a `check`, since the task is scored without its tests"
+        note = f"`{tests}` as a `check`, since the task is scored without its tests"
         found = Guess(found.settings, [*found.left_out, note])
     settings, left_out = found or _ordinary(project, given)
-    settings |= {"link": _links(project, settings["editable"]), "strategy": "tree", **given}
+    settings |= {"link": find_links(project, settings["editable"]), "strategy": "tree", **given}
     if (evaluator := settings.get("evaluator")) and not evaluator["params"]:
         settings["evaluator"] = evaluator["type"]
     if "eval" in settings:

@@ -1,10 +1,10 @@
-"""The files of the folder that `kapso init` looks at. They are read, and never run."""
+"""The files of a project, as they lie in a folder or as a commit has them."""
 
 import ast
 import contextlib
 import os
 import warnings
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from pathlib import Path
 
 import pygit2
@@ -27,6 +27,9 @@ def _tracked(repository: pygit2.Repository | None) -> Container[str]:
 
 class Project:
     """`files` and `ignored`, the files and folders that Git ignores, are sorted relative paths."""
+
+    environment: str | None = None
+    python = "python3"
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.ignored = folder.resolve(), list[str]()
@@ -79,3 +82,16 @@ class Project:
 
     def matching(self, *patterns: str) -> list[str]:
         return [name for name in self.files if kapso.matches(name, patterns)]
+
+
+class CommittedProject(Project):
+    """`folder` is the user's own, if there is one. It tells only what is ignored or installed."""
+
+    def __init__(self, files: Mapping[str, bytes], folder: Path | None) -> None:
+        self.ignored = []
+        if folder:
+            super().__init__(folder)
+        self._contents, self.files = files, sorted(files)
+
+    def text(self, name: str) -> str:
+        return self._contents.get(name, b"")[:_MAX_BYTES].decode("utf-8-sig", "replace")

@@ -1,0 +1,1 @@
+"""What the files of a project tell about it. They are read, and never run."""
