@@ -100,20 +100,22 @@ def test_diff_says_when_the_best_is_no_gain_or_there_is_none():
 
 def test_outside_text_stays_text_and_keys_are_masked(monkeypatch):
     monkeypatch.setenv("SOME_API_KEY", "sk-0123456789abcdef")
+    monkeypatch.setenv("LATER", "known-as-a-key-only-later")
     hostile = Path("hostile").absolute()
     hostile.write_text(f"{HOSTILE}\n")
-    script = f"{INCREMENT}; (cat {hostile}; echo $SOME_API_KEY) | tee notes.txt"
+    script = f"{INCREMENT}; (cat {hostile}; echo $LATER) | tee notes.txt; echo $SOME_API_KEY"
     printed = run_kapso(
         *("evolve", "-o", "campaign", "-i", 1, "--initial-repo", make_repo("repo")),
         *("-g", HOSTILE, "--agent-command", script, "--eval", f"cat {hostile}; sh evaluate.sh"),
     ).stderr
     assert "[bold]a" in printed
+    monkeypatch.setenv("LATER_KEY", "known-as-a-key-only-later")
     for command, *rest in [["steer", HOSTILE], ["steer"], ["status"], ["log"], ["show", 0]]:
         done = CliRunner().invoke(main, [command, "campaign", *map(str, rest)], color=True)
         assert done.exit_code == 0 and "[bold]a" in done.stdout
         printed += done.output
     printed += kapso("next", "campaign").output + (diff := kapso("diff", "campaign").output)
-    assert r"+[bold]a\x1b[2J" in diff and "no exact patch" in diff
+    assert r"+[bold]a\x1b[2J" in diff and "no exact patch" in diff and "only-later" not in diff
     assert not set(printed) & set("\x1b\x07\x9b\u202e\x08") and "sk-0123" not in printed
 
 

@@ -1,16 +1,13 @@
 """`kapso apply` on real repositories."""
 
-import json
 import os
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
 import kapso
-from kapso.__main__ import main
 from support import (
     COUNTER,
     INCREMENT,
@@ -21,21 +18,12 @@ from support import (
     snapshot,
     write_files,
 )
+from support.applying import applied, apply
 from support.campaigns import evolve
 
 BRANCH = "kapso-campaign-node-0"
 LINES = "".join(f"line {n}\n" for n in range(30))
 EDIT_TOP = f"{INCREMENT}; (echo top; tail -n +2 text.txt) > new; mv new text.txt"
-
-
-def apply(*arguments, status=0):
-    done = CliRunner().invoke(main, ["apply", "campaign", *arguments], catch_exceptions=False)
-    assert done.exit_code == status, done.output
-    return done
-
-
-def applied(*arguments):
-    return json.loads(apply(*arguments, "--json").stdout)
 
 
 def refused(*arguments, status=1):

@@ -1,28 +1,19 @@
 """What `kapso apply` hands to a maintainer: the subject, the description and the benchmark."""
 
-import json
+import random
 import re
 import subprocess
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
-from kapso.__main__ import main
+import kapso
+from kapso_plugin_support.comparisons import Script, Scripts
 from support import INCREMENT, git, make_repo, write_files
+from support.applying import applied, apply
 from support.campaigns import Scripted, count_up, evolve
 
 PROGRAM = "def parse(text):\n    return {}\n\n\ndef render(tree):\n    return 1\n"
-
-
-def apply(*arguments, status=0):
-    done = CliRunner().invoke(main, ["apply", "campaign", *arguments], catch_exceptions=False)
-    assert done.exit_code == status, done.output
-    return done
-
-
-def applied(*arguments):
-    return json.loads(apply(*arguments, "--json").stdout)
 
 
 def repeated(facts):
@@ -94,3 +85,47 @@ def test_the_benchmark_that_an_agent_wrote_comes_along_on_request():
     assert facts["files"] == ["kapso_evaluation/evaluate.sh", "value.txt"]
     assert repeated(facts) == "score: 1\nscore: 0\n"
     assert applied("--with-evaluation")["commit"] is None
+
+
+def test_a_reviewers_comparison_comes_along_and_python_prints_nothing(capfd):
+    evolve(compare=["echo same"])
+    Scripts.of(Path("campaign")).add(script := Script(text="echo also the same\n"))
+    done = kapso.apply("campaign", with_evaluation=True, verify=True, to=Path("repo"))
+    assert capfd.readouterr() == ("", "")
+    assert done.files == [f"kapso_evaluation/comparisons/{script.id}.sh", "value.txt"]
+    assert "Passed (compare)" in done.description and "not compared" not in done.description
+    lines = repeated({"branch": done.branch, "description": done.description}).splitlines()
+    assert (lines[0], lines[3]) == ("score: 1", "score: 0") and lines[1:3] == lines[4:]
+
+
+def test_each_row_of_a_suite_is_described_with_its_unit():
+    rows = 'echo "BenchmarkParse-2 100 $((20 - 10 * $(cat value.txt))) ns/op"\n'
+    rows += 'echo "BenchmarkRender-2 100 $((40 + $(cat value.txt))) ns/op"\n'
+    make_repo("repo", {"value.txt": "0\n", "evaluate.sh": rows})
+    evolve(metric="time", direction="minimize")
+    done = kapso.apply("campaign")
+    assert done.subject == "Change value.txt: 28.3 to 20.2 ns/op (-28.4%)"
+    assert "Parse | 20 ns/op | 10 ns/op | -50.0% |" in done.description
+    assert "Render | 40 ns/op | 41 ns/op | +2.5% |" in done.description
+
+
+def test_under_noise_each_row_has_the_interval_of_its_change():
+    class Suite(kapso.Evaluator):
+        noisy = True
+
+        def evaluate(self, request):
+            value = int((request.workdir / "value.txt").read_text())
+            noise = random.Random(f"{request.seed} {value}").uniform
+            rows = {"parse": 20 - 10 * value + noise(0, 0.5), "render": 40 + noise(0, 0.5)}
+            cases = {name: {"score": time, "unit": "ms"} for name, time in rows.items()}
+            return kapso.EvaluationResult(
+                metrics={"score": sum(rows.values()), **rows}, cases=cases
+            )
+
+    evolve(evaluator=Suite(), direction="minimize", repeats=2)
+    found = re.findall(
+        r"\| (\w+) \| .* \| (\S+)% to (\S+)% \|", kapso.apply("campaign").description
+    )
+    bounds = {name: (float(low), float(high)) for name, low, high in found}
+    assert bounds["parse"][0] < -49.4 < bounds["parse"][1] < -40 and bounds["score"][1] < -10
+    assert bounds["render"][0] < 0 < bounds["render"][1]

@@ -12,6 +12,7 @@ from click.testing import CliRunner
 import kapso
 from kapso.__main__ import main
 from support import KAPSO, MEASURE_ONCE, git, make_repo, wait_for, write_files
+from support.applying import applied, apply
 from support.campaigns import Scripted, evolve
 
 GAP = ": 1\n: 2\n: 3\n: 4\n"
@@ -19,16 +20,6 @@ OLD = f"a=0\n{GAP}b=0\n{GAP}size=10\n{GAP}c=0\n"
 TRIMMED = f"five() {{ echo 5; }}\na=0\n{GAP}# Why.\nb=$(five)\n{GAP}size=10\n{GAP}c=2\n"
 NEW = TRIMMED.replace("size=10", "size=9").replace("c=2", "c=2\nflag=on")
 SCORE = 'echo "score: $((a + b + c))"; echo "size: $size"'
-
-
-def apply(*arguments, status=0):
-    done = CliRunner().invoke(main, ["apply", "campaign", *arguments], catch_exceptions=False)
-    assert done.exit_code == status, done.output
-    return done
-
-
-def applied(*arguments):
-    return json.loads(apply(*arguments, "--json").stdout)
 
 
 def message(facts):

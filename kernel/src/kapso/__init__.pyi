@@ -1,6 +1,6 @@
 """The one list of public names."""
 
-from .api import Kapso as Kapso, evolve as evolve, optimize as optimize
+from .api import Kapso as Kapso, apply as apply, evolve as evolve, optimize as optimize
 from .checkpoint.journal import StepRecord as StepRecord
 from .checkpoint.store import CheckpointStore as CheckpointStore, RunCheckpoint as RunCheckpoint
 from .checkpoint.validation import fingerprint as fingerprint, validate_resume as validate_resume

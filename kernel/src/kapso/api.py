@@ -252,3 +252,11 @@ def optimize(
     returns a new text, in place of an agent. The other keywords are those of `evolve`.
     """
     return load_plugin("function", "optimize")(text, score, propose, goal=goal, **options)
+
+
+def apply(path: PathLike | None = None, **options: Any) -> Any:
+    """Put a campaign's winner on a new branch of its repository, as `kapso apply` does.
+
+    The keywords are that command's options, and the result has the fields of its `--json`.
+    """
+    return load_plugin("function", "apply")(path, **options)

@@ -35,19 +35,17 @@ def as_text(content: bytes) -> str | None:
 
 def _walk(root: Path) -> Iterator[str]:
     """The paths under `root`, less what Git ignores if it is a checkout."""
-    import pygit2
+    from kapso.repositories import IgnoreRules, open_repository
 
-    repository = pygit2.Repository(str(root)) if (root / ".git").exists() else None
+    repository = open_repository(root) if (root / ".git").exists() else None
+    rules = None if repository is None else IgnoreRules.of(repository, root)
     if repository is not None:
         yield from (entry.path for entry in repository.index)
     for folder, folders, files in os.walk(root):
         for names, ending in ((folders, "/"), (files, "")):
             for name in list(names):
                 path = Path(folder, name).relative_to(root).as_posix()
-                ignored = repository is not None and repository.path_is_ignored(
-                    os.fsencode(path + ending).decode(errors="replace")
-                )
-                if name == ".git" or ignored:
+                if name == ".git" or (rules and rules.ignores(path + ending)):
                     names.remove(name)
                 else:
                     yield path

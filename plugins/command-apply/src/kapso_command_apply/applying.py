@@ -113,10 +113,6 @@ def apply(
     chosen = choosing.node(view, node, tell)
     node_id, result, verified = chosen.node_id, evidence.Result.of(view, chosen), None
     left_out = [leave_out] if isinstance(leave_out, str) else list(leave_out)
-    if with_evaluation and view.settings.eval_dir:
-        raise kapso.ConfigurationError(
-            f"--with-evaluation brings what an agent wrote, and {view.settings.eval_dir} is yours."
-        )
     commit = text = told = change = None
     remove_abandoned()
     try:
@@ -130,8 +126,8 @@ def apply(
                 view, node_id, result.commit, target, scratch, left_out, with_evaluation
             )
             _check(merge, view, node_id, patch, tell)
-            if with_evaluation and not (merge.brings_evaluation or merge.has_evaluation):
-                tell("Warning: no agent wrote an evaluation for this campaign, so none is added.")
+            if with_evaluation and not merge.written:
+                tell("Warning: agents wrote no benchmark or comparison, so none is added.")
             if (files := merge.files()) and verify:
                 if result.lacks_verdict:
                     result = measuring.with_verdict(runner, view, result, tell)

@@ -41,19 +41,7 @@ def _branch_rows(done: "Applied", top: Path) -> list[tuple[str, str]]:
     ]
 
 
-def _function(path: Any = None, **keywords: Any) -> "Applied":
-    from kapso_command_apply import applying
-
-    return applying.apply(path, **keywords)
-
-
-class _Apply(click.Command):
-    function = staticmethod(_function)
-    """What `kapso.apply` calls."""
-
-
 @click.command(
-    cls=_Apply,
     epilog=options.examples(
         "kapso apply",
         "kapso apply --trim --keep 90% --with-evaluation --describe pull-request.md",
@@ -112,6 +100,7 @@ def apply(folder: str | None, describe: str | None, as_json: bool, **keywords: A
     """
     import attrs
 
+    from kapso_command_apply import applying
     from kapso_plugin_support.console.driving import attended
 
     if (prints := describe == "-") and (as_json or keywords["patch"]):
@@ -122,7 +111,7 @@ def apply(folder: str | None, describe: str | None, as_json: bool, **keywords: A
     with contextlib.ExitStack() as stack:
         if keywords["trim"] or keywords["verify"]:
             keywords["runner"], _ = stack.enter_context(attended(live=False))
-        done = _function(folder, **keywords)
+        done = applying.apply(folder, **keywords)
     if not done.files:
         say(f"HEAD has the changes of node {done.node_id} already. Nothing to do.", err=True)
     if as_json:

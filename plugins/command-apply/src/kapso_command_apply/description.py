@@ -107,12 +107,12 @@ def _proofs(view: kapso.CampaignView, change: Change) -> tuple[list[str], list[s
         for p in proofs
     ]
     kinds = [proof["kind"] for proof in proofs] + ["holdout"] * bool(result.holdout)
-    if result.node.eligible and view.settings.check and not any("check" in k for k in kinds):
+    if result.node.eligible and view.settings.check and "check" not in kinds:
         done += [f"Passed during the search: {_text(command)}" for command in view.settings.check]
         kinds.append("check")
     if result.node.eligible:
         done += [f"Within the limit: {_text(rule)}" for rule in view.settings.constraint]
-    missing = [text for kind, text in _UNTRIED.items() if not any(kind[:6] in k for k in kinds)]
+    missing = [text for kind, text in _UNTRIED.items() if kind not in kinds]
     if not change.merge.is_measured and not change.verified:
         missing.append("The figures are not those of exactly this commit, which was not measured.")
     return done, [*missing, "Nothing was measured on another machine or another workload."]
@@ -140,18 +140,20 @@ def _commands(view: kapso.CampaignView, change: Change) -> list[str]:
     lines = [f"export KAPSO_SEED={settings.seed} KAPSO_RESULT=/dev/stdout"]
     if any(name.endswith(".py") for name in change.merge.files()):
         lines[0] += ' PYTHONPATH="$PWD:$PWD/src"'
-    measure = [_contained(each) for each in (settings.setup, command) if each]
-    lines += ["# With this change", *measure[:-1], *map(_contained, settings.check), measure[-1]]
-    spared = f" ':!{kapso.EVALUATION_FOLDER}'" * change.merge.brings_evaluation
-    if change.merge.head:
-        lines += [
-            "# Without it",
-            f"git restore --source={change.merge.head[:12]} -- .{spared}",
-            *measure,
-        ]
-        lines.append("git restore -- .")
+    scripts = [f"sh {path}" for path in change.merge.written if path.endswith(".sh")]
+    compared = [*settings.probes.get("compare", ()), *scripts]
+    setup = [_contained(settings.setup)] if settings.setup else []
+    measure = [
+        _contained(command),
+        *(f"{_contained(each, True)} | git hash-object --stdin" for each in compared),
+    ]
+    lines += ["# With this change", *setup, *map(_contained, settings.check), *measure]
+    spared = f" ':!{kapso.EVALUATION_FOLDER}'" * bool(change.merge.written)
+    if head := change.merge.head:
+        lines += ["# Without it", f"git restore --source={head[:12]} -- .{spared}"]
+        lines += [*setup, *measure, "git restore -- ."]
     needs = [*settings.link, *[kapso.DATA_FOLDER] * bool(settings.data_dir)]
-    if change.merge.lacks_evaluation and not change.merge.brings_evaluation:
+    if change.merge.lacks_evaluation:
         needs.append(kapso.EVALUATION_FOLDER)
     where = f"in {_text(change.merge.prefix)}" if change.merge.prefix else "from the top"
     lacking = f" These need {_text(', '.join(needs))}, which this change does not bring."
@@ -162,9 +164,11 @@ def _commands(view: kapso.CampaignView, change: Change) -> list[str]:
     ]
 
 
-def _contained(command: str) -> str:
+def _contained(command: str, always: bool = False) -> str:
     """So that a `cd` or an `exit` in it ends with it."""
-    return f"({command.strip()}\n)" if re.search(r"\b(cd|exit|exec|set)\b", command) else command
+    if not (always or re.search(r"\b(cd|exit|exec|set)\b", command)):
+        return command
+    return f"( {command.strip()}" + ("\n)" if re.search(r"#|<<", command) else " )")
 
 
 def _code(lines: Sequence[str]) -> str:

@@ -14,6 +14,7 @@ from pygit2.enums import DiffOption, FileMode, ObjectType
 import kapso
 from kapso.repositories import common_folder, git_settings, open_repository
 from kapso.variants import KEPT_REFS
+from kapso_plugin_support.comparisons import Scripts
 
 GIT_ERRORS = (pygit2.GitError, OSError, KeyError, ValueError)
 _SEARCHED_COMMITS = 10_000
@@ -138,11 +139,19 @@ class Merge:
         """The campaign's folder before and after, as far as the node's changes go."""
         self.is_measured = self._without(merged, apart) == self._without(node, apart)
         suite = _folder(self._tree(view.baseline_commit), kapso.EVALUATION_FOLDER)
-        self.has_evaluation = kapso.EVALUATION_FOLDER in ours
-        self.lacks_evaluation = suite is not None and not self.has_evaluation
-        self.brings_evaluation = with_evaluation and self.lacks_evaluation
-        if self.brings_evaluation:
-            merged = self._with(merged, kapso.EVALUATION_FOLDER, suite)
+        self.written: dict[str, pygit2.Object] = {}
+        """With `with_evaluation`, what agents wrote to measure and compare, by its path."""
+        if with_evaluation:
+            if suite is not None and not view.settings.eval_dir:
+                self.written[kapso.EVALUATION_FOLDER] = suite
+            for script in Scripts.of(view.path).in_force():
+                blob = self.repo[self.repo.create_blob(script.text.encode(errors="replace"))]
+                self.written[f"{kapso.EVALUATION_FOLDER}/comparisons/{script.id}.sh"] = blob
+        for path, entry in self.written.items():
+            merged = merged if path in ours else self._with(merged, path, entry)
+        self.lacks_evaluation = suite is not None and any(
+            f"{kapso.EVALUATION_FOLDER}/{entry.name}" not in merged for entry in suite
+        )
         self.after = self._with(self.before, self.prefix, merged)
 
     def _as_in(self, base: pygit2.Tree, tree: pygit2.Tree, strict: bool = False) -> pygit2.Tree:
@@ -200,7 +209,7 @@ class Merge:
         inner = self._with(_folder(tree, name) or self._empty, rest, entry)
         builder = self.repo.TreeBuilder(tree.id)
         if isinstance(entry, pygit2.Blob) and not rest:
-            builder.insert(name, entry.id, entry.filemode)
+            builder.insert(name, entry.id, entry.filemode or FileMode.BLOB)
         elif len(inner):
             builder.insert(name, inner.id, FileMode.TREE)
         elif name in tree:
