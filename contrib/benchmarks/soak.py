@@ -92,7 +92,8 @@ class Campaign:
 
     def call(self, command: list[str], kill_after: float | None = None) -> int:
         """Run one `kapso` command, and return its exit status."""
-        env = os.environ | {"SOAK_LEDGER": str(self.ledger), "TMPDIR": str(self.root / "tmp")}
+        env = os.environ | {"SOAK_LEDGER": str(self.ledger), "KAPSO_WRITABLE": str(self.ledger)}
+        env |= dict.fromkeys(("TMPDIR", "XDG_STATE_HOME"), str(self.root / "tmp"))
         with (self.root / "output").open("w") as log:
             driver = subprocess.Popen(
                 [str(KAPSO), *command], cwd=self.root, env=env, stdout=log, stderr=log

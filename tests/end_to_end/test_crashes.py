@@ -115,6 +115,7 @@ class Round:
 def _own_scratch(tmp_path, monkeypatch):
     (tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "scratch"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "scratch"))
     monkeypatch.setenv("LEDGER", os.devnull)
 
 
@@ -156,7 +157,7 @@ def test_a_kill_at_any_durable_write_changes_nothing_and_repeats_no_finished_ste
         paid = sum(count for call, count in broken.calls().items() if "measure" not in call)
         assert status(broken.folder)["cumulative_cost"] == PRICE * paid, broken.folder
         crashing.assert_tidy(broken.folder)
-        assert not list(tmp_path.glob("scratch/*/*/value.txt")), broken.folder
+        assert not list(tmp_path.glob("scratch/kapso/*/*/value.txt")), broken.folder
         shutil.rmtree(broken.folder)
     assert number > 2 * len(expected["steps"]) + 10
 

@@ -154,7 +154,7 @@ def test_artifacts_leave_the_sandbox_but_not_through_a_link(tmp_path):
     evolve(*scripts, executor=sandbox(), **options)
     view = kapso.CampaignView("campaign")
     assert (view.artifacts(0)["weights"].read_text(), view.artifacts(1)) == ("2\n", {})
-    assert [view.record(n).holdout for n in (0, 1)] == [{"score": 2}, {}]
+    assert [row["external_metrics"] for row in view.log()] == [{"score": 2}, {}]
 
 
 @needs_sandbox
@@ -162,4 +162,4 @@ def test_the_sandbox_opens_what_is_writable_and_the_measurements_scratch(tmp_pat
     script = f'touch {tmp_path}/out/new; cd "$KAPSO_SCRATCH" && touch a && pwd && echo score: 2'
     [node] = evolve(script, executor=sandbox(), writable=[tmp_path / "out"], **MEASURE_ONCE)
     assert node.score == 2 and (tmp_path / "out/new").exists()
-    assert str(tmp_path / "campaign") in node.evaluation_output
+    assert str(tmp_path / "campaign") in Path("campaign/.kapso/steps/0.1.log").read_text()

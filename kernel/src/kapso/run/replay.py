@@ -1,6 +1,7 @@
 """Runs a step once: what the journal holds is returned, and the rest is done and recorded."""
 
 import contextlib
+import tempfile
 import threading
 import time
 from collections import Counter
@@ -15,6 +16,7 @@ from kapso.checkpoint.journal import MEASUREMENTS, Journal
 from kapso.contracts.errors import StorageError
 from kapso.contracts.events import StepFinished, StepStarted
 from kapso.contracts.steps import StepCancelled, StepScope, Usage, current_step, is_cost
+from kapso.folders import short_parent
 from kapso.run.budget import Budget
 from kapso.run.call import Call
 from kapso.secrets import redact
@@ -100,15 +102,18 @@ class Steps:
             journal.append("disk_full")
             raise StorageError(
                 f"The step {step!r} failed, and the disk of {full} is full. Free some space, or "
-                "point XDG_STATE_HOME at a larger disk, then go on; the step will be tried again."
+                f"point {'XDG_STATE_HOME' if full == self._call.scratch.parent else 'TMPDIR'} at "
+                "a larger disk, then go on; the step will be tried again."
             )
         return done
 
     def _full_folder(self, done: Done) -> Path | None:
         """The excuse for a failure. It holds once, since a candidate can fill a disk by itself."""
         failed = isinstance(done.result, dict) and done.result.get("error")
-        folder = self._call.scratch.parent
-        return folder if failed and not self.journal.note("disk_full") and is_full(folder) else None
+        if not failed or self.journal.note("disk_full"):
+            return None
+        folders = self._call.scratch.parent, Path(tempfile.gettempdir()), short_parent()
+        return next(filter(is_full, folders), None)
 
     def _end(self, ending: str, key: str, began: float, **fields: Any) -> None:
         seconds = round(time.monotonic() - began, 3)
