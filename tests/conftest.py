@@ -51,4 +51,4 @@ def pytest_configure(config):
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # Scripted agents and evaluations leave their marks there. The fence's own tests close it.
-    monkeypatch.setenv("KAPSO_WRITABLE", str(tmp_path))
+    monkeypatch.setenv("KAPSO_WRITABLE", str(tmp_path.parent))

@@ -40,10 +40,14 @@ def doctor(
         scope.entered(),
         contextlib.suppress(kapso.StepCancelled),
     ):
-        for finding in examine(config, options.keywords(values), stop, call):
-            findings.append(finding)
-            label = f"{finding.status:<8} {finding.name}"
-            say(*labelled([(label, finding.message)], width=20), err=as_json)
+        try:
+            for finding in examine(config, options.keywords(values), stop, call):
+                findings.append(finding)
+                label = f"{finding.status:<8} {finding.name}"
+                say(*labelled([(label, finding.message)], width=20), err=as_json)
+        except kapso.RunStoppedError:
+            scope.check()
+            raise
     if scope.cancelled:
         ctx.exit(INTERRUPTED)
     failed = sum(finding.status == "failed" for finding in findings)
