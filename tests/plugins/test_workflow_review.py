@@ -1,6 +1,7 @@
 """The review: `must_fix`, the reviewer's script, the second look, and the closing review."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ import kapso
 from kapso_plugin_support.comparisons import Scripts
 from kapso_workflow_standard.review import read_review
 from support import COUNTER, git, make_repo, run_kapso
-from support.campaigns import Notices, Scripted, count_up, evolve, nodes
+from support.campaigns import Notices, Scripted, count_up, edit_checkpoint, evolve, nodes
 
 SCRIPT = "sh lib.sh\n"
 FINE, FAULT = {"feedback": "Fine."}, {"must_fix": "It answers 41."}
@@ -179,3 +180,28 @@ def test_replies_as_models_write_them(text, must_fix, script):
 
 def test_a_reply_that_was_cut_off_is_no_review():
     assert not read_review(kapso.Reply(text='{"feedback": "x", "must_fix": "It is wr')).read
+
+
+def test_a_review_that_an_earlier_release_made_counts():
+    evolve(coding_agent=Scripted(review=in_turn(FINE)))
+    journal = Path("campaign/.kapso/steps/0.jsonl")
+    journal.write_text(re.sub(r"review\.\w{12}\.1", "review.1", journal.read_text()))
+    edit_checkpoint(lambda state: state["strategy_state"]["node_history"][0].pop("reviewed"))
+    agent = Scripted(implement=edit(42, -9), review=in_turn())
+    result = kapso.Kapso().resume("campaign", coding_agent=agent, max_iterations=1)
+    assert review_evidence(result.metadata) == [True]
+
+
+def test_the_tree_follows_up_an_unmended_node_and_its_reviewer_hears_of_the_fault():
+    def implement(request):
+        edit(41 if request.parent_node_id is None else 42)(request)
+
+    def review(request):
+        return FAULT if "41" in (request.workdir / "lib.sh").read_text() else FINE
+
+    agent, tree = Scripted(implement=implement, review=review), {"type": "tree"}
+    evolve(coding_agent=agent, search_strategy=tree | {"params": {"drafts": 1}}, max_iterations=4)
+    assert kapso.CampaignView("campaign").best and not nodes()[0].eligible
+    child = next(node for node in nodes() if node.eligible)
+    told = [request.prompt for request in agent.requests if request.node_id == child.node_id]
+    assert len(told) == 2 and all("It answers 41." in prompt for prompt in told)
