@@ -147,6 +147,7 @@ def run_for_real(folder: Path) -> tuple[float, float, int]:
         max_iterations=1,
         agent_command="cp " + json.dumps(str(folder / "edited.py")) + " model.py",
         eval_command="python score.py",
+        writable=[str(folder)],
     )
     tally.write_text("")
     command = [sys.executable, "-m", "kapso", "apply", "../campaign", "--trim", "--json"]

@@ -6,6 +6,8 @@ starts from what the search found, and is judged by how it stands to the others 
 
 import itertools
 import math
+from collections import Counter
+from collections.abc import Sequence
 
 import attrs
 
@@ -13,11 +15,11 @@ import kapso
 from kapso_judge_standard import prices
 from kapso_judge_standard.noise import RECENT, Noise
 from kapso_judge_standard.pairs import USUAL_PAIRS
-from kapso_judge_standard.samples import candidate_first, just_past, mean, seeds, value_of
+from kapso_judge_standard.samples import candidate_first, just_past, kind_of, mean, seeds, value_of
 
 _BEHIND = 2.0
 """By how many standard errors a node has to trail the best to be out."""
-_PER_NODE, _MOST = 2.0, 40
+_PER_NODE, _MOST = 4, 40
 """The measurements that a run-off may take. It takes no more than the search since the last."""
 _FIRST_ROUND, _STAYING = 0.25, 0.75
 """The share of those that the first round takes, and of a round's nodes that go on."""
@@ -32,8 +34,8 @@ class _Runner:
     """Its estimate on the campaign's scale, with the sign set so that more is better."""
     weight: float
     spread: float
-    offsets: list[float] = attrs.field(factory=list)
-    """Of its readings from their rounds' levels."""
+    failures: set[tuple[str, ...]] = attrs.field(factory=set)
+    """The kinds of those in its rounds."""
 
 
 def _in_reach(runners: list[_Runner], most: int) -> list[_Runner]:
@@ -49,39 +51,56 @@ def _in_reach(runners: list[_Runner], most: int) -> list[_Runner]:
 
 
 def _round(final: kapso.Final, runners: list[_Runner], number: int) -> bool:
-    """False if the round shows nothing. A node whose measurement fails is out."""
+    """Whether the round has shown anything."""
     objective, seed = final.objective, seeds(f"{final.seed} run-off {number}", 1)[0]
-    order = sorted(runners, key=lambda r: r.standing.commit, reverse=candidate_first(number))
-    results = [final.measure(runner.standing, seed) for runner in order]
-    for runner, result in zip(order, results, strict=True):
-        if result.error:
-            runners.remove(runner)
-    read = [
-        (runner, objective.utility(value_of(result, objective)))
-        for runner, result in zip(order, results, strict=True)
-        if not result.error
-    ]
+    read = list[tuple[_Runner, float]]()
+    for runner in sorted(runners, key=lambda r: r.standing.commit, reverse=candidate_first(number)):
+        if (result := final.measure(runner.standing, seed)).error:
+            runner.failures.add(kind_of(result))
+        else:
+            read.append((runner, objective.utility(value_of(result, objective))))
     level = mean([value - runner.utility for runner, value in read] or [0.0])
     if len(read) < 2 or not all(abs(value - level) < 1e150 for _, value in read):
         return False
     for runner, value in read:
         runner.weight += 1
         runner.utility += (value - level - runner.utility) / runner.weight
-        runner.offsets.append(value - level)
     return True
+
+
+def _measurements(final: kapso.Final, sides: Sequence[kapso.Standing]) -> int:
+    """How many the run-off may take, and still leave the verdict its own."""
+    if prices.is_dear(seconds := prices.each(*sides)):
+        return 0
+    room = prices.room(seconds, final.search_seconds)
+    most = int(min(_PER_NODE * len(sides), _MOST, final.search_measurements, room))
+    return next((n for n in range(most, 0, -1) if final.affords(n + 2 * USUAL_PAIRS)), 0)
+
+
+def _winner(final: kapso.Final, everyone: list[_Runner], left: int) -> _Runner | None:
+    """None if nothing was measured. A node that fails as no other does comes last."""
+    runners, first = _in_reach(everyone, max(3, round(left * _FIRST_ROUND))), left
+    for number in itertools.count():
+        if not 1 < len(runners) <= left:
+            break
+        left -= len(runners)
+        if _round(final, runners, number):
+            runners = _in_reach(runners, max(2, round(len(runners) * _STAYING)))
+    kinds = Counter(kind for runner in everyone for kind in runner.failures)
+    sound = [runner for runner in runners if all(kinds[kind] > 1 for kind in runner.failures)]
+    return max(sound or runners, key=lambda runner: runner.utility) if left < first else None
 
 
 def run_off(final: kapso.Final, noise: Noise, with_baseline: bool) -> dict[int, float]:
     """The new merits. The winner's is the best, and beats the baseline unless that won."""
-    objective, baseline = final.objective, final.baseline
-    sides = [*filter(None, [baseline if with_baseline else None]), *final.contenders]
-    seconds = prices.each(*sides)
-    if prices.is_dear(seconds) or not sides:
+    objective, nodes = final.objective, final.contenders
+    baseline = final.baseline if with_baseline else None
+    if not nodes:
         return {}
-    left = min(_PER_NODE * len(sides), _MOST, final.search_measurements)
-    left = int(min(left, prices.room(seconds, final.search_seconds)))
-    while left and not final.affords(left + 2 * USUAL_PAIRS):
-        left -= 1
+    # The nodes that are no contenders stand behind the last, and have to stay behind the winner.
+    floor = nodes[-1].merit
+    if baseline and objective.beats(floor, baseline.merit):
+        baseline = None
     everyone = [
         _Runner(
             side,
@@ -89,35 +108,22 @@ def run_off(final: kapso.Final, noise: Noise, with_baseline: bool) -> dict[int, 
             min(len(side.samples), _SEARCH_WEIGHT),
             noise.spread_in(side.samples[-RECENT:]),
         )
-        for side in sides
-        if side.samples
+        for side in (baseline, *nodes)
+        if side and side.samples
     ]
-    if not everyone:
+    left = _measurements(final, [runner.standing for runner in everyone])
+    if not (left and (winner := _winner(final, everyone, left))):
         return {}
-    runners = _in_reach(everyone, max(3, round(left * _FIRST_ROUND)))
-    for number in itertools.count():
-        if not (1 < len(runners) <= left):
-            break
-        left, count = left - len(runners), len(runners)
-        if not _round(final, runners, number):
-            break
-        runners = _in_reach(runners, max(2, round(count * _STAYING)))
-    if not (runners and any(runner.offsets for runner in everyone)):
-        return {}
-    winner = max(runners, key=lambda runner: runner.utility)
-    top = objective.utility(winner.utility)
-    if baseline and with_baseline and winner.standing is baseline:
-        top = baseline.merit
-    elif baseline and with_baseline and not objective.beats(top, baseline.merit):
-        top = just_past(objective, baseline.merit, winner.spread)
+    top, floor = objective.utility(winner.utility), baseline.merit if baseline else floor
+    if winner.standing is baseline:
+        top = floor
+    elif not objective.beats(top, floor):
+        top = just_past(objective, floor, winner.spread)
     below = objective.utility(just_past(objective, top, winner.spread, back=True))
-    merits = {
-        runner.standing.node_id: objective.utility(min(runner.utility, below))
-        for runner in everyone
-    }
+    merits = {r.standing.node_id: objective.utility(min(r.utility, below)) for r in everyone}
     merits[winner.standing.node_id] = top
     return {
-        side.node_id: merits[side.node_id]
-        for side in final.contenders
-        if side.node_id is not None and merits.get(side.node_id, side.merit) != side.merit
+        node.node_id: merits[node.node_id]
+        for node in nodes
+        if node.node_id is not None and merits.get(node.node_id, node.merit) != node.merit
     }
