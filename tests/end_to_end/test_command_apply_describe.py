@@ -56,7 +56,7 @@ def test_the_description_has_the_evidence_and_commands_that_repeat_it():
     text = Path("text.md").read_text()
     assert text == facts["description"] and "| score | 0 | 1 | +1 |" in text
     checked, unchecked = re.search(r"## Checked(.*)## Not checked(.*)## Mach", text, re.S).groups()
-    assert "test -s value.txt" in checked and "No reviewer" in unchecked
+    assert "test -s value.txt" in checked and "not reviewed" in unchecked
     assert "No tests" not in unchecked and "core" in text
     assert r"Fixes `#12` for `@someone` \<img src=x\> `[a](https://example.invalid)` \| \*b" in text
     assert repeated(facts) == "score: 1\nscore: 0\n"

@@ -99,20 +99,18 @@ def _figures(view: kapso.CampaignView, change: Change) -> list[str]:
 
 
 def _proofs(view: kapso.CampaignView, change: Change) -> tuple[list[str], list[str]]:
-    """What was checked, and what was not."""
+    """What passed, and what was not checked or did not pass."""
     result = change.result
     proofs = (result.verdict or {}).get("evidence") or ()
-    done = [
-        f"{'Passed' if p['passed'] else '**Failed**'} ({_text(p['kind'])}): {_text(p['detail'])}"
-        for p in proofs
-    ]
+    done = [f"Passed ({_text(p['kind'])}): {_text(p['detail'])}" for p in proofs if p["passed"]]
+    missing = [f"**{_text(p['kind'])}**: {_text(p['detail'])}" for p in proofs if not p["passed"]]
     kinds = [proof["kind"] for proof in proofs] + ["holdout"] * bool(result.holdout)
     if result.node.eligible and view.settings.check and "check" not in kinds:
         done += [f"Passed during the search: {_text(command)}" for command in view.settings.check]
         kinds.append("check")
     if result.node.eligible:
         done += [f"Within the limit: {_text(rule)}" for rule in view.settings.constraint]
-    missing = [text for kind, text in _UNTRIED.items() if kind not in kinds]
+    missing += [text for kind, text in _UNTRIED.items() if kind not in kinds]
     if not change.merge.is_measured and not change.verified:
         missing.append("The figures are not those of exactly this commit, which was not measured.")
     return done, [*missing, "Nothing was measured on another machine or another workload."]
@@ -188,7 +186,7 @@ def description(view: kapso.CampaignView, change: Change) -> str:
         "What and why": [*_what(view, change), _text(made)],
         "Measurements": _figures(view, change),
         "Checked": [_list(done) or "Only the score."],
-        "Not checked": [_list(missing)],
+        "Not checked, or not passed": [_list(missing)],
         "Machine": [_machine(view)],
         "To repeat it": _commands(view, change),
     }
