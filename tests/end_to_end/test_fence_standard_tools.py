@@ -32,6 +32,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.delenv("KAPSO_WRITABLE")
     monkeypatch.delenv("UV_CACHE_DIR")
+    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
     (tmp_path / "home").mkdir()
     return tmp_path / "home"
 

@@ -99,6 +99,18 @@ def test_other_denials_are_not_blamed_on_the_fence(fence, output):
     assert StandardRules().explain(fence, output, True) is None
 
 
+@pytest.mark.parametrize(
+    "output",
+    [
+        "PermissionError: [Errno 13] Permission denied: 'a.csv'",
+        'Os { code: 13, kind: PermissionDenied, message: "Permission denied" }',
+        "sqlite3.OperationalError: attempt to write a readonly database",
+    ],
+)
+def test_a_denial_that_names_no_path_is_explained_too(fence, output):
+    assert "fence may have denied" in StandardRules().explain(fence, output, False)
+
+
 def test_opening_an_environment_is_never_advised(fence, home):
     words = StandardRules().explain(fence, f"Permission denied: '{home}/env/bin/tool'", True)
     assert "venv" in words and "writable" not in words

@@ -36,9 +36,12 @@ def own_folders(fence: kapso.Fence, env: Mapping[str, str]) -> dict[str, str]:
     names = {name for name in _SHARED if env.get(name, "").startswith(("/", ".."))}
     names.update(name for name in _cargo_settings(workdir, env) if not env.get(name))
     # `uv run` would install the checkout into the user's own environment.
-    linked = (workdir / (env.get("UV_PROJECT_ENVIRONMENT") or ".venv")).is_symlink()
-    names.update(["UV_PROJECT_ENVIRONMENT"] * linked)
+    theirs = workdir / (env.get("UV_PROJECT_ENVIRONMENT") or ".venv")
+    names.update(["UV_PROJECT_ENVIRONMENT"] * theirs.is_symlink())
     variables = {name: str(workdir / FOLDER / name.lower()) for name in names}
+    python = theirs / "bin" / "python"
+    if theirs.is_symlink() and python.exists() and not env.get("UV_PYTHON"):
+        variables["UV_PYTHON"] = str(python)  # the new one is made from the same Python
     if "GOTMPDIR" in names:  # which has to exist
         variables["GOTMPDIR"] = fence.variables["TMPDIR"]
     if "GOBIN" in names:  # so that what `go install` built is what runs

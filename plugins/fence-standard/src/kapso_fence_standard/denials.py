@@ -86,7 +86,8 @@ def explain(fence: kapso.Fence, output: str, advise: bool) -> str | None:
             line = f"writable: [{json.dumps(str(_to_open(path)), ensure_ascii=False)}]"
             mend = f"If that write is meant, add `{line}` to kapso.yaml, or give --writable."
             return f"{words} {mend}" if advise else words
-    if any("readonly database" in lines[n] or "open database" in lines[n] for n in hits):
-        mend = " To open the database's folder, name it in `writable`." * advise
-        return f"Kapso's fence may have denied a write to the database: {_RULE}.{mend}"
+    # Such as SQLite, Rust's own errors and Python's `rmtree` give no path, or only its last part.
+    if any("/" not in lines[number] for number in hits):
+        mend = " If a write elsewhere is meant, name its folder in `writable`." * advise
+        return f"Kapso's fence may have denied a write: {_RULE}.{mend}"
     return None
