@@ -205,3 +205,13 @@ def test_the_tree_follows_up_an_unmended_node_and_its_reviewer_hears_of_the_faul
     child = next(node for node in nodes() if node.eligible)
     told = [request.prompt for request in agent.requests if request.node_id == child.node_id]
     assert len(told) == 2 and all("It answers 41." in prompt for prompt in told)
+
+
+@pytest.mark.parametrize("reply", [FAULT, {"evaluation_valid": False}])
+def test_a_winner_that_fails_the_closing_review_loses_its_verdict(reply):
+    assert evolve(coding_agent=Scripted()).metadata["verdict"] == "improved"
+    agent = Scripted(implement=edit(42, -9), review=in_turn(reply))
+    result = kapso.Kapso().fork(
+        "campaign", output_path="fork", coding_agent=agent, max_iterations=1
+    )
+    assert result.metadata["verdict"] == "no_improvement" and not nodes("fork")[0].eligible

@@ -18,10 +18,10 @@ from kapso_plugin_support.console.terminal import labelled, one_line, say, say_j
 @click.option("--drop/--restore", default=None, help="Stop, or go on, holding candidates to it.")
 @options.as_json
 def comparisons(words: tuple[str, ...], drop: bool | None, as_json: bool) -> None:
-    """List, print or drop the scripts with which reviewers proved a fault.
+    """List or drop the scripts that proved a fault.
 
-    Each has to print on every later candidate what it prints on the baseline. A drop counts at
-    once, also while the campaign runs.
+    Reviewers wrote them, and each has to print on every later candidate what it prints on the
+    baseline. With ID, one is printed. A drop counts at once, also while the campaign runs.
     """
     import attrs
 
