@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import kapso
+from kapso_plugin_support.differences import differences, same_line
 from kapso_probe_compare import timed
-from kapso_probe_compare.differences import differences, same_line
 from support import COUNTER, make_repo
 from support.campaigns import Notices, Scripted, count_up, evolve, nodes
 

@@ -210,11 +210,14 @@ class PluginSet:
                         f"Write ${name} in single quotes, so that it is read when the command runs."
                     )
 
-    def adopt_evaluator(self, spec: PluginSpec) -> None:
-        """Take the evaluator that the workflow found, in a campaign that named none."""
-        resolved = self._build("evaluator", "evaluator", unstructure(spec))
-        self.evaluator = self._built["evaluator"]
-        self.settings = attrs.evolve(self.settings, evaluator=resolved)
+    def adopt(self, given: Settings, found: Mapping[str, Any]) -> None:
+        """Take the settings that the workflow found, in a campaign that named no evaluator."""
+        new = preliminary({**found, "goal": given.goal})
+        values = {key: getattr(new, key) for key in found.keys() - new.probes.keys()}
+        if spec := found["evaluator"]:
+            values["evaluator"] = self._build("evaluator", "evaluator", unstructure(spec))
+        self.evaluator = self._built["evaluator"] if spec else None
+        self.settings = attrs.evolve(given, **values, probes={**given.probes, **new.probes})
 
     def reset_strategy(self) -> None:
         """Make the strategy forget every node."""

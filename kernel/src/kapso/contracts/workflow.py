@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 import attrs
@@ -11,7 +12,7 @@ from kapso.contracts.errors import ConfigurationError
 from kapso.contracts.judge import Assessment
 from kapso.contracts.nodes import Objective, SearchNode
 from kapso.contracts.plugin import Plugin, PluginSpec
-from kapso.contracts.probe import ProbeResult
+from kapso.contracts.probe import ProbeResult, Subject
 from kapso.contracts.settings import Settings
 from kapso.contracts.strategy import Proposal
 
@@ -145,6 +146,29 @@ class Bench(Protocol):
         """
 
 
+class SetUpBench(Bench, Protocol):
+    """For a campaign without an evaluator. Of an edit, only `kapso_evaluation/` is kept."""
+
+    @property
+    def source(self) -> Path | None:
+        """The user's own folder, if there is one."""
+
+    def files(self) -> Mapping[str, bytes]:
+        """Those of the baseline as it would be now."""
+
+    def subject(self, replaced: Mapping[str, bytes] = {}) -> Subject:
+        """For jobs on that baseline, or on a copy in which these files have other contents."""
+
+    def adopt(self, settings: Mapping[str, Any]) -> None:
+        """Give settings that the user left unset, in place of those that the last call gave.
+
+        The only plugin among them may be `evaluator`.
+        """
+
+    def tell(self, text: str, warning: bool = False) -> None:
+        """For the user, when the set-up ends. The campaign keeps a warning among its notes."""
+
+
 @attrs.frozen(kw_only=True)
 class Candidate:
     """The workflow's words about a candidate. Outcome and score come from the last `measure`."""
@@ -180,7 +204,11 @@ class Workflow(Plugin, abc.ABC):
         """With no evaluator configured: the one that runs the suite among `files`, if any."""
         return None
 
-    def write_evaluation(self, bench: Bench) -> None:
+    def take_evaluation(self, bench: SetUpBench) -> None:
+        """Comes in place of `write_evaluation` if `find_evaluator` finds a suite at once."""
+        return None
+
+    def write_evaluation(self, bench: SetUpBench) -> None:
         """Have an agent write a suite that `find_evaluator` recognizes.
 
         Only changes under `kapso_evaluation/` are kept, and `bench.measure` runs the suite.

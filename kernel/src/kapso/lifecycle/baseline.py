@@ -1,6 +1,8 @@
 """Settles what `main` is and what it scores, with an agent writing the evaluation if need be."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -20,11 +22,48 @@ from kapso.measuring.amending import note_baseline
 from kapso.measuring.results import Finding
 from kapso.measuring.subjects import CommitSubject
 from kapso.run.opened import Run
+from kapso.secrets import redact
 from kapso.state.schema import Record
 from kapso.workspace import root
 from kapso.workspace.linking import make_links
 from kapso.workspace.links import linked_data, linked_files
 from kapso.workspace.suite import write_suite
+
+
+class _SetUpBench(CandidateBench):
+    def __init__(self, baseline: "Baseline", commit: str) -> None:
+        self._baseline, run, maker = baseline, baseline.run, baseline.maker
+        explicit, folder = tuple(baseline.kernel.explicit), baseline.kernel.origin.folder
+        brief = run.brief(
+            None, Proposal(Parent.baseline()), rules=(), commands=(), explicit=explicit
+        )
+        super().__init__(maker.assessor, maker.agents, baseline.steps, brief, commit, self._judged)
+        self.source, self.told = Path(folder) if folder else None, list[tuple[str, bool]]()
+
+    def kept(self) -> str:
+        return self._baseline.with_suite_of(self.commit)
+
+    def _judged(self, _: str) -> Finding:
+        return self._baseline.assess(self.kept())
+
+    def finding(self) -> Finding:
+        return self._judged("") if self._baseline.take(self.kept()) else super().finding()
+
+    def files(self) -> Mapping[str, bytes]:
+        return self._workspace.files(self.kept())
+
+    def subject(self, replaced: Mapping[str, bytes] = {}) -> CommitSubject:
+        self._baseline.take(commit := self.kept())
+        commit = self._workspace.with_contents(commit, replaced) if replaced else commit
+        return self._baseline.subject(commit)
+
+    def adopt(self, settings: Mapping[str, Any]) -> None:
+        self._baseline.adopted = {k: v for k, v in settings.items() if k not in self.brief.explicit}
+        self._baseline.take(self.kept())
+        self._agents = self._baseline.maker.agents
+
+    def tell(self, text: str, warning: bool = False) -> None:
+        self.told.append((text, warning))
 
 
 class Baseline:
@@ -35,62 +74,63 @@ class Baseline:
         self.run, self.plugins, self.kernel = run, run.plugins, run.state.kernel
         self.maker, self.source = CandidateMaker(run), self.kernel.baseline_commit
         self.steps = run.steps(Owner("setup", detail=name))
-        self._found: dict[str, Finding] = {}
+        self._found: dict[tuple[str, str], Finding] = {}
         self._earlier_steps = len(self.steps.journal.steps)
-        self._written = self.plugins.evaluator is None
+        self._given, self._written = self.plugins.settings, self.plugins.evaluator is None
+        self.adopted: dict[str, Any] = {}
 
-    def _with_suite_of(self, commit: str) -> str:
+    def with_suite_of(self, commit: str) -> str:
         suite = self.run.workspace.folder_id(commit, EVALUATION_FOLDER)
         return self.run.workspace.with_folder(self.source, EVALUATION_FOLDER, suite)
 
-    def _try(self, commit: str) -> bool:
+    def take(self, commit: str) -> bool:
         """Make `commit` the baseline. False if there is no way to evaluate it."""
         if self._written:
             with blaming(self.plugins.label("workflow")):
                 spec = self.plugins.workflow.find_evaluator(self.run.workspace.files(commit))
-            if spec is None:
-                return False
-            self.plugins.adopt_evaluator(spec)
+            self.plugins.adopt(self._given, {"evaluator": spec, **self.adopted})
             self.kernel.settings = storable(self.plugins.settings)
         if self._written or commit != self.kernel.baseline_commit:
             self.kernel.baseline_commit = commit
             self.run = self.run.with_new_baseline()
             self.maker = CandidateMaker(self.run)
-        return True
+            self.run.workspace.configure(self.run.jobs.left_out)
+        return self.plugins.evaluator is not None
 
-    def _subject(self, commit: str) -> CommitSubject:
+    def subject(self, commit: str) -> CommitSubject:
         return self.maker.assessor.subject(self.steps, commit, None)
 
-    def _assess(self, commit: str) -> Finding:
-        if not self._try(commit):
+    def assess(self, commit: str) -> Finding:
+        if not self.take(commit):
             error = f"There is no evaluation to run in {EVALUATION_FOLDER}/."
             return Finding(Assessment(outcome="eval_failed", error=error))
-        if commit not in self._found:
-            self._found[commit] = self.maker.assessor.assess(self._subject(commit))
-        return self._found[commit]
+        if (key := (commit, repr(self.adopted))) not in self._found:
+            self._found[key] = self.maker.assessor.assess(self.subject(commit))
+        return self._found[key]
 
-    def _write_evaluation(self) -> str:
-        brief = self.run.brief(None, Proposal(Parent.baseline()), rules=(), commands=())
-        bench = CandidateBench(
-            self.maker.assessor,
-            self.maker.agents,
-            self.steps,
-            brief,
-            self.source,
-            lambda c: self._assess(self._with_suite_of(c)),
-        )
-        self.run.call.say(
-            f"No evaluator is given, so the agent writes one in {EVALUATION_FOLDER}/."
-        )
+    def _set_up(self, commit: str) -> str:
+        """Let the workflow take the suite that `commit` has, or have one written."""
+        run, workflow, written = self.run, self.plugins.workflow, not self.take(commit)
+        if written and (suite := self._given.eval_dir):
+            raise ConfigurationError(f"Give --eval CMD to say how the suite in {suite} is run.")
+        if written:
+            run.call.say(f"No evaluator is given, so the agent writes one in {EVALUATION_FOLDER}/.")
+        bench = _SetUpBench(self, commit)
         with blaming(self.plugins.label("workflow")):
-            self.plugins.workflow.write_evaluation(bench)
-        commit = self._with_suite_of(bench.commit)
-        if not self._try(commit):
+            (workflow.write_evaluation if written else workflow.take_evaluation)(bench)
+        if not self.take(commit := bench.kept()):
             raise self._failure(
                 f"The agent wrote no evaluation. {bench.measure().error}\nGive --eval CMD."
             )
-        text = clip(self.run.workspace.diff(self.source, commit), 8000)
-        self.run.call.say(f"Every candidate will be measured by this evaluation:\n{text}")
+        if written:
+            text = clip(run.workspace.diff(self.source, commit), 8000)
+            run.call.say(f"Every candidate will be measured by this evaluation:\n{text}")
+        for text, warning in bench.told:
+            run.call.say(text, warning)
+            self.kernel.notes += [redact(text)] * warning
+        self.kernel.doubts = list(self.run.jobs.rules.doubts)
+        for doubt in self.kernel.doubts:
+            run.call.say(doubt, warning=True, topic="doubt")
         return commit
 
     def _failure(self, message: str, metrics: Iterable[str] = ()) -> BaselineError:
@@ -111,12 +151,9 @@ class Baseline:
             commit = workspace.with_folder(
                 commit, EVALUATION_FOLDER, write_suite(workspace, settings.eval_dir)
             )
-        if not self._try(commit):
-            if settings.eval_dir:
-                raise ConfigurationError(
-                    f"Give --eval CMD to say how the suite in {settings.eval_dir} is run."
-                )
-            commit = self._write_evaluation()
+        if self._written:
+            commit = self._set_up(commit)
+        self.take(commit)
         for note in self.run.jobs.rules.notes:
             self.run.call.say(note, topic="guards")
         if measure:
@@ -160,7 +197,7 @@ class Baseline:
         kernel.judge_memory, kernel.baseline_states, kernel.outputs = None, {}, None
         if (before := self._linked()) and not self.steps.journal.note("linked"):
             self.steps.journal.append("linked", digests=before)
-        found = (finding := self._assess(commit)).assessment
+        found = (finding := self.assess(commit)).assessment
         if found.score is None:
             self._heed_fence()
             cause = f"{found.error}\n{found.output[-4000:]}".strip()
@@ -172,7 +209,7 @@ class Baseline:
                     found.metrics if self.plugins.settings.metric not in found.metrics else (),
                 )
             self.run.call.say(f"The baseline has no score. {found.error}", warning=not empty)
-        note_baseline(self.maker.assessor, self._subject(commit), finding)
+        note_baseline(self.maker.assessor, self.subject(commit), finding)
         self._heed_fence()
         self._check_metrics()
         if breach := kernel.baseline_breach:

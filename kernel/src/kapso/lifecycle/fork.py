@@ -24,6 +24,7 @@ from kapso.lifecycle.baseline import Baseline
 from kapso.lifecycle.inherited import measure_inherited
 from kapso.lifecycle.output_folder import hold_output, setting_up, setup_identity
 from kapso.lifecycle.preflight import (
+    check_editable,
     check_surroundings,
     new_kernel,
     warn_of_changed_files,
@@ -206,6 +207,7 @@ def fork(call: Call, source: Path, given: Mapping[str, Any], onto: str | None) -
         )
     for key in ("cost_budget", "time_budget"):
         _inherited_budget(call, stored, settings, [*carried, *left]).refuse_if_spent(key)
+    check_editable(settings, files)
     notices += check_surroundings(call, plugins, kernel.origin, files)
     begun = (str(j.owner) for j in left if j.owner.kind == "node" and (j.finished or j.notes[1:]))
     if behind := [owner for owner in begun if owner not in node_ids]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import resource
 import time
 from collections.abc import Mapping
@@ -95,6 +96,20 @@ def _check_paths(settings: Settings, origin: Origin, files: Mapping[str, bytes])
             )
         ]
     return []
+
+
+def check_editable(settings: Settings, files: Mapping[str, bytes]) -> None:
+    """Refuse a list that was typed as one pattern, under which every edit would be rejected."""
+    for pattern in (pattern.removeprefix("!") for pattern in settings.editable):
+        parts = re.findall(r"[^\s,;]+", pattern)
+        is_list = re.search("[,;]", pattern) or (
+            parts[1:] and any(matches(n, parts) for n in files)
+        )
+        if is_list and not any(matches(name, [pattern]) for name in files):
+            raise ConfigurationError(
+                f"'editable' has {pattern!r} as one pattern, and no file matches it. Give "
+                "--editable once for each pattern, or in kapso.yaml a list such as [a.py, lib/]."
+            )
 
 
 def _allow_open_files(workers: int) -> None:

@@ -19,7 +19,12 @@ from kapso.contracts.events import Notice
 from kapso.contracts.settings import Settings
 from kapso.lifecycle.baseline import Baseline
 from kapso.lifecycle.output_folder import hold_output, setting_up, setup_identity
-from kapso.lifecycle.preflight import check_evaluable, check_surroundings, new_kernel
+from kapso.lifecycle.preflight import (
+    check_editable,
+    check_evaluable,
+    check_surroundings,
+    new_kernel,
+)
 from kapso.processes.running import run_process
 from kapso.run.budget import Budget
 from kapso.run.call import Call
@@ -77,6 +82,7 @@ def start(call: Call, wanted: Mapping[str, Any]) -> Run:
     commit, origin = snapshot.commit, snapshot.origin
     plugins, notices = assemble(wanted, files := snapshot.workspace.files(commit))
     kernel = new_kernel(call, wanted, plugins, origin, commit)
+    check_editable(plugins.settings, files)
     check_evaluable(plugins, files)
     notices += check_surroundings(call, plugins, origin, files)
     notices += _notices_on_source(snapshot, wanted)

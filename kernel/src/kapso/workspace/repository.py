@@ -243,6 +243,14 @@ class Workspace:
             tree = edited_tree(self.repo, self.tree(commit).id, edits)
             return write_commit(self.repo, tree, "Leave out stray files\n", commit)
 
+    def with_contents(self, commit: str, files: Mapping[str, bytes]) -> str:
+        """A child of `commit` in which these of its files have other contents."""
+        old = self.tree(commit)
+        with git_errors("replace files"):
+            edits = {p: Entry(old[p].filemode, self.repo.create_blob(b)) for p, b in files.items()}
+            tree = edited_tree(self.repo, old.id, edits)
+            return write_commit(self.repo, tree, "Replace files\n", commit)
+
     def tip(self, branch: str) -> str | None:
         try:
             return str(self.repo.lookup_reference(f"refs/heads/{branch}").target)

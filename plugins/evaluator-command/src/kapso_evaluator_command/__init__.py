@@ -36,6 +36,8 @@ class CommandEvaluator(kapso.Evaluator):
         """False makes nested metrics of the result file's `cases`."""
         rows: bool = attrs.field(default=True, metadata={"before": False})
         """False reads the output of benchmark tools and checkers like any other text."""
+        protect: tuple[str, ...] = attrs.field(default=(), metadata={"added": True})
+        """Patterns of further files that a candidate may neither change nor add."""
 
         @command.validator
         def _not_blank(self, _: Any, value: str) -> None:
@@ -50,6 +52,9 @@ class CommandEvaluator(kapso.Evaluator):
 
     def commands(self) -> Sequence[str]:
         return (self.params.command,)
+
+    def protected(self) -> Sequence[str]:
+        return tuple(self.params.protect)
 
     def evaluate(self, request: kapso.EvaluationRequest) -> kapso.EvaluationResult:
         output = Output(request, self.params.pattern, self.params.rows)

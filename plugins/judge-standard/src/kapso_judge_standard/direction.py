@@ -8,7 +8,9 @@ from kapso_plugin_support.metric_names import suggested_direction
 
 def doubt_direction(survey: kapso.Survey) -> tuple[str, ...]:
     settings = survey.settings
-    counts_tests = settings.evaluator and settings.evaluator.type == "pytest"
+    if not settings.evaluator:  # whoever writes it names the direction
+        return ()
+    counts_tests = settings.evaluator.type == "pytest"
     if settings.direction != "maximize" or survey.direction_stated or counts_tests:
         return ()
     metric, goal = settings.metric.lower(), settings.goal.lower()

@@ -9,22 +9,10 @@ from collections.abc import Sequence
 import attrs
 
 import kapso
+from kapso_plugin_support.printed import Printed
 
 LIMIT = 4 << 20
 """The characters of an output that are kept. A digest stands for the rest."""
-
-
-@attrs.frozen
-class Printed:
-    """One run's standard output."""
-
-    packed: str = ""
-    failure: str = ""
-
-    @property
-    def lines(self) -> list[str]:
-        text = zlib.decompress(base64.b64decode(self.packed)).decode() if self.packed else ""
-        return text.split("\n")[:-1]
 
 
 class _Lines:

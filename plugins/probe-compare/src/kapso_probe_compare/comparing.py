@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import attrs
 
-import kapso
 from kapso.probing import ProbeRequest, Subject
+from kapso_plugin_support.differences import differences
+from kapso_plugin_support.printed import Printed, printed
 from kapso_probe_compare import timed
-from kapso_probe_compare.capture import OutputEvaluator, Printed
-from kapso_probe_compare.differences import differences
 
 SCRIPT_SECONDS = 600
 _MORE_TIMED_RUNS = 4
@@ -35,12 +34,8 @@ class Comparison:
     script: bool = False
 
     def _runs(self, subject: Subject, seeds: Sequence[int], step: str = "output") -> list[Printed]:
-        params = kapso.unstructure(OutputEvaluator.Params(self.command, tuple(seeds), self.script))
         timeout = SCRIPT_SECONDS if self.script else None
-        result = subject.run(step, kapso.PluginSpec("output", params), seeds[0], timeout=timeout)
-        if result.error:
-            return [Printed(failure=f"did not run. {result.error}\n{result.output[-1500:]}")]
-        return list(kapso.structure(result.state, OutputEvaluator.State).runs)
+        return printed(subject, self.command, seeds, step, self.script, timeout)
 
     def flaw(self, seeds: Sequence[int], place: int = 0) -> str:
         """Why the baseline's output for one of these seeds is no standard, if it is none."""

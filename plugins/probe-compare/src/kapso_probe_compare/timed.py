@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 import kapso
-from kapso_probe_compare.differences import Lines, differences
+from kapso_plugin_support.differences import Lines, differences
 
 _TOOLS = (
     r"py\.?test|unittest|doctest|tox|nox|jest|vitest|mocha|rspec|phpunit|ctest|prove|bats|g?make"

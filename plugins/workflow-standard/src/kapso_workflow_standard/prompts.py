@@ -56,7 +56,7 @@ _VARIABLES = {
     "implement": {"idea", "may_drop", "tries"},
     "repair": {"result"},
     "review": {"idea", "summary", "result", "changes", "faults"},
-    "evaluation": set(),
+    "evaluation": {"tests", "links", "kept", "python"},
 }
 
 

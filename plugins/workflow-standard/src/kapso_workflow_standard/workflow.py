@@ -1,6 +1,6 @@
 """The order of a candidate's steps."""
 
-import shlex
+import functools
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -9,15 +9,17 @@ from attrs.validators import ge, le
 
 import kapso
 from kapso import Assessment, Bench, Candidate, PluginSpec, Role, SearchNode
+from kapso.workflows import SetUpBench
 from kapso_workflow_standard.cases import shown_cases
 from kapso_workflow_standard.measured import account
 from kapso_workflow_standard.occasions import ideas_wanted, is_stalled, wants_ideas, wants_review
 from kapso_workflow_standard.prompts import Prompts
 from kapso_workflow_standard.replies import read_edit, read_ideas
 from kapso_workflow_standard.review import Review, changes, open_faults, review
+from kapso_workflow_standard.set_up import suite
+from kapso_workflow_standard.set_up.steps import SetUp
 
 _REPAIRABLE = ("rejected", "check_failed", "eval_failed", "timeout", "output_changed")
-_ENTRY_POINTS = {"evaluate.sh": "sh", "evaluate.py": "python3"}
 
 
 def _measure_without_strays(bench: Bench) -> Assessment:
@@ -86,7 +88,7 @@ class StandardWorkflow(kapso.Workflow):
             lambda lines: self._prompt(bench, "review", "second_look", differences=lines),
         )
 
-    def _settle(self, bench: Bench, words: dict[str, str], reviews: bool) -> Review:
+    def _settle(self, bench: Bench, words: dict[str, str]) -> Review:
         """Measure and review, and let the implementer mend a fault while it changes something.
 
         What it reports of a repair goes into `words`.
@@ -96,7 +98,7 @@ class StandardWorkflow(kapso.Workflow):
             result, objects = _measure_without_strays(bench), False
             if result.outcome == "no_change":
                 return Review()
-            wanted = reviews and result.score is not None and bench.can("review")
+            wanted = result.score is not None and bench.can("review")
             wanted = wanted and wants_review(bench, self.params.review, result.merit)
             if wanted and (found := self._review(bench, words, last)):
                 result, objects = bench.measure(), bool(found.must_fix)
@@ -123,7 +125,7 @@ class StandardWorkflow(kapso.Workflow):
         may_drop = bool(proposal.idea and proposal.data.get("may_drop"))
         prompt = self._prompt(bench, "implement", idea=idea, may_drop=may_drop, tries=tries)
         words = {"idea": idea} | read_edit(bench.implement(prompt, tries))
-        found = self._settle(bench, words, reviews=True)
+        found = self._settle(bench, words)
         return Candidate(
             idea=words["idea"],
             summary=words.get("summary", ""),
@@ -146,14 +148,11 @@ class StandardWorkflow(kapso.Workflow):
         )
 
     def find_evaluator(self, files: Mapping[str, bytes]) -> PluginSpec | None:
-        for name, program in _ENTRY_POINTS.items():
-            if (path := f"{kapso.EVALUATION_FOLDER}/{name}") in files:
-                return kapso.structure(
-                    {"type": "command", "params": {"command": shlex.join([program, path])}},
-                    PluginSpec,
-                )
-        return None
+        return suite.evaluator(files)
 
-    def write_evaluation(self, bench: Bench) -> None:
-        bench.implement(self._prompt(bench, "implement", "evaluation"))
-        self._settle(bench, {}, reviews=False)
+    def take_evaluation(self, bench: SetUpBench) -> None:
+        if suite.SETTINGS in bench.files():
+            SetUp(bench).take()
+
+    def write_evaluation(self, bench: SetUpBench) -> None:
+        SetUp(bench).write(functools.partial(self._prompt, bench), self.params.repairs)

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Iterable, Mapping
 
+import attrs
+
 import kapso
 from kapso_plugin_support.console.terminal import (
     count,
@@ -72,6 +74,13 @@ class Progress:
                 verb = "Resuming" if event.resumed else "Starting"
                 self.tell(f"{verb} the campaign in {typed(event.path)}{earlier}.")
             case kapso.BaselineMeasured(objective=objective):
+                if self.started:  # an agent that wrote the evaluation has named these since
+                    own = attrs.evolve(
+                        self.started.settings,
+                        metric=objective.metric,
+                        direction=objective.direction,
+                    )
+                    self.started = attrs.evolve(self.started, settings=own)
                 self.objective, best = (
                     objective,
                     objective.best(self.started.history if self.started else ()),
