@@ -113,6 +113,7 @@ def outcome(
         coding_agent=agent,
         evaluator=Faster(checkout.benchmark),
         profile="none",
+        eval_timeout=1800,  # which would else follow this machine's speed, and change the prompts
         stop=agent.stop,
         **own,
     )
