@@ -1,6 +1,7 @@
 """What the engine itself costs, beside OpenEvolve and the git program in the same run.
 
     contrib/run python contrib/benchmarks/engine.py [--only PART] [--kapso PROGRAM]
+    contrib/run python contrib/benchmarks/engine.py --against COMMIT
 
 Agent and evaluator are trivial. Each tool runs as its own command, and the time per candidate is
 that between the starts of its agent's or model's calls, so start-up is left out.
@@ -12,6 +13,7 @@ import json
 import math
 import os
 import platform
+import resource
 import shlex
 import statistics
 import subprocess
@@ -24,6 +26,7 @@ from pathlib import Path
 import attrs
 import psutil
 from peers import CACHE, Peer, loopback_model
+from quality import installs
 
 KAPSO = Path(sys.executable).with_name("kapso")
 STRATEGIES = ("generic", "tree")
@@ -188,6 +191,37 @@ def candidates(folder: Path, options: Options, score: str = SCATTERED) -> None:
         row(name, spread(ours, 1), ratio(ours, theirs), spread([growth(c, window) for c in own], 2))
 
 
+def cpu_seconds() -> float:
+    """Of the ended children, and all that they started."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def side_by_side(folder: Path, options: Options, revision: str) -> None:
+    """The two take turns. A short campaign's CPU time is taken off, to leave out start-up."""
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each start would compile its modules
+    tools = {revision: installs.kapso(options.cache, revision).program, "Kapso": options.kapso}
+    source, size = repository(folder / "source", 1), options.sized(150)
+
+    def campaign(name: str, count: int) -> tuple[float, float]:
+        output, before = Path(tempfile.mkdtemp(dir=folder)), cpu_seconds()
+        calls = kapso_calls(tools[name], source, output, "generic", count, SCATTERED)
+        return pace(calls), 1000 * (cpu_seconds() - before)
+
+    figures: dict[str, list[tuple[float, float, float]]] = {name: [] for name in tools}
+    for name in tools:
+        campaign(name, 1)
+    for number in range(options.rounds):
+        for name in reversed(tools) if number % 2 else tools:
+            (_, short), (each, long) = campaign(name, 1), campaign(name, size + 1)
+            figures[name].append((each, (long - short) / size, short))
+    heading(f"{size:,} candidates", "ms each", "CPU ms each", "CPU ms for a campaign of two")
+    theirs, ours = (list(zip(*rounds, strict=True)) for rounds in figures.values())
+    row(revision, *(spread(column, 1) for column in theirs))
+    row("Kapso", *(spread(column, 1) for column in ours))
+    row("Ratio", *map(ratio, ours, theirs))
+
+
 def long_campaign(folder: Path, options: Options) -> None:
     source, called = repository(folder / "source", 1), folder / "called"
     agent = f"{AGENT}; : > {shlex.quote(str(called))}"
@@ -277,6 +311,7 @@ PARTS: dict[str, Callable[[Path, Options], None]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", choices=PARTS, action="append", help="a part to run; repeats")
+    parser.add_argument("--against", metavar="COMMIT", help="only compare with this Kapso")
     parser.add_argument("--rounds", type=int, default=3, help="repetitions of each measure (3)")
     parser.add_argument("--cache", type=Path, default=CACHE, help=f"for the peer ({CACHE})")
     parser.add_argument("--kapso", type=Path, default=KAPSO, help="the program to measure")
@@ -284,12 +319,17 @@ def main() -> None:
     given = parser.parse_args()
     if given.rounds < 1:
         parser.error("--rounds must be at least 1")
+    if given.against and given.only:
+        parser.error("give --against or --only, not both")
     options = Options(given.kapso.absolute(), given.rounds, given.scale, given.cache.absolute())
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
     print(f"{machine}, Python {platform.python_version()}. Medians, with the least and the most.")
-    for name in given.only or PARTS:
+    parts = [PARTS[name] for name in given.only or PARTS]
+    if given.against:
+        parts = [functools.partial(side_by_side, revision=given.against)]
+    for part in parts:
         with tempfile.TemporaryDirectory() as folder:
-            PARTS[name](Path(folder), options)
+            part(Path(folder), options)
 
 
 if __name__ == "__main__":

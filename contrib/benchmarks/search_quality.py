@@ -1,4 +1,4 @@
-"""Compares Kapso, its last release and OpenEvolve for score against dollars, on a scripted model.
+"""Compares Kapso and OpenEvolve for score against dollars, on a scripted model.
 
 See docs/search-quality.md. Finished runs are kept, so the command goes on where it was stopped.
 """
@@ -21,8 +21,7 @@ def arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--kapso", default=str(installs.OWN_KAPSO), help="a program or a revision (this checkout)")
     add("--options", default="", help="more options for its `evolve`, as --options='--set a=1'")
-    add("--released", default=installs.RELEASED, help="a program or a revision (%(default)s)")
-    add("--released-only", action="store_true", help="leave out --kapso")
+    add("--released", help="another Kapso to compare with: a program or a revision")
     add("--targets", action="store_true", help="only the defaults against greedy OpenEvolve")
     add("--tuning", action="store_true", help="use the tuning tasks and not the held-out ones")
     add("--seeds", type=int, default=3, help="for each task (%(default)s)")
@@ -67,10 +66,8 @@ def main() -> None:
         return
     comparison = tables.Comparison(
         plan,
-        {}
-        if options.released_only
-        else kapso("Kapso", options.kapso, shlex.split(options.options)),
-        kapso("Released", options.released, []),
+        kapso("Kapso", options.kapso, shlex.split(options.options)),
+        kapso("Released", options.released, []) if options.released else {},
         {
             name: method(name, installs.openevolve(cache, setting))
             for name, setting in peers.items()

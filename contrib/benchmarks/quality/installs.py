@@ -11,7 +11,6 @@ from quality.tools import Kapso, OpenEvolve
 
 ROOT = Path(__file__).resolve().parents[3]
 OWN_KAPSO = Path(sys.executable).with_name("kapso")
-RELEASED = "56340d3"
 OPENEVOLVE = "0.4.1"
 
 

@@ -144,9 +144,9 @@ class Comparison:
         return figures.interval([a - b for a, b in zip(ours, theirs, strict=True)])
 
     def sweep(self) -> None:
-        """The new Kapso against the best of each rival's settings, or else the released one."""
-        ours = self.new or self.released
-        rivals = {"OpenEvolve": self.peers} | ({"released": self.released} if self.new else {})
+        """The new Kapso against the best of each rival's settings."""
+        ours, rivals = self.new, {"OpenEvolve": self.peers}
+        rivals |= {"released": self.released} if self.released else {}
         pairings = [(name, rival) for rival in rivals for name in ours]
         settings = {"as assumed": self.plan.main()}
         settings |= {label: self.plan.sweep(each) for label, each in SWEEP.items()}
