@@ -1,5 +1,6 @@
 """The `kapso` program: a click group whose commands all come from plugins."""
 
+import atexit
 import functools
 import gc
 from typing import Any
@@ -39,6 +40,8 @@ class _PluginGroup(click.Group):
         return super().get_command(ctx, cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:
+        gc.set_threshold(50_000)  # or importing, and loading a long campaign, mostly collect
+        atexit.register(gc.freeze)  # which spares the exit a last search for cycles
         try:
             return super().invoke(ctx)
         except KapsoError as error:
@@ -63,7 +66,6 @@ def main() -> None:
 
     Try `kapso demo`, or `kapso init` in a repository of your own.
     """
-    gc.set_threshold(50_000)  # or loading a long campaign spends much of its time collecting
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import os
 import re
 import stat
@@ -14,6 +15,19 @@ PREFIX = "kapso-run-"
 _LONGEST_PATH = 512  # with one more name, still within what every system takes
 
 
+@functools.lru_cache(64)
+def _resolved(parent: Path) -> Path:
+    return parent.resolve()
+
+
+def _removed_as_empty(folder: str) -> bool:
+    try:
+        os.rmdir(folder)
+    except OSError:
+        return False
+    return True
+
+
 def remove(path: str | os.PathLike[str]) -> None:
     """Delete whatever is there, however deep or protected. No link or mount is followed."""
     top = os.fspath(path)
@@ -23,6 +37,8 @@ def remove(path: str | os.PathLike[str]) -> None:
         return
     if not stat.S_ISDIR(found.st_mode):
         os.unlink(top)
+        return
+    if _removed_as_empty(top):
         return
     device, pending, emptied = os.stat(os.path.dirname(top) or ".").st_dev, [top], []
     while pending:
@@ -35,10 +51,10 @@ def remove(path: str | os.PathLike[str]) -> None:
             os.rename(folder, folder := os.path.join(top, os.urandom(8).hex()))
         emptied.append(folder)
         for entry in list(os.scandir(folder)):
-            if entry.is_dir(follow_symlinks=False):
-                pending.append(entry.path)
-            else:
+            if not entry.is_dir(follow_symlinks=False):
                 os.unlink(entry.path)
+            elif not _removed_as_empty(entry.path):
+                pending.append(entry.path)
     for folder in reversed(emptied):
         os.rmdir(folder)
 
@@ -71,7 +87,7 @@ def _locked(folder: Path, how: int) -> Iterator[None]:
 def state_folder() -> Path:
     """Holds the checkouts, where no cleaner of temporary files reaches them."""
     base = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return Path(base, "kapso").resolve()
+    return _resolved(Path(base, "kapso").absolute())
 
 
 def lasting_parent() -> Path:
@@ -85,16 +101,17 @@ def lasting_parent() -> Path:
 
 def short_parent() -> Path:
     """A temporary folder under which programs can still make sockets, whose paths are short."""
-    usual = Path(tempfile.gettempdir()).resolve()
+    usual = _resolved(Path(tempfile.gettempdir()))
     return Path("/tmp") if len(bytes(usual)) > 40 and os.access("/tmp", os.W_OK) else usual
 
 
 @contextlib.contextmanager
 def temporary_folder(parent: Path | None = None) -> Iterator[Path]:
     """An empty private folder for the context. After a kill, `remove_abandoned` finds it."""
+    parent = _resolved(Path(parent or tempfile.gettempdir()).absolute())
     with contextlib.ExitStack() as stack:
         while True:  # until the lock is ours before another process clears up
-            folder = Path(tempfile.mkdtemp(prefix=_own_prefix(), dir=parent)).resolve()
+            folder = Path(tempfile.mkdtemp(prefix=_own_prefix(), dir=parent))
             with contextlib.suppress(OSError):  # also where folders cannot be locked
                 stack.enter_context(_locked(folder, fcntl.LOCK_SH))
             if folder.is_dir():

@@ -76,7 +76,8 @@ def _check_kernel_range(label: str, distribution: importlib.metadata.Distributio
     from packaging.requirements import Requirement
     from packaging.utils import canonicalize_name
 
-    for requirement in map(Requirement, distribution.requires or ()):
+    named = (text for text in distribution.requires or () if "kernel" in text.lower())
+    for requirement in map(Requirement, named):
         if canonicalize_name(requirement.name) == KERNEL and not requirement.marker:
             installed = kernel_version()
             if not requirement.specifier.contains(installed, prereleases=True):

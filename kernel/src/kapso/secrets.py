@@ -34,14 +34,21 @@ _KEY_FILE = re.compile(
     r"|(credentials|\.?secrets)\.(json|toml|ya?ml)|[^/]+\.(p12|pfx|jks|ppk))$"
 )
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY")
+_Variables = tuple[tuple[str, str], ...]
 _from_files: set[tuple[str, str]] = set()
+
+
+@functools.cache
+def _any_of(patterns: tuple[str, ...], negated: bool) -> re.Pattern[str]:
+    own = (p.removeprefix("!") for p in patterns if p.startswith("!") == negated)
+    return re.compile("|".join(map(fnmatch.translate, own)) or "(?!)")
 
 
 @functools.lru_cache(4096)
 def is_named(name: str, patterns: tuple[str, ...]) -> bool:
     """Whether a variable's name, in any case, fits one of `patterns` and none that has a `!`."""
-    fitting = [p for p in patterns if fnmatch.fnmatchcase(name.upper(), p.removeprefix("!"))]
-    return bool(fitting) and not any(pattern.startswith("!") for pattern in fitting)
+    fits, excepted = (_any_of(patterns, negated).match(name.upper()) for negated in (False, True))
+    return bool(fits and not excepted)
 
 
 @functools.lru_cache(4096)
@@ -61,13 +68,29 @@ def _spellings(name: str, value: str) -> frozenset[str]:
     return frozenset(found | {json.dumps(secret)[1:-1] for secret in found})
 
 
-def _variables(environment: Mapping[str, str]) -> list[tuple[str, str]]:
-    return [*environment.items(), *(tuple(_from_files) if environment is os.environ else ())]
+@functools.lru_cache(8)
+def _decoded(stored: tuple[tuple[str | bytes, str | bytes], ...]) -> _Variables:
+    return tuple((os.fsdecode(name), os.fsdecode(value)) for name, value in stored)
+
+
+def own_variables() -> _Variables:
+    """`os.environ.items()`, which would decode them all for every text that is masked."""
+    return _decoded(tuple(getattr(os.environ, "_data", os.environ).items()))
+
+
+def _variables(environment: Mapping[str, str]) -> _Variables:
+    own = environment is os.environ
+    return (*own_variables(), *_from_files.copy()) if own else tuple(environment.items())
+
+
+@functools.lru_cache(8)
+def _secrets_among(variables: _Variables) -> frozenset[str]:
+    return frozenset(secret for pair in variables for secret in _spellings(*pair))
 
 
 def secrets_in(environment: Mapping[str, str]) -> set[str]:
     """The texts to mask: the values of keys and passwords, also of those within an address."""
-    return {secret for pair in _variables(environment) for secret in _spellings(*pair)}
+    return set(_secrets_among(_variables(environment)))
 
 
 def heed_key_files(folder: str) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
@@ -25,17 +25,15 @@ class Encoded:
 class Document(dict[str, Any]):
     """A JSON object whose values may be `Encoded` or further documents."""
 
-    def chunks(self) -> Iterator[bytes]:
-        yield b"{"
+    def chunks(self) -> list[bytes]:
+        chunks = [b"{"]
         for index, (key, value) in enumerate(self.items()):
-            yield b"%s\n%s: " % (b"," * bool(index), encode(key))
+            chunks.append(b"%s\n%s: " % (b"," * bool(index), encode(key)))
             if isinstance(value, Document):
-                yield from value.chunks()
-            elif isinstance(value, Encoded):
-                yield from value.chunks
+                chunks += value.chunks()
             else:
-                yield encode(value)
-        yield b"\n}"
+                chunks += value.chunks if isinstance(value, Encoded) else [encode(value)]
+        return [*chunks, b"\n}"]
 
 
 class ListEncoder:

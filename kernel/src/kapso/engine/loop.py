@@ -175,7 +175,8 @@ class Loop:
     def _collect(self, pool: futures.Executor) -> None:
         self._history.update()
         done, _ = futures.wait(self._running, 0.2, futures.FIRST_COMPLETED)
-        for future in sorted(done, key=self._running.__getitem__):
+        # One at a time, so that its worker goes on at once and the workers fall out of step.
+        for future in sorted(done, key=self._running.__getitem__)[:1]:
             node_id = self._running.pop(future)
             if (error := future.exception()) is None:
                 if self.maker.is_outdated(future.result()):

@@ -28,7 +28,7 @@ from kapso.evaluation.fencing import denial, fence_around
 from kapso.folders import remove, removing
 from kapso.plugins import build_plugin
 from kapso.processes.running import run_process
-from kapso.secrets import is_named, redact, secrets_in
+from kapso.secrets import is_named, own_variables, redact, secrets_in
 from kapso.workspace.entries import inside
 from kapso.workspace.repository import Workspace
 from kapso.workspace.worktrees import WorktreePool
@@ -40,11 +40,7 @@ _MAX_CASES, _CASE_LIMIT = 10_000, 1000
 
 def _variables(job: EvaluationJob, workdir: Path) -> dict[str, str]:
     rules, node_id = job.environment, "" if job.node_id is None else str(job.node_id)
-    inherited = {
-        name: value
-        for name, value in os.environ.items()
-        if name in rules.keep or not is_named(name, rules.drop)
-    }
+    inherited = {k: v for k, v in own_variables() if k in rules.keep or not is_named(k, rules.drop)}
     own = {"KAPSO_SEED": str(job.seed), "KAPSO_NODE_ID": node_id}
     return inherited | rules.added(workdir) | own
 
@@ -158,7 +154,7 @@ class EvaluationSite:
         self, repository: Path, scratch: Path, evaluators: Mapping[str, Evaluator] | None = None
     ) -> None:
         """`evaluators` are objects that stand in for the plugins of their names."""
-        self.repository, self.scratch = Path(repository), Path(scratch)
+        self.repository, self.scratch = Path(repository), Path(scratch).resolve()
         self._evaluators = evaluators or {}
         self._fences: dict[Path, Fence] = {}
 
@@ -182,7 +178,7 @@ class EvaluationSite:
 
     def _own_folder(self, workdir: Path) -> Path:
         """Holds a job's result file."""
-        return self.scratch.resolve() / f"{workdir.name}.job"
+        return self.scratch / f"{workdir.name}.job"
 
     @contextlib.contextmanager
     def _fenced(self, job: EvaluationJob, workdir: Path) -> Iterator[Fence]:

@@ -14,21 +14,22 @@ _NO_NEW_PRIVILEGES = 38
 _WRITE, _REMOVE_AND_MAKE, _MOVE, _TRUNCATE = 1 << 1, 0x1FF0, 1 << 13, 1 << 14
 _DEVICES = ("/dev", "/proc")  # whose files can be written, as CUDA does, and none made or removed
 _libc = ctypes.CDLL(None, use_errno=True)
+if sys.platform == "linux":  # five words, each a number or an address
+    _libc.syscall.argtypes = _libc.prctl.argtypes = [ctypes.c_void_p] * 5
 
 
 def _call(name: str, *arguments: int | bytes | None) -> int:
-    words = (ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)
-    if (result := int(getattr(_libc, name)(*words))) < 0:
+    if (result := int(getattr(_libc, name)(*arguments))) < 0:
         raise OSError(number := ctypes.get_errno(), os.strerror(number))
     return result
 
 
 def restrict(writable: Iterable[str]) -> None:
     """Bind the calling thread for good, and whatever it starts."""
-    version = _call("syscall", _CREATE_RULESET, None, 0, 1)
+    version = _call("syscall", _CREATE_RULESET, None, 0, 1, 0)
     on_files = _WRITE | _TRUNCATE * (version >= 3)
     on_folders = on_files | _REMOVE_AND_MAKE | _MOVE * (version >= 2)
-    rules = _call("syscall", _CREATE_RULESET, struct.pack("=Q", on_folders), 8, 0)
+    rules = _call("syscall", _CREATE_RULESET, struct.pack("=Q", on_folders), 8, 0, 0)
     with open(rules):
         for path in (*_DEVICES, "/dev/shm", *writable):
             with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
@@ -40,7 +41,7 @@ def restrict(writable: Iterable[str]) -> None:
                 finally:
                     os.close(place)
         _call("prctl", _NO_NEW_PRIVILEGES, 1, 0, 0, 0)
-        _call("syscall", _RESTRICT_SELF, rules, 0)
+        _call("syscall", _RESTRICT_SELF, rules, 0, 0, 0)
 
 
 if __name__ == "__main__":

@@ -109,7 +109,13 @@ def open_process(
                 older = set()
             older.discard(process.pid)
             end_trees(
-                [mark], own=True, older=older, first_signal=stop_signal, grace=grace, pause=pause
+                [mark],
+                own=True,
+                older=older,
+                apart=watchdog.other_sessions(mark),
+                first_signal=stop_signal,
+                grace=grace,
+                pause=pause,
             )
 
 

@@ -60,14 +60,18 @@ def _is_tagged(process: psutil.Process, tags: set[str]) -> bool:
     return any(os.path.basename(file.path) in tags for file in files)
 
 
-def _members(tags: set[str], sessions: set[int], older: Collection[int]) -> set[psutil.Process]:
+def _members(
+    tags: set[str], sessions: set[int], older: Collection[int], apart: Collection[int | None]
+) -> set[psutil.Process]:
     """The live processes in one of `sessions` or with one of `tags`, and their descendants."""
     found: set[psutil.Process] = set()
     for pid in psutil.pids():
         if pid not in older and pid != os.getpid():
             with contextlib.suppress(*_GONE):
+                if (session := os.getsid(pid)) in apart:
+                    continue
                 process = psutil.Process(pid)
-                if os.getsid(pid) in sessions or _is_tagged(process, tags):
+                if session in sessions or _is_tagged(process, tags):
                     found.add(process)
     for process in list(found):
         with contextlib.suppress(*_GONE):
@@ -88,6 +92,7 @@ def end_trees(
     *,
     own: bool = False,
     older: Collection[int] = (),
+    apart: Collection[int | None] = (),
     first_signal: int = signal.SIGTERM,
     grace: float = GRACE_SECONDS,
     pause: Callable[[float], object] = time.sleep,
@@ -95,7 +100,7 @@ def end_trees(
     """Ask the marked processes to end, kill those that stay, and return how many there were.
 
     A mark's id counts only while its start time matches, unless the marks are our `own`, whose
-    ids cannot have been reused yet. Ids in `older` are known not to belong.
+    ids cannot have been reused yet. Ids in `older` and the sessions in `apart` do not belong.
     """
     tags = {mark.tag for mark in marks}
     sessions = {m.pid for m in marks if m.pid and (own or is_alive(m.pid, m.started))}
@@ -103,7 +108,7 @@ def end_trees(
     asked: set[psutil.Process] = set()
 
     def search() -> set[psutil.Process]:
-        return set(filter(_running, seen | _members(tags, sessions, older)))
+        return set(filter(_running, seen | _members(tags, sessions, older, apart)))
 
     deadline = time.monotonic() + grace
     while time.monotonic() < deadline + 5:

@@ -55,6 +55,11 @@ def note(mark: ProcessMark, running: bool) -> None:
         os.write(_pipe, line)
 
 
+def other_sessions(mark: ProcessMark) -> set[int | None]:
+    """Those of the other programs that are running."""
+    return {other.pid for other in _running.copy().values()} - {mark.pid}
+
+
 def _forget() -> None:
     """A forked child must not hold the pipe open, and gets a watchdog of its own."""
     global _lock, _pipe

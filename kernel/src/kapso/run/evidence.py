@@ -1,6 +1,8 @@
 """What the evaluator said of a finalized node or the baseline, for the next editor."""
 
+import functools
 from collections.abc import Mapping
+from pathlib import Path
 
 from kapso.checkpoint.journal import Journal, Owner
 from kapso.contracts.nodes import SearchNode
@@ -11,6 +13,12 @@ from kapso.run.opened import Run
 _EVALUATIONS = ("check", "stage", "measure", "compare")
 
 
+@functools.lru_cache(8)
+def _finalized(folder: Path, node_id: int, call_began: float) -> Journal:
+    """The journal of a finalized node, which no longer changes and which each child asks for."""
+    return Journal(folder, Owner("node", node_id))
+
+
 def _words(run: Run, node: SearchNode | None) -> tuple[str, ...]:
     """The feedback and the output of the last evaluation of a node's commit."""
     if node and node.duplicate_of is not None:
@@ -18,7 +26,7 @@ def _words(run: Run, node: SearchNode | None) -> tuple[str, ...]:
     if node is None:
         return run.state.kernel.baseline_words
     again = (("setup", None), ("remeasure", node.node_id))  # which replace the node's own
-    journals = [Journal(run.folder, Owner("node", node.node_id))]
+    journals = [_finalized(run.folder, node.node_id, run.call.began)]
     journals += [j for owner, j in list(run.budget.journals.items()) if owner[:2] in again]
     own = [
         step

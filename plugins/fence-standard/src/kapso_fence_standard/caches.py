@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import shutil
+import stat
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -73,6 +74,16 @@ def _has(program: str, path: str | None) -> bool:
     return bool(shutil.which(program, path=path))
 
 
+@functools.lru_cache(1024)
+def _holds_any(folder: str, identity: object, paths: tuple[str, ...]) -> bool:
+    """Links are followed anew only once `folder` is another file, which its `identity` shows."""
+    real = os.path.realpath(folder).rstrip("/") + "/"
+    return any(f"{os.path.realpath(path)}/".startswith(real) for path in paths)
+
+
+_path = functools.lru_cache(1024)(Path)
+
+
 class _Opening:
     """Collects the folders and variables. It works on texts, since it runs before every job."""
 
@@ -85,15 +96,18 @@ class _Opening:
         """The folder of the caches that only jobs and agents use."""
         self.folders: list[str] = []
         self.variables: dict[str, str] = {}
-        theirs = (home, xdg, env.get("PWD", "/"), sys.prefix, *map(str, links))
-        self._theirs = [f"{os.path.realpath(path)}/" for path in theirs]
+        self._theirs = (home, xdg, env.get("PWD", "/"), sys.prefix, *map(str, links))
 
     def open(self, folder: str) -> bool:
         """Make a folder and open it, unless it holds more than a cache."""
-        real = os.path.realpath(folder).rstrip("/") + "/"
-        if not os.path.isabs(folder) or any(path.startswith(real) for path in self._theirs):
+        try:
+            found = os.stat(folder)
+            identity: object = found.st_dev, found.st_ino
+        except (OSError, ValueError):
+            found, identity = None, object()
+        if not folder.startswith("/") or _holds_any(folder, identity, self._theirs):
             return False
-        if not os.path.isdir(folder):
+        if not (found and stat.S_ISDIR(found.st_mode)):
             try:
                 os.makedirs(folder, exist_ok=True)
             except OSError:
@@ -109,8 +123,9 @@ class _Opening:
         """Returns the user's folder, if that is the one in use."""
         base, _, rest = cache.default.partition("/")
         named = self.env.get(cache.variable) or self.env.get(cache.variable.upper(), "")
-        folder = os.path.expanduser(named.split(os.pathsep)[0]) or f"{self.bases[base]}/{rest}"
-        if not os.path.isabs(folder):  # and so inside the checkout
+        folder = named and os.path.expanduser(named.split(os.pathsep)[0])
+        folder = folder or f"{self.bases[base]}/{rest}"
+        if not folder.startswith("/"):  # and so inside the checkout
             return None
         wanted = named or base != "~" or os.path.isdir(folder)
         if wanted and all(self.open(os.path.join(folder, part)) for part in cache.parts):
@@ -176,7 +191,7 @@ def opened(fence: kapso.Fence, env: Mapping[str, str], links: Sequence[Path]) ->
         "PIPENV_VENV_IN_PROJECT": "1",
         "SCCACHE_SERVER_UDS": f"{fence.temporary}/sccache",  # a server writes for its clients
     }
-    return fence.widened(*map(Path, found.folders), **variables)
+    return fence.widened(*map(_path, found.folders), **variables)
 
 
 def _pnpm(setting: str) -> tuple[str, str]:

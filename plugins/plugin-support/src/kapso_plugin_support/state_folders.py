@@ -49,10 +49,10 @@ def _folders(program: str) -> Iterator[Path]:
 
 def programs_in(command: str, cwd: Path) -> set[str]:
     """The known programs that a command starts, by itself or in a script that it names."""
-    texts = [command]
+    texts, folders = [command], (str(cwd), *os.get_exec_path())
     for word in re.findall(r"[^\s'\";&|<>()]+", command)[:100]:
         name = os.path.expanduser(os.path.expandvars(word))
-        for folder in (str(cwd), *os.get_exec_path()):
+        for folder in folders:
             if os.path.isfile(path := os.path.join(folder, name)):
                 with contextlib.suppress(OSError), open(path, "rb") as file:
                     start = file.read(_SCRIPT_BYTES)
@@ -64,12 +64,10 @@ def programs_in(command: str, cwd: Path) -> set[str]:
 
 def _shells(fence: kapso.Fence, programs: set[str], scratch: Path) -> dict[str, str]:
     """Variables by which these programs start their commands in `fence`, without their state."""
-    bash, before = (
-        shutil.which("bash"),
-        shlex.join([*fence.starter, *map(str, fence.writable), "--"]),
-    )
-    if not (bash and fence.starter and programs & {"claude", "gemini", "opencode"}):
+    wanted = fence.starter and programs & {"claude", "gemini", "opencode"}
+    if not (bash := wanted and shutil.which("bash")):
         return {}
+    before = shlex.join([*fence.starter, *map(str, fence.writable), "--"])
     folder, variables = Path(tempfile.mkdtemp(dir=scratch)), {}
     own = f"PATH=${{PATH#{shlex.quote(f'{folder}:')}}}"
     for name, option in (("bash", ""), ("prefix", " -c")):

@@ -4,13 +4,13 @@ import contextlib
 import json
 import os
 import shlex
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import attrs
 
 import kapso
-from kapso.folders import temporary_folder
 from kapso.subagents import Caller
 from kapso_tool_mcp.bridge import listening
 from kapso_tool_mcp.mailbox import answering
@@ -33,10 +33,8 @@ class McpTools(kapso.ToolProvider):
     def variables(self, context: kapso.ToolContext) -> Iterator[Mapping[str, str]]:
         """Answers both the tool and the command. The `PATH` gains `kapso`, and nothing else."""
         assert context.measure
-        with (
-            temporary_folder(context.scratch_dir) as folder,
-            answering(context.workdir, context.measure),
-        ):
+        folder = Path(tempfile.mkdtemp(dir=context.scratch_dir))
+        with answering(context.workdir, context.measure):
             (folder / "kapso").write_text(f'#!/bin/sh\nexec {shlex.join(kapso_command())} "$@"\n')
             (folder / "kapso").chmod(0o755)
             yield {"PATH": os.pathsep.join([str(folder), *os.get_exec_path()])}
