@@ -12,7 +12,8 @@ from kapso_plugin_support.metric_names import is_speed
 from kapso_plugin_support.ratios import times
 
 WIDTH = 72
-_UNITS = {"seconds": "s", "ms": "ms", "us": "us", "ns": "ns", "bytes": "bytes"}
+_UNITS = {"seconds": "s", "kb": "kB", "mb": "MB"}
+_UNITS |= {unit: unit for unit in ("s", "ms", "us", "ns", "bytes")}
 _CLAUSE_END = re.compile(r"[.;:,!](?:\s|$)| [(-]| (?:so|because|which|since) ")
 _OLD_VALUE = re.compile(r"\bfrom -?\d")
 """That of a later step is its parent's, which the diff does not show."""
@@ -21,10 +22,15 @@ _LINKING = re.compile(
 )
 
 
+def unit_in(metric: str) -> str:
+    """The one that ends a name such as `parse_ms`."""
+    return "" if "_per_" in metric else _UNITS.get(metric.rpartition("_")[2], "")
+
+
 def unit_of(view: kapso.CampaignView) -> str:
     """That of the benchmark's rows, or the one that the metric is named after."""
     units = (case["unit"] for case in view.cases(None).values() if "unit" in case)
-    return one_line(next(units, _UNITS.get(view.objective.metric, "")), 12)
+    return one_line(next(units, unit_in(view.objective.metric)), 12)
 
 
 def _gain(view: kapso.CampaignView, result: Result) -> str:
