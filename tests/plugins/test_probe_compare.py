@@ -6,9 +6,11 @@ from pathlib import Path
 import pytest
 
 import kapso
+from kapso_judge_standard import StandardJudge
 from kapso_plugin_support.differences import differences, same_line
 from kapso_probe_compare import timed
-from support import COUNTER, make_repo
+from kapso_probe_compare.capture import OutputEvaluator
+from support import COUNTER, EVALUATE, make_repo
 from support.campaigns import Notices, Scripted, count_up, evolve, nodes
 
 SHOW = 'echo "seed $KAPSO_SEED"\necho answer 42\n'
@@ -224,3 +226,32 @@ def test_lines_that_vary_on_the_baseline_are_left_out(runs, new, agrees):
 def test_a_command_that_runs_tests_or_a_build_is_not_compared(command, on):
     spec = kapso.PluginSpec("timing", {"command": command, "same_output": True})
     assert bool(timed.timed_command(kapso.Settings(goal="g", evaluator=spec))) is on
+
+
+def test_a_reviewers_script_does_not_get_the_time_limit_of_the_users_command(monkeypatch):
+    repo()
+    monkeypatch.setattr(StandardJudge, "time_limit", lambda self, seconds: 77.0)
+    limits, evaluate = {}, OutputEvaluator.evaluate
+
+    def noting(self, request):
+        limits.setdefault((self.params.script, request.node_id), request.timeout)
+        return evaluate(self, request)
+
+    monkeypatch.setattr(OutputEvaluator, "evaluate", noting)
+    agent = Scripted(review=lambda request: {"compare": "echo same"})
+    workflow = {"params": {"review": True}}
+    evolve(
+        compare="sh show.sh",
+        coding_agent=agent,
+        workflow=workflow,
+        metric="seconds",
+        direction="maximize",
+        eval_command=f"{EVALUATE} | sed s,score,seconds,",
+    )
+    assert (limits[False, 0], limits[True, 0]) == (77, 600)
+
+
+def test_a_denied_write_is_named_in_the_refusal(monkeypatch):
+    monkeypatch.delenv("KAPSO_WRITABLE")
+    with pytest.raises(kapso.BaselineError, match="--writable"):
+        evolve(compare=f"echo x > {Path('outside').resolve()}")

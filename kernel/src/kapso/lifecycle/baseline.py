@@ -209,7 +209,10 @@ class Baseline:
                     found.metrics if self.plugins.settings.metric not in found.metrics else (),
                 )
             self.run.call.say(f"The baseline has no score. {found.error}", warning=not empty)
-        note_baseline(self.maker.assessor, self.subject(commit), finding)
+        try:
+            note_baseline(self.maker.assessor, self.subject(commit), finding)
+        except BaselineError as error:  # a probe's refusal
+            raise self._failure(str(error)) from None
         self._heed_fence()
         self._check_metrics()
         if breach := kernel.baseline_breach:

@@ -37,4 +37,7 @@ def printed(
     result = subject.run(step, kapso.PluginSpec("output", params), seeds[0], timeout=timeout)
     if result.error:
         return [Printed(failure=f"did not run. {result.error}\n{result.output[-1500:]}")]
-    return kapso.structure(result.state["runs"], list[Printed])
+    return [
+        attrs.evolve(run, failure=run.failure and f"{run.failure}\n{result.denied}".strip())
+        for run in kapso.structure(result.state["runs"], list[Printed])
+    ]

@@ -96,8 +96,8 @@ class CompareProbe(Probe):
         text = " ".join(result.text for result in results)
         return ProbeResult(text=text, passed=any(result.passed for result in results))
 
-    def _of(self, request: ProbeRequest, command: str, script: bool = False) -> Comparison:
-        return Comparison(request, command, self.params.compare_tolerance, script)
+    def _of(self, request: ProbeRequest, command: str, step: str = "output") -> Comparison:
+        return Comparison(request, command, self.params.compare_tolerance, step, step == "script")
 
     def _examine(self, request: ProbeRequest) -> None:
         seeds = [_search_seed(request)]
@@ -122,7 +122,7 @@ class CompareProbe(Probe):
             return
         ways = [(f"`{c}`", self._of(request, c).exact) for c in self.params.compare]
         if command := timed_command(request.settings):
-            ways.append(("the timed command", self._of(request, command).timed))
+            ways.append(("the timed command", self._of(request, command, "timed_output").timed))
         for name, compare in ways:
             for seeds in _seeds(request):
                 if (found := compare(seeds)).differs:
@@ -137,7 +137,7 @@ class CompareProbe(Probe):
     def _kept_scripts(self, request: ProbeRequest) -> Iterator[ProbeResult]:
         passed = []
         for script in Scripts(request.store).in_force():
-            found = self._of(request, script.text, script=True).exact([_search_seed(request)])
+            found = self._of(request, script.text, "script").exact([_search_seed(request)])
             if found.differs:
                 yield self._proved(script, found)
             passed += [] if found.void else [found.lines]
@@ -155,7 +155,7 @@ class CompareProbe(Probe):
         return _failure(f"the reviewer's script {script.id}", found, advice)
 
     def _answer(self, request: ProbeRequest, text: str, fault: str | None) -> ProbeResult:
-        found = self._of(request, text, script=True).exact([_search_seed(request)])
+        found = self._of(request, text, "script").exact([_search_seed(request)])
         if found.differs and fault:
             script = Script(text=text, fault=fault, node_id=request.subject.node_id)
             Scripts(request.store).add(script)

@@ -92,4 +92,6 @@ class OutputEvaluator(kapso.Evaluator):
             if done.timed_out:
                 break
         metrics = {"lines": sum(len(run.lines) for run in runs)}
-        return kapso.EvaluationResult(metrics=metrics, state=self.State(tuple(runs)))
+        # The user hears of a write that the fence denied, unless a reviewer's script made it.
+        errors = "" if self.params.script else "\n".join(run.failure for run in runs).strip()
+        return kapso.EvaluationResult(metrics=metrics, output=errors, state=self.State(tuple(runs)))
