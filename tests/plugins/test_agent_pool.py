@@ -147,7 +147,7 @@ def test_a_member_can_measure():
     edit = "echo 5 > value.txt; kapso measure; echo 1 > value.txt"
     evolve(coding_agent=pool(member("a", 1, edit)), **MEASURE_ONCE)
 
-    assert nodes()[0].score == 5
+    assert nodes()[0].score == 1 and "score: 5" in nodes()[0].summary
 
 
 class TestTune:

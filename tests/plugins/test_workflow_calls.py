@@ -49,7 +49,7 @@ def test_ideation_is_for_the_start_and_a_stall_and_review_for_a_new_best():
 @pytest.mark.parametrize(
     ("params", "ideations", "reviews"),
     [
-        ({"ideas": 3}, [0, 1], [0]),
+        ({"ideas": 3}, [0], [0]),
         ({"ideas": 3, "ideate": "auto", "review": True}, [0], [0, 1]),
         ({"ideate": "always", "review": False}, [0, 1], []),
     ],
@@ -60,9 +60,9 @@ def test_what_the_user_sets_decides_the_calls(params, ideations, reviews):
 
 
 @pytest.mark.parametrize(
-    ("options", "reviews"), [([], 2), (["review=best"], 1), (["review=no"], 0)]
+    ("options", "reviews"), [([], 1), (["review=yes"], 2), (["review=no"], 0)]
 )
-def test_a_listed_role_is_called_each_time_unless_the_workflow_says_otherwise(options, reviews):
+def test_a_listed_role_is_called_when_the_workflow_says(options, reviews):
     command = f"echo $KAPSO_ROLE >> {Path.cwd()}/roles; echo $((5 - KAPSO_NODE_ID)) > value.txt"
     make_repo("repo")
     run_kapso(
@@ -71,7 +71,7 @@ def test_a_listed_role_is_called_each_time_unless_the_workflow_says_otherwise(op
         *[f"--set=workflow.params.{option}" for option in options],
     )
     roles = Path("roles").read_text().split()
-    assert (roles.count("ideate"), roles.count("review")) == (2, reviews)
+    assert (roles.count("ideate"), roles.count("review")) == (1, reviews)
 
 
 def test_a_campaign_from_before_these_parameters_keeps_its_search():
