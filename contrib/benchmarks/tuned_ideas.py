@@ -1,9 +1,10 @@
-"""Measures a `pool` of `tune` and a scripted editor whose ideas mostly pay only once tuned.
+"""Measures a `pool` of `tune` and a scripted editor whose ideas pay only once tuned.
 
-    contrib/run python contrib/benchmarks/tuned_ideas.py [--seeds 10] [--iterations 40]
+    contrib/run python contrib/benchmarks/tuned_ideas.py [--seeds 10] [--lucky]
 
-Each idea adds a marked constant with a guessed value. Half of the ideas gain near their best
-value, and the others never do. The editor marks its constants whether or not it is asked to.
+Each idea adds a marked constant with a value that loses. Half of the ideas gain near their best
+value, and the others never do. With --lucky, a quarter of the guesses are near enough as they are.
+The editor marks its constants whether or not it is asked to.
 """
 
 import argparse
@@ -34,21 +35,29 @@ print(f"score: {score:.5f}")
 EDITOR = """\
 import os, random, sys
 name = f"IDEA_{sys.argv[1]}_{os.environ['KAPSO_NODE_ID']}"
-guess = random.Random(f"{name} guess").uniform(0, 4)
+(draw := random.Random(name)).choice([0, 1])
+best, guesses = draw.uniform(0.5, 3.5), random.Random(f"{name} guess")
+while abs((guess := guesses.uniform(0, 4)) - best) < float(sys.argv[2]):
+    pass
 open("model.py", "a").write(f"{name} = {guess:.3f}  # tune: 0..4\\n")
 open(os.environ["KAPSO_RESULT"], "w").write('{"cost": 1}')
 """
 
 
-def run(program: Path, seed: int, iterations: int) -> tuple[float, float]:
-    """The gain in points of a hundred, and the editor's calls."""
+def run(
+    program: Path, seed: int, limit: list[str], least_error: float
+) -> tuple[float, float, float]:
+    """The gain in points of a hundred, the editor's calls of $1 each, and the iterations."""
     python = f"{sys.executable} -I -S"
     with tempfile.TemporaryDirectory() as name:
         (source := Path(name, "source")).mkdir()
         (source / "model.py").write_text("IDEA_FIRST = 2.0  # tune: 0..4\n")
         (source / "evaluate.py").write_text(EVALUATION)
         (script := Path(name, "edit.py")).write_text(EDITOR)
-        editor = {"type": "command", "params": {"command": f"{python} {script} {seed}"}}
+        editor = {
+            "type": "command",
+            "params": {"command": f"{python} {script} {seed} {least_error}"},
+        }
         settings = {
             "goal": "Raise the score",
             "eval": f"{python} evaluate.py",
@@ -56,28 +65,47 @@ def run(program: Path, seed: int, iterations: int) -> tuple[float, float]:
             "coding_agent": {"type": "pool", "params": {"agents": ["tune", editor]}},
         }
         (source / "kapso.yaml").write_text(json.dumps(settings))
-        options = ["-o", f"{name}/campaign", "-i", str(iterations), "--seed", str(seed), "--json"]
+        options = ["-o", f"{name}/campaign", *limit, "--seed", str(seed), "--json"]
         done = subprocess.run([program, "evolve", *options], cwd=source, capture_output=True)
     if done.returncode:
         sys.exit(done.stderr.decode())
     status = json.loads(done.stdout)
-    return 100 * max(0, status["best_score"] - status["baseline_score"]), status["cumulative_cost"]
+    gain = 100 * max(0, status["best_score"] - status["baseline_score"])
+    return gain, status["cumulative_cost"], status["completed_iterations"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--iterations", type=int, default=40)
+    parser.add_argument("--dollars", type=int, default=6, help="0 leaves that limit out")
+    parser.add_argument("--lucky", action="store_true", help="a guess may be good as it is")
     parser.add_argument("--released", default=UNTUNED, help="a program or a revision")
     parser.add_argument("--cache", type=Path, default=CACHE)
     options = parser.parse_args()
     released = installs.kapso(options.cache.absolute(), options.released).program
-    print("| Pool | Gain, in points | The editor's calls |\n|---|---|---|")
-    for name, program in {"Kapso": installs.OWN_KAPSO, "Released": released}.items():
-        results = [run(program, seed, options.iterations) for seed in range(options.seeds)]
-        gain = "{:.2f} ({:.2f} to {:.2f})".format(*interval([gain for gain, _ in results]))
-        calls = statistics.fmean(calls for _, calls in results)
-        print(f"| {name} | {gain} | {calls:.1f} |", flush=True)
+    limits = {
+        f"{options.iterations} iterations": ["-i", str(options.iterations)],
+        f"${options.dollars}": ["-i", "200", "--cost-budget", str(options.dollars)],
+    }
+    if not options.dollars:
+        del limits["$0"]
+    print("| Limit | Pool | Gain, in points | The editor's calls | Iterations |")
+    print("|---|---|---|---|---|")
+    for label, limit in limits.items():
+        rows = {}
+        for name, program in {"Kapso": installs.OWN_KAPSO, "Released": released}.items():
+            results = [
+                run(program, seed, limit, 0 if options.lucky else 0.6)
+                for seed in range(options.seeds)
+            ]
+            rows[name], calls, iterations = zip(*results, strict=True)
+            gain = "{:.2f} ({:.2f} to {:.2f})".format(*interval(rows[name]))
+            counts = f"{statistics.fmean(calls):.1f} | {statistics.fmean(iterations):.0f}"
+            print(f"| {label} | {name} | {gain} | {counts} |", flush=True)
+        leads = [ours - theirs for ours, theirs in zip(*rows.values(), strict=True)]
+        lead = "{:+.2f} ({:+.2f} to {:+.2f})".format(*interval(leads))
+        print(f"| {label} | Kapso's lead | {lead} | | |", flush=True)
 
 
 if __name__ == "__main__":

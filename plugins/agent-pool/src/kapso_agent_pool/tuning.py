@@ -98,16 +98,14 @@ def _near_misses(request: AgentRequest, editors: Collection[str]) -> Iterator[At
 
 
 def _start_for(request: AgentRequest, idea: Attempt) -> Attempt | None:
-    """None if the idea has had its chance, or leads now."""
+    """None if the idea has had its steps. They go on once it leads, since most is gained then."""
     objective, start, misses = request.objective, idea, 0
     steps = [each for each in request.history if _idea_of(each) == idea.node_id]
     for step in steps:
         start, misses = (
             (step, 0) if objective.beats(step.score, start.score) else (start, misses + 1)
         )
-    rivals = [objective.baseline_score, *(each.score for each in request.history)]
-    leads = start is not idea and not any(objective.beats(each, start.score) for each in rivals)
-    return None if leads or misses >= _PATIENCE or len(steps) >= _STEPS else start
+    return None if misses >= _PATIENCE or len(steps) >= _STEPS else start
 
 
 def _changes(repo: Any, diff: Any) -> tuple[_Files, _Changes] | None:
