@@ -252,9 +252,9 @@ class Stored:
             raise RunCheckpointIncompatibleError(reason)
         self.long_texts = LongTexts(folder)
         try:
-            kernel = upgraded(checkpoint.kernel)
+            kernel = upgraded(checkpoint.kernel, checkpoint.strategy_state)
             self.long_texts.fill_in(checkpoint.strategy_state.get("node_history"))
-        except (AttributeError, TypeError, ValueError, OSError) as error:
+        except (AttributeError, KeyError, TypeError, ValueError, OSError) as error:
             raise self.store.corrupt(error) from None
         try:
             self.kernel = structure(kernel, KernelState, "kernel")

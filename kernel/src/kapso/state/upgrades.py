@@ -6,6 +6,7 @@ To store more: add an upgrade at the end of the list, and pin a campaign of the 
 """
 
 import re
+import statistics
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -64,13 +65,34 @@ def _to_3(kernel: Kernel) -> Kernel:
     }
 
 
+def _read_scores(kernel: Kernel, state: Any) -> None:
+    """Before format 3, the standard judge stored its estimate in the place of a noisy score."""
+    readings = {r.get("node_id"): r.get("samples") for r in kernel.get("records", ())}
+    stack = [state] * (kernel.get("plugins", {}).get("judge", {}).get("name") == "standard")
+    while stack:
+        if isinstance(value := stack.pop(), list):
+            stack += value
+        elif isinstance(value, dict) and not {"node_id", "outcome", "score"} <= value.keys():
+            stack += value.values()
+        elif isinstance(value, dict) and value.get("duplicate_of") != "baseline":
+            score, own = value["score"], readings.get(value["node_id"])
+            if score is not None and own and (read := statistics.median(own)) != score:
+                metrics = {**value.get("metrics", {}), kernel["settings"].get("metric"): read}
+                value.update(score=read, adjusted_score=score, metrics=metrics)
+
+
 _UPGRADES: tuple[Callable[[Kernel], Kernel], ...] = (_to_2, _to_3)
 FORMAT = 1 + len(_UPGRADES)
 
 
-def upgraded(stored: Mapping[str, Any]) -> Kernel:
-    """Raises AttributeError or TypeError for an object that its own format does not allow."""
+def upgraded(stored: Mapping[str, Any], strategy_state: Any) -> Kernel:
+    """The nodes in `strategy_state` are upgraded in place.
+
+    Raises AttributeError, KeyError or TypeError for an object that its own format does not allow.
+    """
     kernel = dict(stored)
+    if kernel.get("format", 1) < 3:
+        _read_scores(kernel, strategy_state)
     for upgrade in _UPGRADES[kernel.get("format", 1) - 1 :]:
         kernel = upgrade(kernel)
     return kernel | {"format": FORMAT}
