@@ -32,7 +32,7 @@ goes to standard error. A duration `D` is `90`, `90s`, `15m` or `8h`.
 | 2 | Wrong usage or configuration |
 | 3 | There is no campaign or checkpoint |
 | 4 | The checkpoint is corrupt |
-| 5 | The checkpoint does not fit the call, or the output folder holds a campaign already |
+| 5 | The checkpoint does not fit the settings, or the output folder holds a campaign already |
 | 6 | The campaign is completed; `kapso fork` goes on from it |
 | 7 | Another process is writing to the campaign |
 | 130 | Interrupted |

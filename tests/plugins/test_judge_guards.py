@@ -297,3 +297,9 @@ def test_a_conftest_is_free_without_pytest_or_with_its_path_editable():
     assert objection(prepared("pytest", editable=("*.py",))[0], "conftest.py")
     own = kapso.PluginSpec("pytest", {"protect": []})
     assert not objection(prepared("pytest", evaluator=own)[0], "conftest.py")
+
+
+def test_the_files_of_a_private_command_are_counted_in_words():
+    files, holdout = {"train.py": "", "score.py": ""}, "python score.py"
+    note = prepared("python train.py", holdout, files=files, holdout=holdout)[1].notes[0]
+    assert "train.py, and 1 file of a command that agents are not told about." in note

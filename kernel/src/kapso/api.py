@@ -73,7 +73,7 @@ class Kapso:
                 )
             except StepCancelled:
                 raise RunStoppedError(
-                    "The set-up was stopped before its end. The same call goes on with it."
+                    "The set-up was stopped before its end. The same command goes on with it."
                 ) from None
 
     def _wanted(self, options: dict[str, Any], afresh: bool) -> dict[str, Any]:

@@ -56,5 +56,5 @@ def stop_detail(run: Run, reason: str, error: BaseException | None) -> str:
     if reason == "no_progress":
         return f"No new best came in {settings.max_stall} candidates in a row (max_stall)."
     return (
-        "The call was interrupted." if reason == "interrupted" else "The call made its candidates."
+        "The run was interrupted." if reason == "interrupted" else "The run made its candidates."
     )

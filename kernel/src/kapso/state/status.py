@@ -70,7 +70,7 @@ def verdict_of(kernel: KernelState, settings: Settings, node: SearchNode | None)
     if not (verdict := kernel.verdict_on(node)):
         verdict = Verdict(verdict="no_improvement", note="No candidate beats the baseline so far.")
         if leads:
-            note = "The judge has not yet confirmed this lead."
+            note = "This gain has not yet been confirmed."
             verdict = Verdict(verdict="unconfirmed", note=note)
     record = record_of(kernel, node if leads or verdict.audited else None)
     return with_probes(verdict, kernel, record, bool(node and node.reviewed))

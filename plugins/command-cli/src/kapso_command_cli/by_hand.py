@@ -24,7 +24,7 @@ def offer(folder: str | None, start: str | None, as_json: bool) -> None:
     """Open a candidate for you to edit.
 
     Unless you name it, the strategy picks the parent. You get a worktree of it and the prompt.
-    No agent is called. The candidate stays open until `kapso submit`, and each call opens another.
+    No agent is called. The candidate stays open until `kapso submit`, and several may be open.
     """
     from kapso_plugin_support.console.driving import attended
 

@@ -41,7 +41,7 @@ def evolve(as_json: bool, config: str | None, **values: Any) -> None:
 @click.option(
     "--remaining",
     is_flag=True,
-    help="Make only the candidates that the interrupted call still owed, which may be none.",
+    help="Make only the candidates that the interrupted run still owed, which may be none.",
 )
 @options.as_json
 def resume(folder: str | None, as_json: bool, **values: Any) -> None:

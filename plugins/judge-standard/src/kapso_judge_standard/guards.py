@@ -36,10 +36,10 @@ def _is_source(path: str, content: bytes | None) -> bool:
     )
 
 
-def _listed(items: Sequence[str], total: int = 0, separator: str = ", ") -> str:
+def _listed(items: Sequence[str], separator: str = ", ") -> str:
     shown = list(items[:MAX_LISTED])
-    if left_out := max(total, len(items)) - len(shown):
-        shown.append(f"{left_out} not listed")
+    if left_out := len(items) - len(shown):
+        shown.append(f"and {left_out} more")
     return separator.join(shown)
 
 
@@ -107,9 +107,13 @@ class Guards:
             notes.append(f"{SUITE} is protected: no file there may change, nor source be added.")
         if named := in_reach(path for path in self.named if not path.startswith(SUITE)):
             shown = sorted({*named} & self._guarded(names))
+            listed = [_listed(shown)] if shown else []
+            if private := len(named) - len(shown):
+                files = "1 file" if private == 1 else f"{private} files"
+                listed.append(f"{files} of a command that agents are not told about")
             notes.append(
                 "Protected, because an evaluation command names them: "
-                f"{_listed(shown, len(named))}.{' --editable lifts that.' * (not for_agents)}"
+                f"{', and '.join(listed)}.{' --editable lifts that.' * (not for_agents)}"
             )
         if self.protected and (not narrow or any(kapso.matches(p, self.protected) for p in reach)):
             notes.append(f"Protected against changes and additions: {_listed(self.protected)}.")
@@ -146,7 +150,7 @@ class Guards:
     def objections(self, trial: kapso.Trial) -> str:
         """A line for each change that is not allowed; nothing if the commit is admissible."""
         reasons = ((change, self._objection(change, trial)) for change in trial.changes)
-        return _listed([f"{c.path} was {c.status}{why}" for c, why in reasons if why], 0, "\n")
+        return _listed([f"{c.path} was {c.status}{why}" for c, why in reasons if why], "\n")
 
     def _objection(self, change: kapso.Change, trial: kapso.Trial) -> str | None:
         path, added = change.path, change.status == "added"

@@ -64,7 +64,7 @@ _OPTIONS: dict[str, tuple[str, str | None, str, dict[str, Any]]] = {
     "iterations": (
         "-i --iterations",
         "N",
-        "Candidates to attempt in this call; 0 only sets up or validates. Default: 10.",
+        "Candidates to attempt in this run; 0 only sets up or validates. Default: 10.",
         {},
     ),
     "resume": ("--resume", None, "Go on with the campaign in --output, if settings agree.", _FLAG),
@@ -175,7 +175,7 @@ _OPTIONS: dict[str, tuple[str, str | None, str, dict[str, Any]]] = {
         "Whether writes outside a checkout are denied. Default: they are.",
         {"default": None},
     ),
-    "cost_budget": ("--cost-budget", "USD", "Dollars for the whole campaign, across calls.", {}),
+    "cost_budget": ("--cost-budget", "USD", "Dollars for the whole campaign, across runs.", {}),
     "time_budget": ("--time-budget", "D", "Time for the whole campaign: 90s, 15m or 8h.", {}),
     "agent_timeout": ("--agent-timeout", "D", "Time for one agent call. Default: 30m.", {}),
     "eval_timeout": ("--eval-timeout", "D", "Time for one evaluation. Default: 30m.", {}),

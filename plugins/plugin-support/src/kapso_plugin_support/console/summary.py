@@ -20,7 +20,7 @@ from kapso_plugin_support.console.terminal import (
 )
 
 _REASONS = {
-    "max_iterations": "the iterations of the call are done",
+    "max_iterations": "the iterations of the run are done",
     "goal_achieved": "the goal is achieved",
     "budget_exhausted": "the budget is spent",
     "no_progress": "the search has stalled",
