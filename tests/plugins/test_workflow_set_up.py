@@ -181,6 +181,13 @@ def test_python_tests_that_fail_already_are_left_out():
     assert len(stored()[2]) == 1 and "does not notice broken code" in status["notes"][0]
 
 
+def test_a_check_of_the_users_with_a_failing_test_is_refused_before_the_agent_is_paid():
+    files = {"test_a.py": "def test_good(): pass\ndef test_bad(): assert False\n"}
+    with pytest.raises(kapso.BaselineError, match=r"pytest --deselect=test_a\.py::test_bad$"):
+        wish(agent := Scripted(), files, check="python3 -m pytest")
+    assert not agent.requests and not Path("campaign").exists()
+
+
 def test_failing_tests_of_cargo_and_go_are_skipped_by_name():
     command, _ = checks._without_cargo_tests("cargo test", "---- a::b stdout ----")
     command, _ = checks._without_cargo_tests(command, "---- src/lib.rs - f (line 3) stdout ----")

@@ -8,10 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import attrs
+
 import kapso
 from kapso_command_apply import evidence
 from kapso_command_apply.message import Change
-from kapso_command_apply.subject import unit_of
+from kapso_command_apply.subject import unit_in, unit_of
 from kapso_plugin_support.console.terminal import clean, count, digits_for, money, number, one_line
 
 _LISTED = 20
@@ -82,16 +84,18 @@ def _figures(view: kapso.CampaignView, change: Change) -> list[str]:
     for name in names[:_ROWS]:
         own = paired.get(name) or {"before": before.get(name), "after": after.get(name)}
         figures = own["before"], own["after"], own.get("interval")
-        table.append(_row(name, *figures, unit * (name in rows)))
+        table.append(_row(name, *figures, unit if name in rows else unit_in(name)))
     way = "Higher" if objective.direction == "maximize" else "Lower"
     notes = [f"{way} is better in the first row{' and for each benchmark' * bool(rows)}."]
     if bounds:
         notes.append("The intervals are those of the change, from fresh pairs of runs.")
         notes += ["A row without one is from the search."] * any(n not in paired for n in names)
     shown = ("Verdict", "Holdout", "Verified", *("Better", "Worse") * (not rows))
-    more = evidence.evidence(view, result, change.verified)
+    # The verdict's proofs have a section of their own.
+    bare = attrs.evolve(result, verdict={**found, "evidence": []}) if found else result
+    more = evidence.evidence(view, bare, change.verified)
     listed = (
-        f"{label}: {_text(text.replace(chr(10), '; '))}"
+        f"{label}: {_text(text.replace(chr(10), '; ').replace('.;', '.'))}"
         for label, text in more
         if text and label in shown
     )

@@ -77,5 +77,6 @@ def init(as_json: bool, skill: bool, **values: Any) -> None:
     else:
         say(
             text,
-            "Wrote kapso.yaml. Mend the goal and the guesses, then run `kapso doctor`.",
+            f"Wrote kapso.yaml. Mend {'the goal and ' * ('goal' not in given)}the guesses, then "
+            "run `kapso doctor`.",
         )

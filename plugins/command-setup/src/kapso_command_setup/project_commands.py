@@ -98,9 +98,10 @@ def _suite(project: Project) -> dict[str, Any] | None:
         return {"eval": f'{shlex.join(words)} --benchmark-json "$KAPSO_RESULT"'}
     if configs := project.matching("asv.conf.json", "asv.conf.jsonc"):
         asv, config = _module(project, "asv"), shlex.join(["--config", min(configs, key=len)])
-        # It keeps what it knows of the machine in the home folder, where no job may write.
+        # It describes the machine in the home folder, where no job may write. And it drops
+        # PYTHONPATH, so that it would measure an installed copy.
         run = f"{asv} machine --yes {config} && {asv} run --python=same {config}"
-        return {"eval": f'export HOME="$TMPDIR"; {run}'}
+        return {"eval": f'export HOME="$TMPDIR" ASV_PYTHONPATH="$PYTHONPATH"; {run}'}
     if (script := _npm_benchmark(project)) and _ROWS.search(project.text("package.json")):
         watches = "vitest" in str(npm_scripts(project)[script.split()[-1]])
         return {"eval": script + " -- --run" * watches}

@@ -181,8 +181,19 @@ class SetUp:
             raise kapso.ConfigurationError(f"Cannot use {SETTINGS}. {error}") from None
         self._tell(self._examine()[1])
 
+    def _refuse_failing_check(self) -> None:
+        """Before the agent is paid. One that fails as a whole may only lack the agent's set-up."""
+        if len(self._given.check) != 1 or self._given.allow_failing_baseline:
+            return
+        if (tried := self._try_tests(self._given.check[0])).left_out:
+            raise kapso.BaselineError(
+                f"The check fails on the present code, in {_listed(tried.left_out)}. Mend that, "
+                f"or leave those out with this as the check: {tried.command}"
+            )
+
     def write(self, prompt: Callable[..., str], repairs: int) -> None:
         bench = self._bench
+        self._refuse_failing_check()
         tests = self._try_tests(self._tests) if self._tests else None
         known = {"tests": tests, "links": self._links, "kept": self._kept, "python": self._python}
         bench.implement(task := prompt("implement", "evaluation", **known))
