@@ -103,6 +103,7 @@ def kapso_calls(
     candidates: int,
     score: str,
     agent: str = AGENT,
+    more: Sequence[str] = (),
 ) -> list[float]:
     """When each call of the agent began."""
     options = ["--initial-repo", source, "-o", output, "-s", strategy, "-i", candidates + 1]
@@ -114,7 +115,7 @@ def kapso_calls(
         "--editable",
         "value.txt",
     ]
-    run(kapso, "evolve", "-g", "Raise the value", *options)
+    run(kapso, "evolve", "-g", "Raise the value", *options, *more)
     # Read piecemeal, since a child's peak memory starts from the size of this process.
     calls = []
     for node_id in range(candidates + 1):
@@ -198,14 +199,16 @@ def cpu_seconds() -> float:
 
 
 def side_by_side(folder: Path, options: Options, revision: str) -> None:
-    """The two take turns. A short campaign's CPU time is taken off, to leave out start-up."""
+    """They take turns. A short campaign's CPU time is taken off, to leave out start-up."""
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each start would compile its modules
-    tools = {revision: installs.kapso(options.cache, revision).program, "Kapso": options.kapso}
-    source, size = repository(folder / "source", 1), options.sized(150)
+    tools = {revision: installs.kapso(options.cache, revision).program}
+    tools |= dict.fromkeys(("Kapso", "Kapso --no-fence"), options.kapso)
+    source, size = repository(folder / "source", 1), options.sized(120)
 
     def campaign(name: str, count: int) -> tuple[float, float]:
         output, before = Path(tempfile.mkdtemp(dir=folder)), cpu_seconds()
-        calls = kapso_calls(tools[name], source, output, "generic", count, SCATTERED)
+        more = ["--no-fence"] * name.endswith("--no-fence")
+        calls = kapso_calls(tools[name], source, output, "generic", count, SCATTERED, more=more)
         return pace(calls), 1000 * (cpu_seconds() - before)
 
     figures: dict[str, list[tuple[float, float, float]]] = {name: [] for name in tools}
@@ -216,10 +219,11 @@ def side_by_side(folder: Path, options: Options, revision: str) -> None:
             (_, short), (each, long) = campaign(name, 1), campaign(name, size + 1)
             figures[name].append((each, (long - short) / size, short))
     heading(f"{size:,} candidates", "ms each", "CPU ms each", "CPU ms for a campaign of two")
-    theirs, ours = (list(zip(*rounds, strict=True)) for rounds in figures.values())
-    row(revision, *(spread(column, 1) for column in theirs))
-    row("Kapso", *(spread(column, 1) for column in ours))
-    row("Ratio", *map(ratio, ours, theirs))
+    columns = {name: list(zip(*rounds, strict=True)) for name, rounds in figures.items()}
+    for name, own in columns.items():
+        row(name, *(spread(column, 1) for column in own))
+    for name in list(columns)[1:]:
+        row(f"{name}, times {revision}'s", *map(ratio, columns[name], columns[revision]))
 
 
 def long_campaign(folder: Path, options: Options) -> None:

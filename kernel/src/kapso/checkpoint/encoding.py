@@ -1,5 +1,6 @@
 """JSON for state that is saved again and again while little of it changes."""
 
+import functools
 import json
 import operator
 from collections.abc import Callable, Sequence
@@ -15,6 +16,11 @@ def encode(value: Any) -> bytes:
     return _encoder.encode(value).encode()
 
 
+@functools.lru_cache(256)
+def _opening(key: str, first: bool) -> bytes:
+    return b"%s\n%s: " % (b"," * (not first), encode(key))
+
+
 @attrs.frozen
 class Encoded:
     """A JSON value that is already bytes. It may stand in a `Document`."""
@@ -28,7 +34,7 @@ class Document(dict[str, Any]):
     def chunks(self) -> list[bytes]:
         chunks = [b"{"]
         for index, (key, value) in enumerate(self.items()):
-            chunks.append(b"%s\n%s: " % (b"," * bool(index), encode(key)))
+            chunks.append(_opening(key, not index))
             if isinstance(value, Document):
                 chunks += value.chunks()
             else:

@@ -49,6 +49,8 @@ class Rules:
     environment: Environment = attrs.field(factory=Environment)
     protected_files: tuple[str, ...] = ()
     """The baseline's files that the measurement rests on."""
+    inputs: tuple[str, ...] = ()
+    """Paths that it may read. The run stops if such a file, linked or absolute, changes."""
     doubts: tuple[str, ...] = ()
     """Why the settings may not be what the user means. They are said before the first paid call
     and beside the verdict, and fail `kapso doctor`."""

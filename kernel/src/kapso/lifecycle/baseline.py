@@ -188,7 +188,7 @@ class Baseline:
 
     def _linked(self) -> dict[str, str]:
         jobs, settings = self.run.jobs, self.plugins.settings
-        named = linked_files(jobs.links, [*jobs.survey.commands, settings.setup or ""])
+        named = linked_files(jobs.links, jobs.rules.inputs)
         return named | linked_data(jobs.links, settings.writable)
 
     def _measure(self, commit: str) -> None:

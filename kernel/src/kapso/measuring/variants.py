@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, TypeVar
 
 import attrs
@@ -23,7 +22,7 @@ from kapso.measuring.results import Finding
 from kapso.measuring.verdicts import Auditor
 from kapso.state.schema import Record
 from kapso.state.status import evidence_from, evidence_of, with_probes
-from kapso.workspace.repository import git_errors, open_repository, write_commit
+from kapso.workspace.repository import git_errors, write_commit
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -57,20 +56,6 @@ class Variants:
             if tree == str(workspace.tree(self.commit).id):
                 return self.commit
             return write_commit(workspace.repo, pygit2.Oid(hex=tree), "A variant\n", base)
-
-    def adopt(self, repository: str, commit: str) -> str:
-        """Like `write`, for the files of a commit in another repository."""
-        repo = self._run.workspace.repo
-
-        def copy(entry: pygit2.Object) -> None:
-            if entry.type != pygit2.enums.ObjectType.COMMIT and entry.id not in repo:
-                for child in entry if isinstance(entry, pygit2.Tree) else ():
-                    copy(child)
-                repo.odb.write(entry.type, entry.read_raw())
-
-        with git_errors(f"copy a commit from {repository}"):
-            copy(tree := open_repository(Path(repository))[commit].peel(pygit2.Tree))
-        return self.write(str(tree.id))
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Call `function` in `workers` threads. After an error, no further step starts."""

@@ -12,14 +12,19 @@ from pathlib import Path
 from typing import IO, Any
 
 import attrs
-import psutil
 
 from kapso.contracts.fence import current_fence
 from kapso.contracts.steps import ProcessMark, current_step
 from kapso.processes import watchdog
 from kapso.processes.fence import fence_fault, require_fence, start
 from kapso.processes.output import Lines, Log, Stream
-from kapso.processes.trees import GRACE_SECONDS, end_trees, marking_file, start_time
+from kapso.processes.trees import (
+    GRACE_SECONDS,
+    end_trees,
+    known_processes,
+    marking_file,
+    start_time,
+)
 from kapso.secrets import secrets_in
 
 # These would point a child's `git` at the repository of whoever started us, such as a hook.
@@ -82,7 +87,7 @@ def open_process(
             variables[name] = value
     for name in _GIT_LOCATIONS:
         variables.pop(name, None)
-    older, began = set(psutil.pids()), time.monotonic()
+    began, older = known_processes()
     with contextlib.ExitStack() as stack:
         watchdog.note(mark, running=True)
         stack.callback(watchdog.note, mark, running=False)
@@ -107,11 +112,10 @@ def open_process(
         finally:
             if time.monotonic() - began > 10:  # long enough for ids to have been reused
                 older = set()
-            older.discard(process.pid)
             end_trees(
                 [mark],
                 own=True,
-                older=older,
+                older=older - {process.pid},
                 apart=watchdog.other_sessions(mark),
                 first_signal=stop_signal,
                 grace=grace,

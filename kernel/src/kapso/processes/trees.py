@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import math
 import os
 import signal
 import sys
@@ -17,6 +18,17 @@ GRACE_SECONDS = 2.0
 HIDES_ENVIRONMENTS = sys.platform == "darwin"  # those of the system's own programs
 _GONE = (psutil.Error, OSError, SystemError)  # on macOS, the last for a process that is ending
 _CLOCK_SLACK = 1.5  # the system derives start times from a boot time that can be adjusted
+
+
+_listed: tuple[float, set[int]] = -math.inf, set()
+
+
+def known_processes(max_age: float = 0.5) -> tuple[float, set[int]]:
+    """When the ids were listed, and the ids. One program's last search serves the next's start."""
+    global _listed
+    if not 0 <= (now := time.monotonic()) - (listed := _listed)[0] < max_age:
+        _listed = listed = now, set(psutil.pids())
+    return listed
 
 
 def start_time(pid: int) -> float | None:
@@ -65,7 +77,7 @@ def _members(
 ) -> set[psutil.Process]:
     """The live processes in one of `sessions` or with one of `tags`, and their descendants."""
     found: set[psutil.Process] = set()
-    for pid in psutil.pids():
+    for pid in known_processes(0)[1]:
         if pid not in older and pid != os.getpid():
             with contextlib.suppress(*_GONE):
                 if (session := os.getsid(pid)) in apart:

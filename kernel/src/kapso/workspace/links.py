@@ -4,8 +4,6 @@ import functools
 import hashlib
 import itertools
 import os
-import re
-import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -81,43 +79,15 @@ def _real(name: str, links: Mapping[str, str]) -> Path | None:
     return None if link is None else Path(links[link], Path(name).relative_to(link))
 
 
-def _words(command: str) -> Iterator[str]:
-    """The paths that a command may read, as seen from the checkout."""
-    lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
-    lexer.whitespace_split, lexer.commenters, folder = True, "", ""
-    try:
-        tokens = list(lexer)
-    except ValueError:  # an open quote, as in a comment or a here-document
-        tokens = command.split()
-    for before, token in itertools.pairwise(["", *tokens]):
-        inner = re.split(r"[\s'\"=;&|<()]+", re.sub(r">+\s*\S+", " ", token))
-        for word in (
-            () if ">" in before and not before.strip("<>&|") else filter(None, {token, *inner})
-        ):
-            path = os.path.expanduser(os.path.expandvars(word))
-            yield from (str(Path(path)), str(Path(folder, path)))
-        if before == "cd":
-            folder = str(Path(folder, os.path.expanduser(os.path.expandvars(token))))
-
-
-def _is_installed(path: Path) -> bool:
-    """Whether a path is the system's own, or an interpreter, which updates may replace."""
-    system = ("/usr/bin", "/bin", "/usr/lib", "/etc", "/proc", "/sys", "/dev/fd")
-    own = path.parent == Path("/dev") or any(map(path.is_relative_to, system))
-    return own or bool(re.fullmatch(r"python[\d.]*", path.name))
-
-
-def linked_files(links: Mapping[str, str], commands: Iterable[str]) -> dict[str, str]:
-    """The digests of the files that are linked, or that a command names outside the checkout."""
-    words = {word for command in commands for word in _words(command) if word == redact(word)}
-    outside = {w for w in words if os.path.isabs(w) and not _is_installed(Path(w))}
-    words = {word for word in words if not os.path.isabs(word)}
+def linked_files(links: Mapping[str, str], named: Iterable[str]) -> dict[str, str]:
+    """The digests of the files that are linked, or `named` and outside the checkout."""
+    words = {word for word in named if word == redact(word)}
     # A link in a linked folder is no file of the user's, but such as an environment's Python.
     paths = {
         name: path
-        for name in sorted({*links, *words, *outside})
+        for name in sorted({*links, *words})
         if (path := _real(name, links))
-        and (name not in words or name in links or not os.path.islink(path))
+        and (os.path.isabs(name) or name in links or not os.path.islink(path))
     }
     return {name: digest for name, path in paths.items() if (digest := _digest(path))}
 

@@ -29,7 +29,7 @@ REGULAR = (FileMode.BLOB, FileMode.BLOB_EXECUTABLE)
 LITTER = ("__pycache__/", "*.pyc", ".pytest_cache/", ".DS_Store", ".kapso-campaigns/")
 
 _BRANCHES = "kapso-branches"
-_CACHED_TREES = 4096
+_CACHED_TREES, _CACHED_COMMITS = 4096, 64
 _MAX_DIFF_BYTES, _MAX_DIFF_LINES = 12 << 20, 300_000
 
 # The user's own Git configuration must not sign, convert, hide or prune anything here.
@@ -165,8 +165,14 @@ class Workspace:
         self._local = threading.local()
 
     def tree(self, commit: str) -> pygit2.Tree:
-        with git_errors(f"find the commit {commit}"):
-            return self.repo[commit].peel(pygit2.Tree)
+        """The last few are kept, since every step of a candidate asks for the same."""
+        trees: dict[str, pygit2.Tree] = vars(self._local).setdefault("trees", {})
+        if commit not in trees:
+            if len(trees) >= _CACHED_COMMITS:
+                trees.clear()
+            with git_errors(f"find the commit {commit}"):
+                trees[commit] = self.repo[commit].peel(pygit2.Tree)
+        return trees[commit]
 
     def _listing(self, tree: pygit2.Oid) -> Mapping[str, Entry]:
         return listing(self.repo, tree)

@@ -8,7 +8,7 @@ import attrs
 
 import kapso
 from kapso.judging import Comparison
-from kapso_command_apply.holding import held
+from kapso_command_apply.holding import adopt, held
 from kapso_plugin_support.console import summary
 from kapso_plugin_support.console.cases import case_scores, changed_cases
 from kapso_plugin_support.console.terminal import count, digits_for, first, number, one_line
@@ -86,7 +86,7 @@ def verify(
     objective, repeats = view.objective, view.settings.repeats
     mend = "No branch was made; without --verify it is made all the same."
     with held(runner, view, applied.node.node_id) as variants:
-        before, after = (variants.adopt(repository, commit) for commit in (before, after))
+        before, after = (adopt(variants, repository, commit) for commit in (before, after))
         paired, results = Comparison(pairs=(), error="HEAD fails."), [variants.check(after)]
         if not results[0].error and variants.check(before).error:
             results = [variants.measure(after, view.settings.seed)]

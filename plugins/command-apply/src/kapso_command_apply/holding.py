@@ -3,8 +3,11 @@
 import contextlib
 from collections.abc import Iterator
 
+import pygit2
+
 import kapso
 from kapso.folders import temporary_folder
+from kapso.repositories import open_repository
 from kapso.variants import Variants
 
 _ONLY_MEASURING = ("role_agents", "reporters", "cost_budget", "time_budget", "target")
@@ -22,3 +25,20 @@ def held(runner: kapso.Kapso, view: kapso.CampaignView, node_id: int) -> Iterato
             runner.fork(view.path, output=copy, iterations=0, overrides=overrides)
             variants = stack.enter_context(runner.variants(copy, node_id))
         yield variants
+
+
+def adopt(variants: Variants, repository: str, commit: str) -> str:
+    """A commit in the campaign with the files of one in another repository."""
+
+    def copy(entry: pygit2.Object) -> None:
+        if entry.type != pygit2.enums.ObjectType.COMMIT and entry.id not in campaign:
+            for child in entry if isinstance(entry, pygit2.Tree) else ():
+                copy(child)
+            campaign.odb.write(entry.type, entry.read_raw())
+
+    try:
+        campaign = open_repository(variants.repository)
+        copy(tree := open_repository(repository)[commit].peel(pygit2.Tree))
+    except (pygit2.GitError, OSError, KeyError, ValueError) as error:
+        raise kapso.WorkspaceError(f"Cannot copy a commit from {repository}: {error}") from error
+    return variants.write(str(tree.id))

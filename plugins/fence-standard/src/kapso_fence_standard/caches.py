@@ -128,7 +128,7 @@ class _Opening:
         if not folder.startswith("/"):  # and so inside the checkout
             return None
         wanted = named or base != "~" or os.path.isdir(folder)
-        if wanted and all(self.open(os.path.join(folder, part)) for part in cache.parts):
+        if wanted and all(self.open(f"{folder}/{part}") for part in cache.parts):
             self.variables |= {cache.variable: folder} if cache.pinned and not named else {}
             return folder
         self.move(cache.variable)

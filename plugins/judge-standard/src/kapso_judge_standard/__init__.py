@@ -14,6 +14,7 @@ from kapso_judge_standard.checks import Checks
 from kapso_judge_standard.direction import doubt_direction
 from kapso_judge_standard.environment import environment_for
 from kapso_judge_standard.guards import Guards
+from kapso_judge_standard.inputs import named_paths
 from kapso_judge_standard.installs import Installs
 from kapso_judge_standard.limits import Limits, breaches
 from kapso_judge_standard.noise import Noise
@@ -57,6 +58,7 @@ class StandardJudge(kapso.Judge):
             for_agents=(*self._guards.notes(for_agents=True), *notes),
             environment=environment,
             protected_files=self._guards.protected_files(),
+            inputs=named_paths([*survey.commands, survey.settings.setup or ""]),
             doubts=doubt_direction(survey),
         )
 

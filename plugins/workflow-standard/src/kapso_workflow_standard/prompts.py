@@ -2,6 +2,7 @@
 
 import functools
 import importlib.resources
+import threading
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -24,14 +25,20 @@ if TYPE_CHECKING:
     import jinja2
 
 MAX_INSPIRATIONS = 3
+_COMPILING = threading.Lock()  # or each worker would compile the first prompt
 
 
 @functools.cache
-def _compile(source: str) -> "jinja2.Template":
+def _environment() -> "jinja2.Environment":
     import jinja2
 
+    class Loader(jinja2.BaseLoader):
+        def load(self, environment: Any, name: str, globals: Any = None) -> jinja2.Template:
+            with _COMPILING:
+                return _compile(_built_in(name))
+
     environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(_built_in),
+        loader=Loader(),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -40,7 +47,12 @@ def _compile(source: str) -> "jinja2.Template":
     environment.filters["clip"] = lambda text, limit: clip(printable(text), limit).strip()
     environment.filters["tail"] = lambda text, limit: printable(text[-limit:]).strip()
     environment.filters |= {"line": one_line, "number": number, "only_files": measured.only_files}
-    return environment.from_string(source)
+    return environment
+
+
+@functools.cache
+def _compile(source: str) -> "jinja2.Template":
+    return _environment().from_string(source)
 
 
 @functools.cache
@@ -120,7 +132,8 @@ class Prompts:
 
         own = getattr(self, name, None)
         try:
-            template = _compile(own.text if own else _built_in(f"{name}.md"))
+            with _COMPILING:
+                template = _compile(own.text if own else _built_in(f"{name}.md"))
             return template.render(**_common(bench), **values).strip() + "\n"
         except jinja2.TemplateError as error:
             raise ConfigurationError(f"The {name} prompt cannot be rendered: {error}") from None
