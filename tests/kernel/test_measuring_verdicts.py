@@ -1,6 +1,7 @@
 """The commit that would be handed over passes everything afresh, and a score is a reading."""
 
 import collections
+import contextlib
 import os
 import random
 import statistics
@@ -108,6 +109,19 @@ def test_the_search_goes_on_if_the_audit_takes_the_goal_back():
         lambda value, n: CRASH if value == 20 and n > 1 else value, 20, 3, 11, target=10
     )
     assert (result["best_node_id"], result["stopped_reason"]) == (2, "goal_achieved")
+
+
+def test_a_goal_stays_taken_back_if_the_next_audit_is_cut_off():
+    def script(value, n):
+        if (value, n) == (3, 2):
+            raise KeyboardInterrupt
+        return CRASH if value == 20 and n > 1 else value
+
+    with contextlib.suppress(KeyboardInterrupt):
+        campaign(script, 3, 20, 11, target=10)
+    assert [node.outcome for node in nodes()] == ["scored", "eval_failed"]
+    options = {"evaluator": Readings(lambda value, n: value), "coding_agent": writing(3, 20, 11)}
+    assert kapso.Kapso().resume("campaign", iterations=1, **options).final_score == 11
 
 
 def test_under_drift_a_score_and_the_target_rest_on_the_nodes_own_readings():

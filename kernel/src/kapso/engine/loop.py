@@ -282,8 +282,7 @@ class Loop:
     def _conclude(self) -> bool:
         """Bring the winner and its verdict up to date, and say whether that could be done."""
         kernel, state, before = self.kernel, self.state, self.state.best
-        running = state.status != "completed"
-        if kernel.ending and running:
+        if kernel.ending and state.status != "completed":
             self.run.save()
         self.call.renew_scope()
         try:
@@ -297,24 +296,15 @@ class Loop:
                 run_off=unjudged and kernel.ending != "goal_achieved",
                 fails_review=lambda: fails_review(self.run, self.maker, may_ask),
             )
-            if (state.best and (state.best.node_id, state.best.score)) != (
-                before and (before.node_id, before.score)
-            ):
-                self._follow_audit(running)
+            best, was = state.leader, before and (before.node_id, before.score)
+            if best and (best.node_id, best.score) != was:
+                self.call.emit(NodeRemeasured(node=best, is_best=True))
         except StepCancelled:
             return False
         except KapsoError as error:
             self._fail(error)
             return False
         return True
-
-    def _follow_audit(self, running: bool) -> None:
-        state, best = self.state, self.state.best
-        if best and state.leader is best:
-            self.call.emit(NodeRemeasured(node=best, is_best=True))
-        reached = best and reaches_target(self.settings, best.score)
-        if running and self.kernel.ending == "goal_achieved" and not reached:
-            self.kernel.ending = None
 
     def _move_root(self) -> tuple[str | None, str]:
         """Check out the best branch. Returns the branch that the root is on, and why."""

@@ -14,7 +14,7 @@ from kapso.measuring.assessing import Assessor, Trying
 from kapso.measuring.results import TEXT_LIMIT, Finding, with_result
 from kapso.measuring.subjects import BASELINE, CommitSubject
 from kapso.run.opened import Run
-from kapso.state.schema import Record
+from kapso.state.schema import Record, reaches_target
 from kapso.workspace.merging import common_base, conflicts
 
 
@@ -36,7 +36,12 @@ def amend(run: Run, findings: Mapping[int, Finding], *news: tuple[SearchNode, Re
                 )
                 state.kernel.forget_verdict(node.node_id)
             changed[node.node_id] = fresh, record
+    best = state.best
     state.replace({n: node for n, (node, _) in changed.items()}, *(r for _, r in changed.values()))
+    old, new = (node and (node.node_id, node.score) for node in (best, state.best))
+    lost = old != new and not (new and reaches_target(run.settings, new[1]))
+    if lost and (state.status, state.kernel.ending) == ("running", "goal_achieved"):
+        state.kernel.ending = None  # saved with its cause, so that no stop comes between them
     run.save()
 
 
@@ -47,6 +52,8 @@ def disqualify(run: Run, failures: Mapping[int, Assessment]) -> None:
         why = clip(" ".join(found.error.split()), 400)
         run.state.kernel.failed_audits[str(node_id)] = why
         run.call.warn(f"Node {node_id} failed its audit, and cannot win: {why}")
+        if run.jobs.substitute and found.outcome in ("eval_failed", "timeout"):
+            found = Assessment(outcome=found.outcome, error="It failed when measured again.")
         findings[node_id] = Finding(found, run.state.record(node_id))
     amend(run, findings)
 
