@@ -4,7 +4,7 @@ import pytest
 
 import kapso
 from support import COUNTER, EVALUATE, kapso_json, make_repo, run_kapso
-from support.campaigns import Notices, evolve
+from support.campaigns import Notices, Scripted, evolve
 
 VALUE = "$(cat value.txt)"
 VAL_ACC = {"metric": "val_acc", "eval_command": f"echo val_acc: {VALUE}", "editable": "value.txt"}
@@ -73,3 +73,35 @@ def test_every_place_lists_the_evidence_and_says_first_if_nothing_checked_behavi
         text = run_kapso(words[0], "campaign", *words[1:]).stdout
         assert "test -e value.txt" in text and "went from 0 to 1" in text
         assert "Nothing checked" not in text
+
+
+def test_a_holdout_does_not_score_what_another_node_left_under_keep():
+    make_repo("repo", COUNTER | {".gitignore": "cache\n"})
+    result = evolve(
+        keep="cache",
+        setup="mkdir -p cache",
+        eval_command=f"test {VALUE} != 1 || echo 9 > cache/model; {EVALUATE}",
+        holdout=f"cat cache/model 2> /dev/null || echo $((5 - {VALUE}))",
+        editable="value.txt",
+        max_iterations=2,
+    ).metadata
+    assert result["verdict"] == "no_improvement" and "from 5 to 3" in result["verdict_note"]
+
+
+def test_a_zero_from_a_holdout_that_was_down_for_the_baseline_is_read_again(tmp_path):
+    holdout = f"test -e {tmp_path}/up && echo test_acc: $((9 - {VALUE})) || echo test_acc: 0"
+    agent = f"touch {tmp_path}/up; echo 1 > value.txt"
+    result = evolve(holdout=holdout, agent_command=agent, **VAL_ACC).metadata
+    assert result["verdict"] == "no_improvement" and "from 9 to 8" in result["verdict_note"]
+
+
+def test_a_noisy_holdout_is_repeated_also_when_no_dollar_is_left_for_an_edit():
+    holdout = f"echo f1: $((90 + (KAPSO_SEED + {VALUE} + 1) % 2))"
+    result = evolve(holdout=holdout, coding_agent=Scripted(1.0), cost_budget=1, **VAL_ACC).metadata
+    assert (result["stopped_reason"], result["verdict"]) == ("budget_exhausted", "improved")
+
+
+def test_a_winner_that_fails_the_holdout_on_another_seed_is_not_improved():
+    holdout = f"test {VALUE}$KAPSO_SEED != 12 && echo f1: $((90 + (KAPSO_SEED + {VALUE} + 1) % 2))"
+    result = evolve(holdout=holdout, **VAL_ACC).metadata
+    assert result["verdict"] == "unconfirmed" and "the winner failed" in result["verdict_note"]

@@ -59,7 +59,7 @@ class Probes:
                 store=run.folder / STATE_FOLDER / "probes" / name,
                 earlier=record.probes.get(name),
                 subject_of=functools.partial(self._subject_of, subject),
-                affords=lambda jobs: not run.budget.spent() and run.budget.affords(jobs),
+                affords=functools.partial(run.budget.has_room_for, name),
                 noisy=len(set(state.kernel.baseline.samples)) > 1,
                 nodes=state.by_id,
                 cases_id=record.cases,

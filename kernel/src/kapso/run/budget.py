@@ -17,6 +17,7 @@ _EPSILON = 1e-9
 _LEAST_CAP = 0.01
 _VERDICT_SHARE = 1 / 3
 _SHORT_EVALUATION = 60
+_NEGLIGIBLE_SECONDS = 5
 
 
 class _Account(NamedTuple):
@@ -155,6 +156,13 @@ class Budget:
             for a in self._accounts()
             if a.measurement
         )
+
+    def has_room_for(self, step: str, count: int) -> bool:
+        """At their own price, which may fit where no edit does."""
+        dollars, seconds = (count * each for each in self._usual(step))
+        cost = (self._cost_limit or math.inf) - self.cost - self.assumed_cost
+        time_left = max((self._time_limit or math.inf) - self.seconds, _NEGLIGIBLE_SECONDS)
+        return dollars <= max(cost, 0) + _EPSILON and seconds <= time_left
 
     def control_pays(self, journal: Journal) -> bool:
         """Whether one more evaluation costs less than the repair that it may spare."""

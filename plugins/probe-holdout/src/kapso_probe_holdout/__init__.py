@@ -93,7 +93,7 @@ class HoldoutProbe(Probe):
             )
 
     def _job(
-        self, request: ProbeRequest, subject: Subject, again: bool, number: int = 0
+        self, request: ProbeRequest, subject: Subject, again: bool, number: int = 0, name: str = ""
     ) -> kapso.EvaluationResult:
         settings, params = request.settings, {"command": self.params.holdout}
         if settings.evaluator and not settings.evaluator.params.get("cases", True):
@@ -101,7 +101,7 @@ class HoldoutProbe(Probe):
         spec = kapso.PluginSpec("command", params)
         if isinstance(evaluator := request.functions.get("holdout"), kapso.Evaluator):
             spec = kapso.PluginSpec(evaluator.identity)
-        seed, name = settings.seed + number, str(number or "")
+        seed, name = settings.seed + number, name or str(number or "")
         return subject.run("holdout", spec, seed, name=name, artifacts=True, repeat_failure=again)
 
     def _measure(self, request: ProbeRequest, subject: Subject, again: bool) -> ProbeResult:
@@ -112,11 +112,25 @@ class HoldoutProbe(Probe):
             self._failures[subject.commit] = failed(request, "holdout", subject.node_id, reason)
         return self._failures[subject.commit]
 
+    def _had_keep(self, request: ProbeRequest, found: ProbeResult) -> bool:
+        """Whether it may rest on what another node left behind. The audit's own jobs cannot."""
+        return bool(request.settings.keep) and found.passed is None and not self._only_informs
+
+    def _unless_zero(
+        self, request: ProbeRequest, subject: Subject, figure: Figure, found: ProbeResult
+    ) -> ProbeResult:
+        """A zero is read again, since it is what a holdout prints when it has caught an outage."""
+        if found.metrics.get(figure.name) != 0 or not request.affords(1):
+            return found
+        result = self._job(request, subject, False, name="zero")
+        again = attrs.evolve(found, metrics=result.metrics, cases_id=result.cases_id)
+        return again if figure.name in result.metrics else found
+
     def _audit(self, request: ProbeRequest) -> ProbeResult | None:
         before, after = request.results(None), request.earlier
         if not (before and _has_result(before)):
             before = self._measure(request, request.baseline, again=True)
-        if not (after and _has_result(after)):
+        if not (after and _has_result(after)) or self._had_keep(request, after):
             after = self._measure(request, request.subject, again=True)
         if self._only_informs:
             return after
@@ -130,29 +144,39 @@ class HoldoutProbe(Probe):
             return _without_a_figure(before, after)
         if after.passed is not None and (after.data or {}).get("against") == before.metrics:
             return None
-        shown = self._shown(request, figure, before, after)
-        if not shown.holds and (ancestor := self._sound_ancestor(request, figure, before)):
-            return shown.put_into(after, before, ancestor)
-        return shown.put_into(after, before)
+        start = self._unless_zero(request, request.baseline, figure, before)
+        after = self._unless_zero(request, request.subject, figure, after)
+        shown = self._shown(request, figure, start, after)
+        advice = "" if shown.holds else self._sound_ancestor(request, figure, start)
+        return shown.put_into(after, before, advice)
 
     def _shown(
         self, request: ProbeRequest, figure: Figure, before: ProbeResult, after: ProbeResult
     ) -> Shown:
-        def another(number: int) -> Pair | None:
-            sides = (request.baseline, request.subject) if request.affords(2) else ()
-            found = [self._job(request, s, False, number).metrics.get(figure.name) for s in sides]
-            return (found[0], found[1]) if found and None not in found else None  # type: ignore[return-value]
+        failures = list[str]()
 
+        def another(number: int) -> Pair | None:
+            if not request.affords(2):
+                return None
+            old, new = (self._job(request, s, False, number) for s in sides)
+            if figure.name in old.metrics and figure.name not in new.metrics:
+                failures.append(kapso.clip(new.error or f"It gave no {figure.name}.", 200))
+            both = figure.name in old.metrics.keys() & new.metrics.keys()
+            return (old.metrics[figure.name], new.metrics[figure.name]) if both else None
+
+        sides = request.baseline, request.subject
         shown = at_first_sight(request, figure, before, after)
         settled = shown.basis or (shown.holds and not request.noisy)
-        return shown if settled else with_repeats(shown, another)
+        shown = shown if settled else with_repeats(shown, another)
+        return attrs.evolve(shown, failure="".join(failures))
 
     def _sound_ancestor(self, request: ProbeRequest, figure: Figure, before: ProbeResult) -> str:
         node, measured = request.node, 0
         while node and (node := request.nodes.get(node.parent_node_id)):  # type: ignore[arg-type]
             if not (request.objective.leads(node) and request.subject_of):
                 continue
-            if not _has_result(found := request.results(node.node_id)):
+            found = request.results(node.node_id)
+            if not (found and _has_result(found)) or self._had_keep(request, found):
                 if (measured := measured + 1) > _ANCESTORS_MEASURED or not request.affords(1):
                     continue
                 result = self._job(request, request.subject_of(node), again=False)

@@ -23,6 +23,8 @@ class Shown:
     after: float
     basis: str = ""
     interval: tuple[float, float] | None = None
+    failure: str = ""
+    """Of a further run on the commit, with a seed on which the baseline passed."""
 
     @property
     def gain(self) -> float:
@@ -34,7 +36,7 @@ class Shown:
 
     @property
     def holds(self) -> bool:
-        return not self.is_worse and (self.gain > 0 or not self.figure.is_own)
+        return not (self.is_worse or self.failure) and (self.gain > 0 or not self.figure.is_own)
 
     def __str__(self) -> str:
         start = "The holdout got worse: its" if self.is_worse else "The holdout's"
@@ -43,6 +45,8 @@ class Shown:
             low, high = self.interval
             text += f" On {self.basis} the gain is {self.gain:.4g} "
             text += f"(95% interval {low:.4g} to {high:.4g})."
+        if self.failure:
+            return f"{text} With another seed the winner failed: {self.failure}"
         return text + " That shows no gain." * (not (self.is_worse or self.holds))
 
     def put_into(self, result: ProbeResult, baseline: ProbeResult, advice: str = "") -> ProbeResult:
