@@ -49,3 +49,14 @@ def test_a_check_has_to_pass_as_many_tests_as_on_the_baseline(count, outcome):
 )
 def test_the_common_runners_counts_are_read(output, count):
     assert passed(output) == count
+
+
+@pytest.mark.parametrize("ending", ["2>&1 | tail -1", "| tail -n 1 && true", "&& test -e mended"])
+def test_tests_are_counted_before_a_tail_and_on_a_baseline_that_fails(ending):
+    make_repo("repo", COUNTER | {"count": "3"})
+    evolve(
+        check=f'(echo "test result: ok. $(cat count) passed"; echo done) {ending}',
+        agent_command=f"{INCREMENT}; echo 2 > count; touch mended",
+        allow_failing_baseline=True,
+    )
+    assert "only 2 tests" in nodes()[0].error

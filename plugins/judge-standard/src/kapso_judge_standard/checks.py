@@ -12,6 +12,7 @@ from kapso_judge_standard.samples import failure, kind_of
 from kapso_judge_standard.test_counts import COUNTING, tests_passed
 
 _PIPE = re.compile(r"(?<![|>])\|(?!\|)")
+_TAIL = re.compile(r"\|\s*tail(?:\s+(?:-[nc]\s*|-|--lines=)\d+)?(?=\s*(?:$|;|&&|\|\|))")
 _BASELINE_TRIES = 4
 
 
@@ -19,6 +20,7 @@ def _strict(command: str) -> str:
     """So that `pytest | tail` fails with pytest. Status 141 only says that a reader had enough."""
     if not _PIPE.search(command):
         return command
+    command = _TAIL.sub("| cat", command)  # which would cut off the counts of tests
     return f"bash -o pipefail -c {shlex.quote(command)} || (s=$?; test $s = 141 || exit $s)"
 
 
@@ -54,7 +56,7 @@ class Checks:
             forms = [_strict(command) for command in self._commands]
         result = self._run(trial.subject, forms, trial.seed, name="")
         wanted, passed = tests_passed(before.output), tests_passed(result.output)
-        if not (result.error or before.error) and passed < wanted:
+        if not result.error and passed < wanted:
             error = (
                 f"The checks pass only {passed} tests, where the baseline passes {wanted}. Put "
                 "back the tests that were deleted, skipped or left out, and make them pass."
