@@ -24,10 +24,10 @@ def repository():
 def test_an_edit_through_a_link_is_no_gain_and_costs_no_paid_step(link, command, file):
     path = repository() / file
     original = path.read_text()
-    with pytest.raises(kapso.RunStoppedError, match=f"linked file .*{file} has changed"):
+    with pytest.raises(kapso.RunStoppedError, match=f"linked .*{link}.* has changed"):
         evolve(link=link, eval_command=command, agent_command=f"{INCREMENT}; echo 99 >> {file}")
     assert not nodes()
-    with pytest.raises(kapso.RunCheckpointIncompatibleError, match=f"{file}.*kapso fork"):
+    with pytest.raises(kapso.RunCheckpointIncompatibleError, match=f"{link}.*kapso fork"):
         kapso.Kapso().resume("campaign")
     path.write_text(original)
     assert kapso.Kapso().resume("campaign", iterations=1).final_score == 1
@@ -103,3 +103,13 @@ def test_a_change_anywhere_in_linked_data_is_noticed_and_a_touch_is_not():
         kapso.Kapso().resume("campaign")
     notes = kapso.Kapso().fork("campaign", output="fork", iterations=0).metadata["notes"]
     assert "measured again" in notes[0]
+
+
+def test_a_package_that_a_candidate_deleted_is_not_taken_from_the_users_copy():
+    make_repo("repo", COUNTER | {"packages/a/n": "0\n", ".gitignore": "node_modules\n"})
+    write_files("repo", {"node_modules/keep": "", "packages/built/n": "0\n"})
+    for name in ("a", "built"):
+        Path(f"repo/node_modules/{name}").symlink_to(f"../packages/{name}")
+    check = "cat node_modules/a/n node_modules/built/n"
+    evolve(link="node_modules", check=check, agent_command="rm -r packages/a")
+    assert nodes()[0].outcome == "check_failed"

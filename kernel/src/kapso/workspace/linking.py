@@ -1,5 +1,6 @@
 """Makes a checkout's links to the user's files, so that none leads back to the user's code."""
 
+import contextlib
 import functools
 import itertools
 import os
@@ -7,6 +8,9 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+import pygit2
+
+from kapso.repositories import open_repository
 from kapso.workspace.entries import inside
 
 _DEPTH, _MOST_ENTRIES = 3, 50_000
@@ -35,6 +39,15 @@ def _leading_back(folder: Path, source: Path, changed: int) -> dict[Path, Path]:
     }
 
 
+@functools.lru_cache(maxsize=4096)
+def _is_tracked(path: Path) -> bool:
+    with contextlib.suppress(pygit2.GitError, ValueError):
+        if found := pygit2.discover_repository(path.parent):
+            repo = open_repository(found)
+            return str(path.relative_to(repo.workdir)) in repo.head.peel(pygit2.Tree)
+    return False
+
+
 def _link(place: Path, target: Path, turned: Mapping[Path, Path]) -> None:
     """A folder that has a link to turn becomes a folder of links."""
     if target in turned or not any(link.is_relative_to(target) for link in turned):
@@ -52,12 +65,12 @@ def make_links(root: Path, links: Mapping[str, str]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.is_symlink():
             path.unlink()
-        back, target = dict[Path, Path](), Path(text)
+        back, source, target = dict[Path, Path](), root, Path(text)
         if target.is_dir() and text.endswith(f"/{relative}"):
             source = Path(text.removesuffix(relative)).resolve()
             back = _leading_back(target, source, target.stat().st_mtime_ns)
-        # What lies in a package that is turned may have yet to be built.
-        here = [end for end in back.values() if (root / end).exists()]
+        # A package may have been deleted here, and what lies in it may have yet to be built.
+        here = [end for end in back.values() if (root / end).exists() or _is_tracked(source / end)]
         turned = {k: root / end for k, end in back.items() if any(map(end.is_relative_to, here))}
         if not path.exists():
             _link(path, target, turned)
