@@ -233,7 +233,7 @@ class Paid(Reader):
         {},
         {"repeats": 2},
         {"repeats": 2, "workers": 3},
-        {"holdout": """echo '{"score": 1, "cost": 1}' > $KAPSO_RESULT"""},
+        {"holdout": """echo '{"score": '$(cat value.txt)', "cost": 1}' > $KAPSO_RESULT"""},
         {"repeats": 2, "judge": {"params": {"confirm": False}}},
     ],
 )
@@ -279,3 +279,28 @@ def test_a_silent_outage_leaves_no_edit_of_any_worker_unscored():
     options = {"coding_agent": going_down(2), "eval_command": unless_down("exit 1")}
     evolve(**options, workers=4, max_iterations=12, on_event=back_up)
     assert [node.outcome for node in nodes()] == ["scored"] * 12
+
+
+def test_a_penalty_that_is_printed_during_an_outage_is_no_score():
+    trouble = unless_down("echo 'Connection refused' >&2; echo 'score: -1000'; exit")
+    evolve(coding_agent=going_down(), eval_command=trouble, on_event=back_up)
+    assert nodes()[0].score == 1
+
+
+def test_an_evaluation_that_always_speaks_of_an_outage_is_not_waited_for():
+    command = f"echo 'telemetry: Connection refused' >&2; {EVALUATE}"
+    agent = Scripted(0.5, implement=lambda request: count_up(request, by=-1))
+    evolve(coding_agent=agent, eval_command=command, max_outage=0.1)
+    assert nodes()[0].score == -1
+
+
+def test_a_best_node_that_has_come_to_fail_by_itself_is_no_outage():
+    def edit(request):
+        count_up(request)
+        if request.node_id:
+            Path("down").touch()
+
+    command = unless_down("test $(cat value.txt) = 0 || exit 1")
+    agent = Scripted(0.5, implement=edit)
+    evolve(coding_agent=agent, eval_command=command, max_iterations=2, max_outage=0.1)
+    assert [node.outcome for node in nodes()] == ["eval_failed"] * 2

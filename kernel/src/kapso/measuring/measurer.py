@@ -155,9 +155,15 @@ class Measurer:
         return self._state.standing(best if own else None)
 
     def _control(
-        self, order: Order, known: Standing, passes: Passes = succeeded, seed: int | None = None
+        self,
+        order: Order,
+        known: Standing,
+        passes: Passes = succeeded,
+        seed: int | None = None,
+        on_baseline: bool = False,
     ) -> EvaluationResult:
         journal, job = order.steps.journal, order.job
+        known = (on_baseline and self._state.standing(None)) or known
         job = attrs.evolve(
             job,
             commit=known.commit,

@@ -31,7 +31,10 @@ class Outages:
 
     def __init__(self, judge: kapso.Judge, settings: kapso.Settings) -> None:
         self._judge, self._metric = judge, settings.metric
-        self._passed_seed = seeds(f"{settings.seed} first", 1)[0]
+        self._objective = kapso.Objective(direction=settings.direction)
+        self._check_seed, self._passed_seed = settings.seed, seeds(f"{settings.seed} first", 1)[0]
+        self._words_tell = True
+        """False once a sound result has spoken of an outage too."""
         self._streak: list[int | None] | None = None
         """The node of each doubtful result since the last sound score."""
         self._last: Reading | None = None
@@ -39,14 +42,15 @@ class Outages:
         self._up_since = -math.inf
 
     def _is_doubtful(self, result: kapso.EvaluationResult, reading: Reading) -> bool:
-        """A failure, or the zero that an evaluator prints when it has caught one."""
+        """A failure, or the zero or penalty that an evaluator prints when it has caught one."""
         if result.error:
             return True
-        if result.metrics.get(self._metric) != 0 or 0 in (
-            reading.known.score,
-            *reading.known.samples,
-        ):
+        value, known = result.metrics.get(self._metric), reading.known
+        if value is None or value in (known.score, *known.samples):
             return False
+        if value:
+            is_penalty = value % 1 == 0 and self._objective.beats(known.score, value)
+            return is_penalty and self._words_tell and speaks_of_outage(result)
         exact = len(set(reading.known.samples)) == 1 and not (reading.memory or {}).get("noisy")
         return speaks_of_outage(result) or (exact and reading.step != "confirm")
 
@@ -78,25 +82,50 @@ class Outages:
         )
 
     def _wait_for_control(self, reading: Reading) -> bool:
-        """Run the control until it passes, and say whether it failed first."""
+        """Run the control until it passes, and say whether the result may be an outage's."""
 
         def passes(result: kapso.EvaluationResult) -> bool:
-            return not self._is_doubtful(result, reading)
+            return not self._is_down(result, reading)
 
         # In the audit the baseline may fail on a fresh seed too, which no waiting would mend.
         seed, down = self._passed_seed if reading.step == "confirm" else None, False
         try:
             while not passes(result := reading.control(passes, seed)):
+                if self._is_its_own_fault(result, reading, passes):
+                    return down or reading.attempts == 1
                 down, self._up_since = True, math.inf
                 others = sorted({n for n in self._streak or () if n not in (None, reading.node_id)})
                 reading.wait(f"Code that passed before fails now. {_cause(result)}", others)
         finally:
             if down:
                 self._up_since = time.time()
+        if not result.error and speaks_of_outage(result):
+            self._words_tell = False
         return down
+
+    def _is_its_own_fault(
+        self,
+        failure: kapso.EvaluationResult,
+        reading: Reading,
+        passes: Callable[[kapso.EvaluationResult], bool],
+    ) -> bool:
+        """The best node may fail on a new seed, or without what `keep` once gave it.
+
+        A failure that speaks of an outage may be that of a service which the baseline does without.
+        """
+        if reading.step == "confirm" and reading.known.node_id is None:
+            return False
+        seed = self._check_seed if reading.step == "check" else self._passed_seed
+        test = (lambda result: not result.error) if failure.error else passes  # it may score 0
+        return test(reading.control(test, seed, not speaks_of_outage(failure)))
+
+    def _is_down(self, control: kapso.EvaluationResult, reading: Reading) -> bool:
+        value = control.metrics.get(self._metric)
+        same = not value or value == reading.result.metrics.get(self._metric)
+        return self._is_doubtful(control, reading) and bool(control.error or same)
 
     def suspects(self, control: Callable[[], kapso.EvaluationResult]) -> tuple[str, Sequence[int]]:
         last, self._last = self._last, None
-        if not (last and self._is_doubtful(result := control(), last)):
+        if not (last and self._is_down(result := control(), last)):
             return "", ()
         return _cause(result), sorted({n for n in self._streak or () if n is not None})
