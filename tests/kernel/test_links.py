@@ -113,3 +113,15 @@ def test_a_package_that_a_candidate_deleted_is_not_taken_from_the_users_copy():
     check = "cat node_modules/a/n node_modules/built/n"
     evolve(link="node_modules", check=check, agent_command="rm -r packages/a")
     assert nodes()[0].outcome == "check_failed"
+
+
+def test_a_change_behind_a_symbolic_link_in_the_data_is_noticed():
+    write_files("store", {"train.csv": "leak"})
+    write_files("data", {"other.csv": ""})
+    Path("data/train").symlink_to("../store")
+    Path("store/again").symlink_to(".")
+    Path("data/up").symlink_to("..")
+    evolve(data_dir="data")
+    write_files("store", {"train.csv": "fine"})
+    with pytest.raises(kapso.RunCheckpointIncompatibleError, match="data has changed"):
+        kapso.Kapso().resume("campaign")

@@ -123,6 +123,7 @@ def _carry_over(
         kernel.baseline_words, kernel.baseline_breach = old.baseline_words, old.baseline_breach
         kernel.baseline_states, kernel.failed_audits = old.baseline_states, old.failed_audits
         kernel.time_limits, kernel.run_off_at = old.time_limits, old.run_off_at
+        kernel.outputs = old.outputs
         kernel.judge_memory, kernel.suspects = (
             old.judge_memory,
             [n for n in old.suspects if n < old.next_node_id],

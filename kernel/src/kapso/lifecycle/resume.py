@@ -189,7 +189,8 @@ def resume(
     newly_fenced = plugins.settings.fence and not kernel.settings.get("fence")
     if agents and newly_fenced and not plugins.settings.writable:
         Measurer(run).try_fence()
-    if not any(name.endswith("/") for name in kernel.linked):  # as in older campaigns
+    older = kernel.outputs is None and not any(name.endswith("/") for name in kernel.linked)
+    if older and plugins.settings.fence:  # without which its evaluation may write there
         kernel.linked = {**kernel.linked, **linked_data(run.jobs.links, plugins.settings.writable)}
     before = kernel.settings, kernel.plugins, kernel.migration
     kernel.settings, kernel.plugins = storable(plugins.settings), plugins.records

@@ -18,6 +18,7 @@ _READ_BYTES, _LISTED_FILES = 1 << 30, 200_000
 """Of one linked folder. Files beyond those bytes are known by their size and time."""
 _NO_DATA = {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}
 """Each marks its folder as an environment or a cache."""
+_NO_DATA_FOLDERS = ("node_modules", "__pycache__")
 
 
 def links_of(settings: Settings, origin: Origin) -> dict[str, str]:
@@ -42,9 +43,12 @@ def _content(path: str, *version: int) -> bytes:
 
 def _data_files(top: str) -> Iterator[str]:
     yield from [top] * os.path.isfile(top)
-    for folder, folders, names in os.walk(top):
-        if _NO_DATA & {*folders, *names} or Path(folder).name in ("node_modules", "__pycache__"):
+    seen = {os.path.realpath(above) for above in Path(top).parents}
+    for folder, folders, names in os.walk(top, followlinks=True):
+        known = (real := os.path.realpath(folder)) in seen
+        if known or _NO_DATA & {*folders, *names} or Path(folder).name in _NO_DATA_FOLDERS:
             folders[:], names = [], []
+        seen.add(real)
         folders[:] = sorted(name for name in folders if name[0] != ".")
         yield from (os.path.join(folder, name) for name in sorted(names) if name[0] != ".")
 
