@@ -10,7 +10,7 @@ import attrs
 import pytest
 
 import kapso
-from support import COUNTER, make_repo
+from support import COUNTER, kapso_json, make_repo
 from support.campaigns import Scripted, edit_checkpoint, evolve, nodes
 
 
@@ -226,3 +226,15 @@ def test_a_measurements_scratch_folder_lasts_through_its_retries_and_no_longer()
     count = 'echo >> "$KAPSO_SCRATCH/n"; test $(wc -l < "$KAPSO_SCRATCH/n") = 2 || exit 75'
     result = evolve(eval_command=f"{count}; sh evaluate.sh", max_outage=5).metadata
     assert result["verdict"] == "improved" and not os.listdir("campaign/.kapso/scratch")
+
+
+def test_a_fork_still_knows_which_files_the_evaluation_creates():
+    agent = "echo 1 > value.txt; echo 9 > preds.txt"
+    evolve(eval_command="cat value.txt | tee preds.txt", agent_command=agent, max_iterations=0)
+    kapso.Kapso().fork("campaign", output="fork", iterations=1)
+    assert "preds.txt" not in kapso.CampaignView("fork").diff(0)
+
+
+def test_a_target_is_not_called_reached_once_its_node_is_rejected():
+    evolve(target=1)
+    assert "no longer counts" in kapso_json("reject", "campaign", "0")["stop_detail"]

@@ -85,7 +85,8 @@ def test_a_holdout_does_not_score_what_another_node_left_under_keep():
         editable="value.txt",
         max_iterations=2,
     ).metadata
-    assert result["verdict"] == "no_improvement" and "from 5 to 3" in result["verdict_note"]
+    assert result["verdict"] == "no_improvement"
+    assert result["verdict_note"].startswith("The holdout got worse: its score went from 5 to 3.")
 
 
 def test_a_zero_from_a_holdout_that_was_down_for_the_baseline_is_read_again(tmp_path):

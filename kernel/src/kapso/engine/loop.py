@@ -80,8 +80,8 @@ class Loop:
             self._rejected = set(rejected)
             if self.state.apply_rejections(rejected):
                 self.run.save()
-                listed = ", ".join(map(str, sorted(rejected))) or "none"
-                self.call.say(f"Out of the ranking, with all that is built on them: node {listed}.")
+                listed = ", ".join(f"node {n}" for n in sorted(rejected)) or "none"
+                self.call.say(f"Out of the ranking, with all that is built on them: {listed}.")
 
     def _affordable(self, in_flight: list[int]) -> bool:
         costs = [

@@ -11,7 +11,7 @@ from kapso.contracts.judge import Proof, Verdict
 from kapso.contracts.nodes import Objective, SearchNode
 from kapso.contracts.settings import Settings
 from kapso.contracts.text import clip
-from kapso.state.schema import KernelState, Record
+from kapso.state.schema import KernelState, Record, reaches_target
 
 PLAN = Owner("plan")
 """The owner of the journal in which each call notes how many nodes it means to end with."""
@@ -51,15 +51,16 @@ def with_probes(
     lost = [f"Node {n} failed its audit: {why}" for n, why in kernel.failed_audits.items()]
     tested = [proof.passed for proof in verdict.evidence]
     tested += [bool(p.passed) for name, p in found if name not in record.private]
-    untested = verdict.audited and verdict.verdict != "no_improvement" and not any(tested)
+    word, notes = min(words, key=_WORDS.index), [verdict.note, *caveats_on(kernel, record)]
+    if word != verdict.verdict:  # the reason comes before the gain that it overrules
+        notes = [*notes[1:], f"By the campaign's own score alone: {notes[0]}"]
+    untested = verdict.audited and word != "no_improvement" and not any(tested)
     proofs = [Proof(name, bool(p.passed), p.text) for name, p in found]
     proofs += [Proof("review", reviewed, _REVIEW[reviewed])] * verdict.audited
     return attrs.evolve(
         verdict,
-        verdict=min(words, key=_WORDS.index),
-        note="\n".join(
-            [*[_UNTESTED] * untested, verdict.note, *caveats_on(kernel, record), *lost[-3:]]
-        ),
+        verdict=word,
+        note="\n".join([*[_UNTESTED] * untested, *notes, *lost[-3:]]),
         evidence=(*verdict.evidence, *proofs),
     )
 
@@ -141,7 +142,10 @@ def status_of(
     kernel: KernelState, settings: Settings, nodes: Sequence[SearchNode], **fields: Any
 ) -> dict[str, Any]:
     """`nodes` are in the order of finishing."""
-    best = (objective := kernel.objective(settings)).best(nodes)
+    best, detail = (objective := kernel.objective(settings)).best(nodes), kernel.stop_detail
+    met = any(reaches_target(settings, s) for s in (kernel.baseline_score, best and best.score))
+    if kernel.stopped_reason == "goal_achieved" and settings.target is not None and not met:
+        detail = f"The target of {settings.target:g} was reached by a result that no longer counts."
     return {
         **fields,
         "goal": settings.goal,
@@ -156,7 +160,7 @@ def status_of(
         "best_branch": best and best.branch_name,
         **evidence_of(kernel, settings, best),
         "stopped_reason": kernel.stopped_reason,
-        "stop_detail": kernel.stop_detail,
+        "stop_detail": detail,
         "spent_budget": kernel.spent_budget,
         "members": _members(kernel, objective, nodes),
         "stage_seconds_saved": _stage_saving(kernel, nodes) if settings.stages else None,

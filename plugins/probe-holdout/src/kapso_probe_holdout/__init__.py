@@ -191,7 +191,8 @@ class HoldoutProbe(Probe):
             ):
                 return (
                     f" Its ancestor, node {node.node_id}, holds up with {own.after:.10g}: "
-                    f"`kapso apply --node {node.node_id}` takes that one."
+                    f"`kapso confirm {node.node_id}` audits that one, and "
+                    f"`kapso apply --node {node.node_id}` takes it."
                 )
         return ""
 
