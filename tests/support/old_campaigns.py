@@ -1,30 +1,17 @@
-"""Workspaces in upstream Kapso's formats: built here, or unpacked from those that it wrote."""
+"""Workspaces in upstream Kapso's formats."""
 
 import hashlib
 import json
 import pickle
 import sys
-import tarfile
 import types
 from unittest import mock
 
-import pytest
-
 import kapso
-from support import COUNTER, EVALUATE, INCREMENT, ROOT, git, make_repo, write_files
+from support import COUNTER, EVALUATE, INCREMENT, git, make_repo, write_files
 
 GOAL = "Maximize the score"
 RELEASED, PRERELEASE = "kapso.execution.search_strategies", "src.execution.search_strategies"
-SAMPLES = ROOT.parent / "shared" / "old-campaigns"
-
-
-def sample(name, into):
-    """A workspace that upstream wrote, and what is known to be in it."""
-    if not SAMPLES.is_dir():
-        pytest.skip("upstream's sample workspaces are not beside this checkout")
-    with tarfile.open(SAMPLES / f"{name}.tar.gz") as archive:
-        archive.extractall(into, filter="data")
-    return into / "campaign", json.loads((SAMPLES / f"{name}.expected.json").read_text())
 
 
 def workspace(folder, *branches):
