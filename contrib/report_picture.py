@@ -22,6 +22,14 @@ FILES = {
     "order.py": "def order(items):\n    return items\n",
     "choose.py": "def choose(size, gaps):\n    return [n for n in gaps if gaps[n] >= size][-1:]\n",
     "window.py": "OPEN_BINS = 1\n",
+    "test_order.py": """\
+import unittest
+from order import order
+
+class Order(unittest.TestCase):
+    def test_keeps_every_item(self):
+        self.assertCountEqual(order([9, 30, 9, 12]), [9, 30, 9, 12])
+""",
     "evaluate.py": """\
 import json, os, random, sys
 from choose import choose
@@ -128,6 +136,7 @@ def run_campaign(folder: Path) -> Path:
         coding_agent=Script(),
         search_strategy=Parents(),
         eval_command="python3 evaluate.py 0",
+        check="python3 -m unittest -q test_order",
         holdout="python3 evaluate.py 100",
         metric="bins",
         direction="minimize",
@@ -135,9 +144,8 @@ def run_campaign(folder: Path) -> Path:
         cost_budget=10,
         max_iterations=len(EDITS),
     )
-    subprocess.run(
-        [sys.executable, "-m", "kapso", "report", folder / "packing", "-o", folder], check=True
-    )
+    command = [sys.executable, "-m", "kapso", "report", "packing", "-o", folder]
+    subprocess.run(command, cwd=folder, check=True)
     return folder / "report.html"
 
 

@@ -17,7 +17,7 @@ from kapso_command_report import packing, page as page_module, spending
 from kapso_command_report.overview import Overview
 from support import COUNTER, make_repo, run_kapso, snapshot
 from support.campaigns import Scripted, count_up, edit_checkpoint, evolve
-from support.reports import noisy, planned
+from support.reports import audited, noisy, planned
 
 MARKUP = "</script><!--<script>alert(1)</script><img src=x onerror=alert(1)>\"'{{7*7}}&amp;"
 
@@ -67,10 +67,10 @@ def test_the_verdict_comes_first_and_every_result_is_there():
     make_repo("repo", COUNTER | {"value.txt": "10\n"})
     evolve(**writing(12, "oops", 11, 15, cost=0.25), holdout="echo score: 9")
     page = Page()
-    assert page.text.index("Improved by 5 (50%)") < page.text.index("Score: score 10 → 15")
+    assert page.text.index("Unconfirmed gain of 5 (50%)") < page.text.index("Score: score 10 → 15")
     assert "Cost $1.00" in page.text and page.row(2)["total"] == 0.75
     assert "3 scored, 1 eval failed" in page.text
-    assert "Holdout: score 9 → 9" in page.text and "holdout did not improve" in page.text
+    assert "Holdout: score 9 → 9" in page.text and "leaves the gain unconfirmed" in page.text
     assert "-10 +15" in page.text and "-12\n+15" in page.node(3)["Diff"]
     assert page.node(1)["Output"] == "score: oops\n" and page.row(1)["score"] is None
     assert page.node("baseline")["Output"] == "score: 10\n"
@@ -297,3 +297,39 @@ def test_a_bundle_is_rarely_compressed_twice_and_shorter_texts_get_their_room_ba
     assert (
         len(calls) < 140 and max(len(e["texts"]["Output"]) for e in unpacked(text).values()) > 240
     )
+
+
+def test_the_comparisons_the_audit_the_review_the_holdout_and_the_rows_are_shown():
+    audited()
+    page = Page()
+    assert [page.row(n)["kind"] for n in range(4)] == ["changed", "failed", "failed", "scored"]
+    assert "answer 41" in page.row(0)["text"] and "answer 42" in page.node(0)["First difference"]
+    assert page.node(1)["Must fix, says the review"] == "It skips <b>empty</b> input."
+    assert "agreed with the baseline's" in page.node(3)["facts"]["Comparison"]
+    assert "The audit of node 3 Check: passed" in page.text and "Compare: passed" in page.text
+    assert "failed the audit Node 2" in page.text and "failed its audit:" not in page.text
+    assert [n for n in range(4) if page.row(n).get("failedAudit")] == [2]
+    assert "Holdout: loss 40 → 10 hidden from the search holds up" in page.text
+    assert "in ns/op. 1 of 3 got worse." in page.text
+    rows = r"Parse\S* 20 24 \+20% worse \S*Walk\S* 30 30 same \S*Render\S* 40 10 -75% better"
+    assert re.search(rows, page.text)
+
+
+def test_a_noisy_row_is_worse_only_if_its_interval_says_so():
+    lines = {"Fast": "$(cat value.txt)", "Flat": "$((500 + $(wc -l < $1) * 7 % 5))"}
+    suite = "".join(f'echo "Benchmark{name} 9 {value} ns/op"\n' for name, value in lines.items())
+    options = {"direction": "minimize", "profile": "none"}
+    files = {"value.txt": "100", "bench.sh": f"echo >> $1\n{suite}"}
+    command = f"sh bench.sh {Path.cwd()}/count"
+    planned([(None, {"value.txt": "50"})], files, eval_command=command, **options)
+    text = Page().text
+    assert "None is shown to be worse" in text and "100 50 -50% better -50% to -50%" in text
+    assert re.search(r"Flat [^F]* within noise -[\d.]+% to \+[\d.]+%", text)
+
+
+def test_a_holdout_that_got_worse_names_its_metric_and_its_part_once():
+    holdout = "echo size: 1; echo loss: $(cat value.txt)"
+    evolve(holdout=holdout, holdout_metric={"loss": "minimize"})
+    text = Page().text
+    assert "Holdout: loss 0 → 1 hidden from the search got worse, so the verdict is no" in text
+    assert text.count("The holdout got worse") == 1

@@ -18,7 +18,7 @@ from kapso.state.rejections import Rejections
 from kapso_command_report import page as page_module
 from support import COUNTER, git, make_repo, run_kapso
 from support.campaigns import Scripted, count_up, edit_checkpoint, evolve
-from support.reports import noisy, planned, served
+from support.reports import audited, noisy, planned, served
 
 pytestmark = pytest.mark.browser
 
@@ -556,3 +556,24 @@ def test_five_thousand_nodes_can_be_walked_in_a_narrow_tree(three_nodes, open_re
     assert (options.count(), page.input_value("[name=against]")) == (5002, "2")
     page.keyboard.press("ArrowUp")
     reads(page, "#compare h2", "From node 1 to node 1")
+
+
+def test_a_changed_output_and_a_failed_audit_have_their_marks_and_filters(open_report):
+    audited()
+    page = open_report("#node-0")
+    assert "answer 41" in page.inner_text("#node .trouble pre")
+    assert marks(page, "changes") and "output changed" in page.inner_text("#by-iteration .legend")
+    for outcome, ids in {
+        "output changed": "0",
+        "failed its audit": "2",
+        "any failure": "012",
+    }.items():
+        page.select_option("[name=outcome]", outcome)
+        reads(page, "#found", f"{len(ids)} of 4")
+        assert sorted(page.locator("td.id").all_inner_texts()) == list(ids)
+    page.click("#failed-audits a")
+    shows(page, "Node 2")
+    page.click("#row-1")
+    reads(page, "#node .trouble", "It skips <b>empty</b> input.")
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")

@@ -46,6 +46,37 @@ def planned(plan, files, cost=0.0, **options):
     return evolve(coding_agent=agent, search_strategy=strategy, max_iterations=len(plan), **options)
 
 
+def audited():
+    """Node 0 changes the output, 1 has a fault, 2 leads until its audit, and 3 wins."""
+    edits = [("10 10 30", "41"), ("11 11 30", "42"), ("5 5 30", "42"), ("24 10 30", "42")]
+    marker = Path("checked").absolute()
+    rows = zip(("Parse", "Render", "Walk"), "abc", strict=True)
+    suite = "".join(f'echo "Benchmark{name}-8 50 ${value} ns/op"\n' for name, value in rows)
+    files = {"times": "20 40 30\n", "answer": "answer 42\n", "show.sh": "cat ans*\n"}
+    make_repo("repo", files | {"bench.sh": f"read a b c < times\n{suite}"})
+
+    def implement(request):
+        times, answer = edits[request.node_id]
+        write_files(request.workdir, {"times": f"{times}\n", "answer": f"answer {answer}\n"})
+        return f"Edit {request.node_id}"
+
+    def review(request):
+        return {"must_fix": "It skips <b>empty</b> input." * (request.node_id == 1)}
+
+    evolve(
+        coding_agent=Scripted(implement=implement, review=review),
+        search_strategy=Planned([(None, {})] * len(edits)),
+        workflow={"params": {"review": True}},
+        max_iterations=len(edits),
+        eval_command="sh bench.sh",
+        direction="minimize",
+        profile="none",
+        compare="sh show.sh",
+        check=f"! grep -q '^5 ' times || mkdir {marker}",
+        holdout="echo loss: $(cut -d ' ' -f 2 times)",
+    )
+
+
 @contextlib.contextmanager
 def served(*options):
     """The address of the page of `campaign/`. Ctrl-C has to end the server without a traceback."""

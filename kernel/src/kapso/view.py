@@ -48,6 +48,8 @@ class CampaignView:
         self.settings, self.objective = self._stored.settings, self._stored.objective
         self.rejections = Rejections(self.path).reasons()
         """The nodes that the user rejected, with the reasons."""
+        self.failed_audits = {int(node_id): why for node_id, why in kernel.failed_audits.items()}
+        """The nodes that led and then failed their audit, with the reasons."""
         self._outputs = Outputs(self.path)
         self.history = tuple(marked(self._stored.nodes(), self.rejections))
         """The finalized nodes in the order of finishing."""

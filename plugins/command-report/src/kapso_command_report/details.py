@@ -9,6 +9,7 @@ from kapso_command_report.steps import EDITS, describe, output_of, result_of
 from kapso_command_report.words import filled, number, one_line
 
 Steps = Sequence[kapso.StepRecord]
+_RANKED_BY = "{}, which allows for drift and luck"
 
 
 def _steps(view: kapso.CampaignView, steps: Steps, start: str | None) -> list[dict[str, Any]]:
@@ -71,27 +72,33 @@ def of_node(
     start = record.base or _start(view, node.parent_node_id)
     several_edits = sum(step.step in EDITS for step in steps) > 1
     evidence = view.evidence(node_id) if node.eligible else None
+    compared = record.probe("compare")
     facts = {
         "Verdict": standing.in_full(evidence) if evidence else "",
+        "Audit": view.failed_audits.get(node_id, "") and "It led, and then failed its audit.",
+        "Comparison": compared.text if compared.passed is not None else "",
+        "Ranked by": "" if node.merit == node.score else _RANKED_BY.format(number(node.merit)),
         **_measured(view, node_id),
         "Rejected": _rejection(view, node),
         "Branch": f"{node.branch_name} at {node.commit[:10]}",
     }
     trouble = {"Error": node.error, "Output": output} if node.had_error else {}
     said = {"Idea": node.idea, "Note": "" if trouble else node.error} | _account(node, steps)
+    if node.outcome == "output_changed":  # what the evaluation printed has no part in that
+        trouble = {"First difference": node.error}
     texts = {
         "Diff": diffs.shown(view.diff, node_id),
-        "Output": "" if trouble else output,
+        "Output": "" if "Output" in trouble else output,
         "Feedback": node.feedback,
         "Lesson": node.lesson,
         "External error": record.external_error,
     }
     # The page adds up the diffs between parents and children to compare any two nodes.
     link = diffs.shown(view.diff_between, node.parent_node_id, node_id) if record.base else None
-    objection = "" if node.eligible else _rejection(view, node) or node.error or node.feedback
+    objection = _rejection(view, node) or node.error or node.must_fix or node.feedback
     return {
-        **filled({"objection": one_line(objection, 300)}),
-        "trouble": filled(trouble),
+        **filled({"objection": "" if node.eligible else one_line(objection, 300)}),
+        "trouble": filled(trouble | {"Must fix, says the review": node.must_fix}),
         "facts": filled(facts),
         "said": filled(said),
         "steps": _steps(view, steps, start if several_edits else None),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import kapso
-from kapso_command_report import diffs, gain, rows, spending, standing, trims, words
+from kapso_command_report import benchmarks, diffs, gain, rows, spending, standing, trims, words
 from kapso_command_report.templating import render
 from kapso_plugin_support.amounts import digits_for
 
@@ -61,7 +61,8 @@ class Overview:
         earlier, found = self._nodes, {}
         for node in view.nodes:
             record, known = view.record(node.node_id), earlier.get(node.node_id)
-            source = node, record, view.rejections.get(node.node_id), view.evidence(node.node_id)
+            marks = view.rejections.get(node.node_id), view.failed_audits.get(node.node_id)
+            source = node, record, marks, view.evidence(node.node_id)
             if known is None or known.source != source:
                 steps, outcome = view.steps(node.node_id), words.outcome(node)
                 charges = spending.charges(view.settings, steps, outcome)
@@ -91,6 +92,7 @@ class Overview:
             "stop": standing.stop(view, status),
             "headline": standing.headline(view, status),
             "holdout": standing.holdout(view),
+            "remarks": standing.remarks(view, status),
             "outcomes": outcomes.most_common(),
             "opened": opened,
             "digits": self._digits,
@@ -101,9 +103,11 @@ class Overview:
 
     def _render_winner(self, view: kapso.CampaignView) -> None:
         best, line = view.best, self._line
-        if (best, line) == self._winner:
+        if (best, line, view.verdict) == self._winner:
             return
-        self._winner, (shown, rest) = (best, line), gain.largest(line)
+        self._winner, (shown, rest) = (best, line, view.verdict), gain.largest(line)
+        suite = benchmarks.rows_of(view, best) if best else []
+        self.parts["benchmarks"] = render("benchmarks.html", rows=suite, best=best)
         files = diffs.by_file(diffs.shown(view.diff, best.node_id, True) if best else "")
         self.parts["gain"] = render("gain.html", steps=shown, rest=rest, digits=self._digits)
         self.parts["winner"] = render("winner.html", best=best, wins=bool(line), files=files)

@@ -11,6 +11,7 @@ from kapso_command_report import spending, words
 from kapso_command_report.steps import ROLES, gist, output_of
 
 _UNRANKED = {"no_change": "idle", "unmeasured": "out", "infeasible": "out", "pruned": "out"}
+_UNRANKED |= {"output_changed": "changed"}
 _LARGEST = 1e150  # whose square is still finite
 _SIDES = {True: "most", False: "least"}
 _SEARCHED = 1_500_000
@@ -74,8 +75,13 @@ def of_node(
 ) -> dict[str, Any]:
     record, kind = view.record(node.node_id), _kind(node)
     evidence = view.evidence(node.node_id) if node.eligible else None
-    said = [node.idea, node.summary, node.lesson]
-    if node.had_error:
+    said = [node.must_fix, node.idea, node.summary, node.lesson]
+    if node.outcome == "output_changed":  # the difference first, and then where it showed
+        where, _, difference = node.error.partition("\n")
+        said[:0] = words.one_line(difference, 200), where
+    elif why := view.failed_audits.get(node.node_id):  # its own steps passed
+        said.insert(0, why)
+    elif node.had_error:
         said.insert(0, gist(node.error, output_of(steps, node.commit) if kind == "failed" else ""))
     said.insert(0, view.rejections.get(node.node_id, ""))
     text = " \N{MIDDLE DOT} ".join(filter(None, said)) or node.error or node.feedback
@@ -93,6 +99,7 @@ def of_node(
         "total": record.cumulative_cost,
         "text": words.one_line(text, limit),
         **({"failed": True} if kind == "failed" or node.had_error else {}),
+        **({"failedAudit": True} if node.node_id in view.failed_audits else {}),
         **({"verdict": evidence["verdict"].replace("_", " ")} if evidence else {}),
         **_readings(view, node.node_id),
     } | _spent(node.cost, record.seconds, steps)

@@ -6,6 +6,7 @@ from typing import Any
 import attrs
 
 import kapso
+from kapso.probing import ProbeResult
 from kapso_command_report import words
 from kapso_plugin_support.console.summary import going_on
 
@@ -42,19 +43,35 @@ def headline(view: kapso.CampaignView, status: Status) -> str:
     return "No candidate has finished yet" if status["open_candidates"] else "Nothing was tried yet"
 
 
+def remarks(view: kapso.CampaignView, status: Status) -> list[str]:
+    """The lines of the verdict's note that neither the evidence nor the failed audits repeat."""
+    apart = {line for proof in status["evidence"] for line in proof["detail"].splitlines()}
+    apart |= {f"Node {n} failed its audit: {why}" for n, why in view.failed_audits.items()}
+    return [line for line in view.verdict.note.splitlines() if view.nodes and line not in apart]
+
+
+def _part_in_verdict(found: ProbeResult) -> str:
+    if found.verdict == "no_improvement":
+        return "got worse, so the verdict is no improvement"
+    return {True: "holds up", False: "leaves the gain unconfirmed", None: ""}[found.passed]
+
+
 def holdout(view: kapso.CampaignView) -> dict[str, Any] | None:
-    """The campaign's own metric if the holdout gives it, or else the holdout's first."""
+    """The metric that decided the verdict, or else the campaign's own, or else the first."""
     if view.best is None:
         return None
-    start, end = (view.record(each).probe("holdout").metrics for each in (None, view.best.node_id))
-    if not (names := [*start, *end]):
+    start, end = (view.record(each).probe("holdout") for each in (None, view.best.node_id))
+    if not (names := [*start.metrics, *end.metrics]):
         return None
-    name = view.objective.metric if view.objective.metric in names else names[0]
-    before, after = start.get(name), end.get(name)
-    comparable = name == view.objective.metric and None not in (before, after)
-    leads = view.verdict.verdict != "no_improvement"
-    doubt = leads and comparable and not view.objective.beats(after, before)
-    return {"name": name, "before": before, "after": after, "doubt": doubt}
+    deciding = (name for name in names if f" {name} went from " in end.text)
+    name = next(deciding, view.objective.metric if view.objective.metric in names else names[0])
+    return {
+        "name": name,
+        "before": start.metrics.get(name),
+        "after": end.metrics.get(name),
+        "passed": end.passed,
+        "part": _part_in_verdict(end),
+    }
 
 
 def state(status: Status) -> str:

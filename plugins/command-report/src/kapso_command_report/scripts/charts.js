@@ -1,5 +1,5 @@
 // Chooses what the three charts show.
-const BELOW_THE_AXIS = { failed: "failures", idle: "idles", out: "outs" };
+const BELOW_THE_AXIS = { failed: "failures", changed: "changes", idle: "idles", out: "outs" };
 const ITERATION = { name: "iteration", label: "Iteration", of: (row) => row.iteration, whole: true };
 
 const finishedRows = () => [...rows.values()].filter((row) => row.iteration).sort((a, b) => a.iteration - b.iteration);

@@ -1,7 +1,7 @@
 // The selected candidate: what went wrong, its facts, its steps and its diff.
 const pane = one("#node");
 const account = one("#account");
-const PREFORMATTED = /^(Prompt|Reply|Output|Error|External error|Repair \d+ failed.*)$/;
+const PREFORMATTED = /^(Prompt|Reply|Output|Error|First difference|External error|Repair \d+ failed.*)$/;
 let described = { id: null, content: null, request: 0, running: false };
 
 function textBlocks(texts = {}) {

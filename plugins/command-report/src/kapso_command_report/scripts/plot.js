@@ -12,11 +12,12 @@ const LEGEND = {
   unranked: "not ranked",
   limit: "limit",
   failures: "failed",
+  changes: "output changed",
   idles: "no change",
   outs: "not ranked",
 };
 const DOTS = ["holdouts", "unranked", "scores", "start", "best"];
-const TICKS = ["idles", "outs", "failures"];
+const TICKS = ["idles", "outs", "changes", "failures"];
 const targets = new Map(); // for each figure, where its marks are
 
 function legend(kinds) {

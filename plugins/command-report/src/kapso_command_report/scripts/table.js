@@ -4,6 +4,7 @@ const grid = one("#tree table");
 const DRAWN_WHOLE = 150;
 const SPARE_ROWS = 40;
 const ANY_FAILURE = "any failure";
+const FAILED_AUDIT = "failed its audit";
 const SORT_KEYS = {
   id: (row) => row.rank,
   score: (row) => row.score,
@@ -22,7 +23,7 @@ function wantedRows() {
   const terms = (choice.search ?? "").toLowerCase().split(/\s+/).filter(Boolean);
   const fits = (row) => {
     const text = terms.length ? `${nameOf(row.id)} ${row.outcome} ${row.text}`.toLowerCase() : "";
-    const ended = choice.outcome === ANY_FAILURE ? row.failed : !choice.outcome || row.outcome === choice.outcome;
+    const ended = !choice.outcome || [row.outcome, row.failed && ANY_FAILURE, row.failedAudit && FAILED_AUDIT].includes(choice.outcome);
     return ended && terms.every((term) => text.includes(term));
   };
   const { key, sign } = sorting();
@@ -44,6 +45,7 @@ function tableRow({ row, lane }, at) {
       "td.text",
       wins && row.id === String(campaign.best) && element("mark.best", "best"),
       row.verdict && row.id !== String(campaign.best) && element("mark", row.verdict),
+      row.failedAudit && element("mark", FAILED_AUDIT),
       listed.front.has(row.id) && element("mark", "front"),
       row.merged.length > 0 && element("mark", `merges ${row.merged.join(", ")}`),
       row.id === "baseline" ? "The baseline" : row.text.slice(0, 200),
@@ -84,7 +86,7 @@ function showTable() {
   for (const button of grid.querySelectorAll("button")) {
     button.parentNode.ariaSort = button.value !== key ? null : key === "lineage" ? "other" : sign > 0 ? "ascending" : "descending";
   }
-  const outcomes = new Set([...rows.values()].map((row) => row.outcome)).add(choice.outcome ?? "baseline");
+  const outcomes = new Set([...rows.values()].flatMap((row) => (row.failedAudit ? [row.outcome, FAILED_AUDIT] : row.outcome))).add(choice.outcome ?? "baseline");
   outcomes.delete("baseline");
   outcomes.delete(ANY_FAILURE);
   offer(one("[name=outcome]"), [["", "Any outcome"], [ANY_FAILURE, "Any failure"], ...[...outcomes].sort().map((name) => [name, name])], choice.outcome ?? "");
