@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import kapso
+from kapso_plugin_support.comparisons import Scripts
 from support import git
 from support.campaigns import nodes
 
@@ -74,3 +75,18 @@ def test_format_2_keeps_merges_long_texts_rejections_artifacts_and_cases():
     result = kapso.Kapso().resume("campaign", remaining=True).metadata
     assert (result["best_score"], result["cumulative_cost"]) == (11, 1.25)
     assert nodes()[5].commit == git("campaign", "rev-parse", "refs/open/5")
+
+
+def test_format_3_keeps_adjusted_scores_probes_reviews_and_the_reviewers_scripts():
+    unpack("campaign-3-generic")
+    view = kapso.CampaignView("campaign")
+    assert [node.score for node in view.nodes] == [11, None, None, 41]
+    assert "candidate: 41" in view.node(1).error and view.node(1).outcome == "output_changed"
+    assert "the reviewer's script" in view.node(2).error and view.best.reviewed
+    assert view.best.adjusted_score and view.record(3).probe("holdout").metrics == {"score": 4}
+    assert {p.kind for p in view.verdict.evidence} == {"check", "compare", "holdout", "review"}
+    assert len(Scripts.of(view.path).in_force()) == 1
+    result = kapso.Kapso().resume("campaign", remaining=True).metadata
+    assert (result["best_node_id"], result["verdict"]) == (4, "improved")
+    steps = [step.step for step in kapso.CampaignView("campaign").steps(4)]
+    assert [steps.count(step) for step in ("implement", "check", "stage")] == [1, 1, 1]
