@@ -81,7 +81,8 @@ def _winner(final: kapso.Final, everyone: list[_Runner], left: int) -> _Runner |
     """None if nothing was measured. A node that fails as no other does comes last."""
     runners, first = _in_reach(everyone, max(3, round(left * _FIRST_ROUND))), left
     for number in itertools.count():
-        if not 1 < len(runners) <= left:
+        late = final.seconds() > prices.room(1.0, final.search_seconds)  # as without `keep`
+        if late or not 1 < len(runners) <= left:
             break
         left -= len(runners)
         if _round(final, runners, number):

@@ -67,7 +67,9 @@ def _has_room(pairs: FreshPairs, count: int, repeats: int) -> bool:
     if count > max(MOST_PAIRS, 2 * repeats) or not final.affords(2 * (count - len(pairs))):
         return False
     granted = max(USUAL_PAIRS, 2 * repeats) if repeats > 1 else FEWEST_PAIRS
-    room = prices.room(prices.each(final.baseline, final.winner), final.search_seconds)
+    # Without what `keep` held, a measurement may take far longer than it did in the search.
+    taken = final.seconds() / (len(pairs.old_results) + len(pairs.new_results) or 1)
+    room = prices.room(max(prices.each(final.baseline, final.winner), taken), final.search_seconds)
     return count <= max(granted, room / 2)
 
 
@@ -112,6 +114,17 @@ def _has_moved(side: kapso.Standing, readings: list[float]) -> bool:
     return min(abs(value - side.score) for value in readings) > 4 * (max(readings) - min(readings))
 
 
+def _was_misread(pairs: FreshPairs) -> bool:
+    """Whether the winner alone is far from its stored score, by more than any noise explains."""
+    baseline, winner = pairs.final.baseline, pairs.final.winner
+    assert baseline and winner
+    if winner.node_id is None or winner.node_id in pairs.final.renewed:
+        return False
+    spread = sum(max(side) - min(side) for side in (pairs.before, pairs.after))
+    moves = mean(pairs.before) - baseline.score, mean(pairs.after) - winner.score
+    return abs(moves[1]) > 3 * spread + 2 * abs(moves[0])
+
+
 def _exact(pairs: FreshPairs) -> kapso.Verdict | None:
     """None if the score is not exact after all."""
     final, baseline, winner = pairs.final, pairs.final.baseline, pairs.final.winner
@@ -137,7 +150,9 @@ def _confirmed(pairs: FreshPairs, repeats: int, noise: Noise | None) -> kapso.Ve
     if exact and (verdict := _exact(pairs)):
         return verdict
     if verdict := _test_in_turn(pairs, repeats):
-        return verdict
+        assert final.winner
+        misread = final.trial and _was_misread(pairs)
+        return attrs.evolve(verdict, stale=(final.winner.node_id,)) if misread else verdict
     note = "The gain is that of the search's own scores, and may be noise."
     note += f" To test it takes more than the budget has left; {_MEND}"
     return _by_search_scores(final, False, note)
