@@ -203,7 +203,8 @@ def test_a_holdout_that_fails_on_the_winner_is_said_and_tried_again(tmp_path):
     Path("up").touch()
     result = kapso.Kapso().resume("campaign", iterations=0).metadata
     assert (result["holdout_error"], result["external_metrics"]) == (None, {"score": 4})
-    assert "holdout got worse: its score went from 5 to 4" in run_kapso("apply", "campaign").stdout
+    refusal = run_kapso("apply", "campaign", status=1).stderr
+    assert "holdout got worse: its score went from 5 to 4" in refusal
 
 
 def test_the_baselines_first_unit_holds_for_its_repeats_and_for_the_holdout(tmp_path):

@@ -238,3 +238,25 @@ def test_a_fork_still_knows_which_files_the_evaluation_creates():
 def test_a_target_is_not_called_reached_once_its_node_is_rejected():
     evolve(target=1)
     assert "no longer counts" in kapso_json("reject", "campaign", "0")["stop_detail"]
+
+
+def test_under_noise_a_winner_that_was_misread_makes_way_for_the_next_best():
+    chance, searching = random.Random(0), [True]
+
+    def script(value, n):
+        return (50 if value == 1 and searching else value + 10) + chance.gauss(0, 0.1)
+
+    def note(event):
+        if isinstance(event, kapso.NodeFinalized) and event.node.node_id == 1:
+            searching.clear()
+
+    result = campaign(script, 20, 1, on_event=note)
+    assert (result["best_node_id"], result["verdict"]) == (0, "improved")
+    assert nodes()[1].score == pytest.approx(11, abs=1)
+
+
+def test_a_folder_of_very_many_outputs_is_never_committed():
+    write = "mkdir -p out/a; for n in $(seq 300); do : > out/a/$n; done"
+    agent = f"echo 1 > value.txt; {write}"
+    evolve(eval_command=f"{write}; cat value.txt", agent_command=agent, editable="*")
+    assert nodes()[0].score == 1 and "out/a" not in kapso.CampaignView("campaign").diff(0)

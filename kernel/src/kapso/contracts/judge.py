@@ -264,7 +264,8 @@ class Reading:
     known: Standing
     """Code that passed before."""
     control: Callable[..., EvaluationResult]
-    """Runs the same job on `known`. Takes `passes`, a test of its result, and a `seed`."""
+    """Runs the same job on `known`. Takes `passes`, a test of its result, a `seed`, and
+    `on_baseline`, to run it there instead."""
     control_pays: Callable[[], bool]
     """Whether that costs less than the repair which it may spare."""
     wait: Callable[[str, Sequence[int]], None]

@@ -147,6 +147,15 @@ def _vetted(result: EvaluationResult, job: EvaluationJob) -> EvaluationResult:
     )
 
 
+def _created(before: set[str], after: set[str]) -> tuple[str, ...]:
+    """Where the new files are too many to list, a new folder stands for all that it holds."""
+    if len(made := after - before) > _MAX_OUTPUTS:
+        old = {folder for name in before for folder in Path(name).parents} | {Path()}
+        tops = ([f for f in Path(name).parents if f not in old] or [Path(name)] for name in made)
+        made = {folders[-1].as_posix() for folders in tops}
+    return tuple(sorted(made, key=lambda name: (len(name), name))[:_MAX_OUTPUTS])
+
+
 class EvaluationSite:
     """`repository` holds the commits, and checkouts go under `scratch`. Any thread may use it."""
 
@@ -250,10 +259,8 @@ class EvaluationSite:
                 return EvaluationResult(output="\n".join(found))
             before = files_in(workdir) if job.outputs is None else None
             result = _explained(self._measure(job, fence, log_path), job, fence)
-            made = None if before is None else sorted(files_in(workdir) - before, key=len)
-            return attrs.evolve(
-                result, outputs=None if made is None else tuple(made[:_MAX_OUTPUTS])
-            )
+            made = None if before is None else _created(before, files_in(workdir))
+            return attrs.evolve(result, outputs=made)
 
     def _measure(self, job: EvaluationJob, fence: Fence, log_path: Path) -> EvaluationResult:
         assert job.evaluator

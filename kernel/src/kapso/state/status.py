@@ -143,7 +143,8 @@ def status_of(
 ) -> dict[str, Any]:
     """`nodes` are in the order of finishing."""
     best, detail = (objective := kernel.objective(settings)).best(nodes), kernel.stop_detail
-    met = any(reaches_target(settings, s) for s in (kernel.baseline_score, best and best.score))
+    scores = kernel.baseline_score, best.score if best else None
+    met = any(reaches_target(settings, score) for score in scores)
     if kernel.stopped_reason == "goal_achieved" and settings.target is not None and not met:
         detail = f"The target of {settings.target:g} was reached by a result that no longer counts."
     return {
