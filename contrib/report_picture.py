@@ -144,7 +144,7 @@ def run_campaign(folder: Path) -> Path:
         cost_budget=10,
         max_iterations=len(EDITS),
     )
-    command = [sys.executable, "-m", "kapso", "report", "packing", "-o", folder]
+    command = [sys.executable, "-m", "kapso", "report", "packing", "-o", str(folder)]
     subprocess.run(command, cwd=folder, check=True)
     return folder / "report.html"
 

@@ -84,7 +84,8 @@ class Checks:
         named = ", ".join(f"`{command}`" for command in self._commands)
         if not result.error:
             count = tests_passed(result.output)
-            return (Proof("check", True, f"{named} passed{f' {count} tests' * bool(count)}."),)
+            tests = f" {count} test{'s' * (count != 1)}" * bool(count)
+            return (Proof("check", True, f"{named} passed{tests}."),)
         for number in range(_BASELINE_TRIES if trial.baseline_subject else 0):
             assert trial.baseline_subject
             other = self._run(trial.baseline_subject, forms, trial.seed + number)
