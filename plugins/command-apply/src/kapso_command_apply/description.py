@@ -38,10 +38,15 @@ def _list(items: Iterable[str]) -> str:
     return "\n".join(f"- {item}" for item in items)
 
 
+def _sentences(*texts: str) -> str:
+    *others, last = dict.fromkeys(filter(None, texts))
+    return " ".join([*(text + "." * (text[-1] not in ".!?:") for text in others), last])
+
+
 def _what(view: kapso.CampaignView, change: Change) -> list[str]:
     paths = change.merge.files()
     steps = [
-        _text(" ".join(dict.fromkeys(filter(None, (step.idea, step.summary)))), 600)
+        _text(_sentences(step.idea, step.summary), 600)
         + " (Only a part of this is in the patch.)" * (step not in change.steps)
         for step in change.traces[-_LISTED:]
         if step.idea or step.summary
