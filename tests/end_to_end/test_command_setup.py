@@ -65,6 +65,14 @@ def test_doctor_does_not_have_the_agent_write_an_evaluation():
     assert not Path("paid").exists()
 
 
+def test_doctor_tries_a_committed_suite_under_its_own_settings():
+    suite = {"evaluate.sh": "echo loss: $(cat value.txt)", "settings.json": '{"metric": "loss"}'}
+    configure(COUNTER | {f"kapso_evaluation/{n}": text for n, text in suite.items()}, eval=None)
+    found = doctor()
+    assert "loss, lower is better" in found["baseline"] and found["sensitivity"].startswith("ok")
+    assert not Path("paid").exists()
+
+
 @pytest.mark.parametrize("more", [{}, {"check": ["grep -qx 0 value.txt"], "editable": ["*.txt"]}])
 def test_doctor_finds_an_evaluator_that_reads_the_original(more):
     configure(COUNTER | {"evaluate.sh": f"cat {Path.cwd()}/value.txt\n"}, **more)

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import attrs
+
 import kapso
 from kapso.folders import temporary_folder
 from kapso_command_setup.agent_checks import check_agents
@@ -99,6 +101,8 @@ def examine(
             )
 
         view = kapso.CampaignView(real.folder)
+        if not settings.evaluator:  # the suite that was found may have brought settings
+            settings = attrs.evolve(view.settings, repeats=settings.repeats, judge=settings.judge)
         with kapso.Kapso(stop=stop).variants(real.folder, None) as variants:
             yield from measurements(view, settings, variants)
         yield from check_kept_files(view, holdout_needs_keep)
