@@ -95,6 +95,7 @@ def test_a_challenger_meets_the_leader_that_it_would_displace():
 NOISY = "echo $(( $(cat value.txt) * 6 + 100 + KAPSO_SEED * (3 + $(cat value.txt)) % 7 ))"
 
 
+@pytest.mark.slow
 def test_confirm_adds_pairs_also_to_a_completed_campaign_and_all_places_show_their_means():
     make_repo("repo", COUNTER | {"evaluate.sh": NOISY})
     evolve(max_iterations=5, target=115)
@@ -116,6 +117,7 @@ def test_confirm_adds_pairs_also_to_a_completed_campaign_and_all_places_show_the
     assert "no finalized node 9" in run_kapso("confirm", "campaign", "9", status=2).stderr
 
 
+@pytest.mark.slow
 def test_scores_that_differ_are_printed_differently():
     make_repo("repo", COUNTER | {"value.txt": "2.635977\n"})
     task = ["-g", "More", "--initial-repo", "repo", "-o", "campaign", "-i", "1", "--eval", EVALUATE]

@@ -123,6 +123,7 @@ def test_tries_touch_neither_the_holdout_nor_the_seeds_of_the_verdict(tmp_path):
     assert "424242" not in json.dumps(agent.answers)
 
 
+@pytest.mark.slow
 def test_a_command_finds_kapso_and_its_time_stands_still_while_it_is_measured(monkeypatch):
     files = {"evaluate.sh": f"grep -q 5 value.txt && sleep 9; {COUNTER['evaluate.sh']}"}
     make_repo("repo", COUNTER | files | {"click.py": "raise SystemExit('shadowed')", "a/b": ""})
@@ -134,6 +135,7 @@ def test_a_command_finds_kapso_and_its_time_stands_still_while_it_is_measured(mo
     assert "outcome: scored\nscore: 5\nmetrics: score=5\ntries left: 2" in nodes()[0].summary
 
 
+@pytest.mark.slow
 def test_a_kill_loses_no_try_and_gives_none_back(counted, tmp_path):
     Path("agent.sh").write_text(f"""
         if [ -e '{tmp_path}/waits' ]; then

@@ -110,6 +110,7 @@ def test_a_command_agent_whose_last_words_name_an_outage_is_waited_for():
 
 
 @pytest.mark.parametrize("trouble", ["exit 75", "exit 1"])
+@pytest.mark.slow
 def test_past_max_outage_the_run_stops_and_its_hint_finishes_the_call(trouble):
     agent = f"{INCREMENT}; echo $KAPSO_NODE_ID > id; cd {Path.cwd()}; mkdir once && touch down; :"
     task = ["-g", "Go", "--initial-repo", make_repo("repo"), "-o", "campaign", "-i", "4"]
@@ -253,6 +254,7 @@ def test_the_stop_names_the_budget_that_ended_the_campaign():
     assert "time_budget" in result["stop_detail"] and "cost" not in result["stop_detail"]
 
 
+@pytest.mark.slow
 def test_remaining_makes_what_the_killed_call_owed_and_then_nothing():
     agent = f"test $KAPSO_NODE_ID = 2 && mkdir {Path.cwd()}/killed && kill -9 $PPID; {INCREMENT}"
     doomed = crashing.fork(lambda: evolve(agent_command=agent, max_iterations=3))
@@ -264,6 +266,7 @@ def test_remaining_makes_what_the_killed_call_owed_and_then_nothing():
     assert "not both" in run_kapso("resume", "campaign", "--remaining", "-i", "2", status=2).stderr
 
 
+@pytest.mark.slow
 def test_doctor_calls_the_agent_once_and_only_when_asked(tmp_path):
     task = ["-g", "Go", "--initial-repo", make_repo("repo"), "--eval", EVALUATE, "--agent-command"]
     task += [f"echo $KAPSO_READ_ONLY >> {tmp_path}/calls; echo OK"]
