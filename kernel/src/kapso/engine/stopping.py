@@ -55,6 +55,4 @@ def stop_detail(run: Run, reason: str, error: BaseException | None) -> str:
         return f"The target of {settings.target:g} is reached."
     if reason == "no_progress":
         return f"No new best came in {settings.max_stall} candidates in a row (max_stall)."
-    return (
-        "The run was interrupted." if reason == "interrupted" else "The run made its candidates."
-    )
+    return "The run was interrupted." if reason == "interrupted" else "The run made its candidates."
