@@ -51,3 +51,10 @@ def test_a_subset_that_never_ends_is_cut_off_in_trimming(monkeypatch):
     )
     assert nodes()[0].score == 1
     assert apply("campaign", trim=True, patch=True).files == ["brake", "loop"]
+
+
+def test_with_keep_every_job_has_the_time_of_the_one_that_built_it(monkeypatch):
+    monkeypatch.setattr(StandardJudge, "time_limit", lambda self, s: 7.0 if s < 1 else 50.0)
+    options = {"setup": "test -d built || { sleep 1; mkdir built; }", "keep": "built"}
+    evolve(evaluator=(evaluator := Watching()), check="true", metric="ops", **options)
+    assert evaluator.limits[0] == 50

@@ -10,7 +10,7 @@ from kapso.contracts.judge import Assessment
 from kapso.contracts.nodes import SearchNode
 from kapso.contracts.plugin import blaming
 from kapso.contracts.text import clip
-from kapso.measuring.assessing import Assessor, Trying
+from kapso.measuring.assessing import AFRESH, Assessor, Trying
 from kapso.measuring.results import TEXT_LIMIT, Finding, with_result
 from kapso.measuring.subjects import BASELINE, CommitSubject
 from kapso.run.opened import Run
@@ -149,7 +149,8 @@ def remeasure_baseline(assessor: Assessor) -> None:
     for owner, journal in list(run.budget.journals.items()):
         if owner.kind in ("setup", BASELINE.kind) and not steps.journal.steps:
             journal.append("reset", durable=True)
-    finding = assessor.assess(subject := assessor.subject(steps, kernel.baseline_commit, None))
+    subject = assessor.subject(steps, kernel.baseline_commit, None, AFRESH)
+    finding = assessor.assess(subject)
     kernel.baseline = attrs.evolve(kernel.baseline, remeasured=count + 1)
     if finding.assessment.score is not None:
         note_baseline(assessor, subject, finding)

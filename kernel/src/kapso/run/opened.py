@@ -86,6 +86,8 @@ class Run:
         """The user's `eval_timeout`, or else that default or less, where it follows a duration."""
         kernel, most = self.state.kernel, self.settings.eval_timeout
         limits = {} if "eval_timeout" in kernel.explicit else limits or kernel.time_limits
+        if self.settings.keep and step in limits:  # any job may be the one that has to build it
+            return min(most, max(limits.values()))
         return min(most, limits.get(step, most))
 
     def reserve_for_verdict(self) -> None:
