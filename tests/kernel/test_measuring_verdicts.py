@@ -86,6 +86,9 @@ def test_a_baseline_that_read_zero_during_an_outage_is_measured_again(direction,
 def test_no_score_is_overwritten_while_everything_reads_the_same():
     result = campaign(lambda value, n: (value + 5) * (n <= (1 if value else 3)), 9)
     assert (result["verdict"], result["best_score"]) == ("unconfirmed", 14)
+    back_up = {"evaluator": Readings(lambda value, n: value + 5), "coding_agent": writing()}
+    result = kapso.Kapso().resume("campaign", iterations=0, **back_up).metadata
+    assert (result["verdict"], result["gain"]) == ("improved", 9)
 
 
 @pytest.mark.parametrize("output", ["Connection refused", ""])

@@ -297,13 +297,14 @@ def test_an_evaluation_that_always_speaks_of_an_outage_is_not_waited_for():
     assert nodes()[0].score == -1
 
 
-def test_a_best_node_that_has_come_to_fail_by_itself_is_no_outage():
+@pytest.mark.parametrize("cost", [0, 0.5])
+def test_a_best_node_that_has_come_to_fail_by_itself_is_no_outage(cost):
     def edit(request):
         count_up(request)
         if request.node_id:
             Path("down").touch()
 
     command = unless_down("test $(cat value.txt) = 0 || exit 1")
-    agent = Scripted(0.5, implement=edit)
-    evolve(coding_agent=agent, eval_command=command, max_iterations=2, max_outage=0.1)
-    assert [node.outcome for node in nodes()] == ["eval_failed"] * 2
+    options = {"coding_agent": Scripted(cost, implement=edit), "on_event": (said := Notices())}
+    evolve(eval_command=command, max_iterations=2, max_outage=0.1, **options)
+    assert [node.outcome for node in nodes()] == ["eval_failed"] * 2 and not said.mention("is down")

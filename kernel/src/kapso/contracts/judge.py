@@ -199,6 +199,8 @@ class Final:
     """How long the calls of `measure` have taken so far."""
     search_measurements: int = 0
     search_seconds: float = 0.0
+    discard: Callable[[], None] = lambda: None
+    """Has the next verdict measure anew, where these measurements were an outage's."""
     """The number and the time of the measurements behind the baseline's and the nodes' scores.
     In `choose`, the number is of those since it was last asked."""
     doubted: int = 0
@@ -363,8 +365,11 @@ class Judge(Plugin, abc.ABC):
             reading.wait(f"Code that passed before fails now. {error}", ())
         return down
 
-    def suspects(self, control: Callable[[], EvaluationResult]) -> tuple[str, Sequence[int]]:
-        """At the end of a call: if the evaluator is down, why, and the nodes that it has hit."""
+    def suspects(self, control: Callable[..., EvaluationResult]) -> tuple[str, Sequence[int]]:
+        """At the end of a call: if the evaluator is down, why, and the nodes that it has hit.
+
+        `control()` measures the best code so far, and `control(True)` the baseline.
+        """
         return "", ()
 
     def suspects_outage(

@@ -125,9 +125,9 @@ class Measurer:
             known.commit, known.node_id, run.settings.seed, checks=run.settings.check
         )
 
-        def control() -> EvaluationResult:
+        def control(on_baseline: bool = False) -> EvaluationResult:
             steps = run.steps(Owner("outage", detail=f"at{len(self._state.nodes)}"))
-            return self._control(Order(steps, "", job), known, lambda result: False)
+            return self._control(Order(steps, "", job), known, lambda _: False, None, on_baseline)
 
         with blaming(run.plugins.label("judge")):
             cause, hit = run.plugins.judge.suspects(control)

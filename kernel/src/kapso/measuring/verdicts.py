@@ -57,6 +57,7 @@ class Auditor:
             measure=measure,
             affords=lambda count: len(taken) + count <= allowed,
             seconds=lambda: sum(taken),
+            discard=lambda: steps.journal.append("reset", durable=True),
             search_measurements=sum(record.measurements for record in records),
             search_seconds=sum(record.measuring_seconds for record in records),
             doubted=sum(

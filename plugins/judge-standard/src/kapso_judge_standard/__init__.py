@@ -124,7 +124,7 @@ class StandardJudge(kapso.Judge):
     def measures_again(self, reading: Reading) -> bool:
         return self._outages.measures_again(reading)
 
-    def suspects(self, control: Callable[[], kapso.EvaluationResult]) -> tuple[str, Sequence[int]]:
+    def suspects(self, control: Callable[..., kapso.EvaluationResult]) -> tuple[str, Sequence[int]]:
         return self._outages.suspects(control)
 
     def suspects_outage(

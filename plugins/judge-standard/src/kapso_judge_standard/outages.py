@@ -124,8 +124,11 @@ class Outages:
         same = not value or value == reading.result.metrics.get(self._metric)
         return self._is_doubtful(control, reading) and bool(control.error or same)
 
-    def suspects(self, control: Callable[[], kapso.EvaluationResult]) -> tuple[str, Sequence[int]]:
+    def suspects(self, control: Callable[..., kapso.EvaluationResult]) -> tuple[str, Sequence[int]]:
         last, self._last = self._last, None
         if not (last and self._is_down(result := control(), last)):
+            return "", ()
+        own = result.error and last.known.node_id is not None and not speaks_of_outage(result)
+        if own and not control(True).error:  # which the audit deals with
             return "", ()
         return _cause(result), sorted({n for n in self._streak or () if n is not None})

@@ -137,6 +137,7 @@ def _exact(pairs: FreshPairs) -> kapso.Verdict | None:
     sides = ((baseline, pairs.before), (winner, pairs.after)) if len(pairs) > 1 else ()
     moved = [side.node_id for side, readings in sides if _has_moved(side, readings)]
     if len(moved) == 2 and len({*pairs.before, *pairs.after}) == 1:
+        final.discard()
         note = f"Both now read {pairs.after[0]:.10g}, so the evaluator may be down."
         return _by_search_scores(final, False, f"{note} {_MEND}")
     if stale := tuple(side for side in moved if side not in final.renewed):
