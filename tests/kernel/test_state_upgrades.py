@@ -130,7 +130,7 @@ def test_a_campaign_that_was_killed_in_any_step_repeats_no_finished_one(sources,
         assert (jobs().count("implement 2"), jobs().count("review 2")) == (1, 1), step
         assert [node.outcome for node in nodes()] == ["scored", "eval_failed", "scored"]
         assert (result["best_node_id"], result["verdict"]) == (2, "improved")
-        assert result["external_metrics"].items() >= {"score": 3, "depth": 2}.items()
+        assert result["external_metrics"].items() >= {"score": 4, "depth": 2}.items()
         assert json.loads(STATE.read_text())["config_fingerprint"] == stored["config_fingerprint"]
 
     restore("end")
@@ -146,7 +146,8 @@ def test_a_campaign_that_was_killed_in_any_step_repeats_no_finished_one(sources,
     for key in ("baseline_score", "best_node_id", "gain", "gain_interval"):
         assert view.status()[key] == seen["status"][key]
     kapso.evolve(resume=True, iterations=0, **options)
-    audit = {"check", "holdout" * (kind == "noisy"), "measure" * ("keep" in options)}
+    kept = "keep" in options  # what rested on kept files is measured afresh
+    audit = {"check", "holdout" * (kept or kind == "noisy"), "measure" * kept}
     assert {job.split()[0] for job in jobs()[before:]} <= audit
     assert [(n.score, n.merit) for n in nodes()] == [(n.score, n.merit) for n in view.nodes]
     kapso.Kapso().fork("campaign", output="fork", iterations=0, iteration_evaluator=story.external)

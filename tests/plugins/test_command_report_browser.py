@@ -243,7 +243,7 @@ def test_every_result_is_on_the_chart_to_scale_and_takes_a_click(open_report):
 
 
 def test_any_scores_fit_an_axis_and_one_very_poor_score_does_not_flatten_it(open_report):
-    evolve(holdout="echo loss: 500")
+    evolve(holdout="echo loss: 500", holdout_metric="none")
     page = open_report()
     assert page.input_value("[name=y]") == "holdout loss" and marks(page, "best", "#by-choice")
     assert "cost in dollars is unknown" in page.inner_text("#by-cost")
@@ -359,7 +359,7 @@ def test_a_rejection_is_in_its_row_and_a_holdout_metric_has_its_direction(open_r
     plan = [(None, {"value.txt": f"{pair}\n"}) for pair in ("2 5", "4 9")]
     holdout = "echo size: $(cut -d ' ' -f 2 value.txt)"
     options = {"evaluator": Sized(), "trade_off": {"size": "minimize"}, "holdout": holdout}
-    planned(plan, {"value.txt": "1 10\n"}, **options)
+    planned(plan, {"value.txt": "1 10\n"}, holdout_metric={"size": "minimize"}, **options)
     Rejections(Path("campaign")).add(1, MARKUP)
     page = open_report("#node-0&against=baseline")
     reads(page, "#compare", "holdout size")
@@ -418,7 +418,7 @@ def test_a_long_score_stays_on_one_line_of_a_phone(open_report):
 
 def test_the_keyboard_reaches_everything(three_nodes, open_report):
     page = open_report()
-    for _ in range(6):  # the winner's link, two axes, the search, the filter and the table
+    for _ in range(7):  # two links to the winner, two axes, the search, the filter and the table
         page.keyboard.press("Tab")
     keys = ("ArrowUp", "ArrowLeft", "Home", "ArrowRight", "ArrowDown", "End")
     for key, name in zip(keys, (1, 0, None, 0, 1, 2), strict=True):

@@ -23,6 +23,7 @@ echo "{\\"score\\": $score, \\"size\\": $((v ? 1 : 9))}" > $KAPSO_RESULT
 """,
     "holdout": LOGGED
     + """[ $v = 1 ] && exit 1
+v=$((v + 1))
 echo "{\\"score\\": $v, \\"cases\\": {\\"a\\": $v, \\"b\\": $v}}" > $KAPSO_RESULT
 """,
 }
