@@ -263,3 +263,9 @@ def test_a_folder_of_very_many_outputs_is_never_committed():
     agent = f"echo 1 > value.txt; {write}"
     evolve(eval_command=f"{write}; cat value.txt", agent_command=agent, editable="*")
     assert nodes()[0].score == 1 and "out/a" not in kapso.CampaignView("campaign").diff(0)
+
+
+def test_with_practice_a_failed_audit_shows_agents_nothing_of_the_evaluation():
+    campaign(lambda value, n: CRASH if value and n > 1 else value, 5, practice="echo 1")
+    assert nodes()[0].outcome == "eval_failed"
+    assert "core dumped" not in nodes()[0].error + nodes()[0].feedback

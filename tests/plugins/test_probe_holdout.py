@@ -106,3 +106,11 @@ def test_a_winner_that_fails_the_holdout_on_another_seed_is_not_improved():
     holdout = f"test {VALUE}$KAPSO_SEED != 12 && echo f1: $((90 + (KAPSO_SEED + {VALUE} + 1) % 2))"
     result = evolve(holdout=holdout, **VAL_ACC).metadata
     assert result["verdict"] == "unconfirmed" and "the winner failed" in result["verdict_note"]
+
+
+def test_a_winner_gains_nothing_by_leaving_out_the_holdouts_hard_cases():
+    cases = f"$(test {VALUE} = 0 && echo 0, 1, 0, 0 || echo 1, 1)"
+    result = evolve(
+        holdout=f'echo "{{\\"cases\\": [{cases}]}}" > $KAPSO_RESULT', **VAL_ACC
+    ).metadata
+    assert result["verdict"] == "unconfirmed" and "2 of its 4 cases" in result["verdict_note"]

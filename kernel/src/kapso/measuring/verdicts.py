@@ -201,7 +201,12 @@ class Auditor:
             if None in stale:
                 amending.remeasure_baseline(self._assessor)
             for node_id in sorted(state.by_id.keys() & {*kernel.suspects, *stale}):
-                amending.remeasure(self._assessor, node_id, AFRESH)
+                was = state.node(node_id).score
+                now = amending.remeasure(self._assessor, node_id, AFRESH).score
+                if was is not None and now is not None and was != now:
+                    run.call.warn(
+                        f"Node {node_id} read {was:.10g} at first, and {now:.10g} afresh."
+                    )
         else:
             kernel.note_verdict(node, found, state.best)
             return True

@@ -160,7 +160,8 @@ class HoldoutProbe(Probe):
                 return None
             old, new = (self._job(request, s, False, number) for s in sides)
             if figure.name in old.metrics and figure.name not in new.metrics:
-                failures.append(kapso.clip(new.error or f"It gave no {figure.name}.", 200))
+                why = kapso.clip(new.error or f"It gave no {figure.name}.", 200)
+                failures.append(f"With another seed the winner failed: {why}")
             both = figure.name in old.metrics.keys() & new.metrics.keys()
             return (old.metrics[figure.name], new.metrics[figure.name]) if both else None
 
@@ -168,7 +169,7 @@ class HoldoutProbe(Probe):
         shown = at_first_sight(request, figure, before, after)
         settled = shown.basis or (shown.holds and not request.noisy)
         shown = shown if settled else with_repeats(shown, another)
-        return attrs.evolve(shown, failure="".join(failures))
+        return attrs.evolve(shown, failure=shown.failure or "".join(failures))
 
     def _sound_ancestor(self, request: ProbeRequest, figure: Figure, before: ProbeResult) -> str:
         node, measured = request.node, 0

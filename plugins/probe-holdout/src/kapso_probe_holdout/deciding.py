@@ -24,7 +24,7 @@ class Shown:
     basis: str = ""
     interval: tuple[float, float] | None = None
     failure: str = ""
-    """Of a further run on the commit, with a seed on which the baseline passed."""
+    """A sentence on inputs for which the baseline has a result, and the commit has none."""
 
     @property
     def gain(self) -> float:
@@ -46,7 +46,7 @@ class Shown:
             text += f" On {self.basis} the gain is {self.gain:.4g} "
             text += f"(95% interval {low:.4g} to {high:.4g})."
         if self.failure:
-            return f"{text} With another seed the winner failed: {self.failure}"
+            return f"{text} {self.failure}"
         return text + " That shows no gain." * (not (self.is_worse or self.holds))
 
     def put_into(self, result: ProbeResult, baseline: ProbeResult, advice: str = "") -> ProbeResult:
@@ -65,6 +65,10 @@ def _of_pairs(figure: Figure, pairs: Sequence[Pair], basis: str) -> Shown:
     return Shown(figure, before, after, basis, found and found[1:])
 
 
+def _is_mean(figure: float | None, mean: float) -> bool:
+    return figure is None or math.isclose(figure, mean, rel_tol=0.01, abs_tol=0.005)
+
+
 def at_first_sight(
     request: ProbeRequest, figure: Figure, before: ProbeResult, after: ProbeResult
 ) -> Shown:
@@ -72,10 +76,14 @@ def at_first_sight(
     old, new = request.cases(before.cases_id), request.cases(after.cases_id)
     pairs = [(old[name]["score"], new[name]["score"]) for name in old if name in new]
     plain = [result.metrics.get(figure.name) for result in (before, after)]
+    if lost := len(old) - len(pairs):
+        whole = statistics.mean(case["score"] for case in old.values())
+        if pairs and _is_mean(plain[0], whole):
+            failure = f"The winner has no result for {lost} of its {len(old)} cases."
+            return attrs.evolve(_of_pairs(figure, pairs, "the cases of both"), failure=failure)
     if pairs:
         shown = _of_pairs(figure, pairs, f"the holdout's {len(pairs)} cases")
-        means = zip(plain, (shown.before, shown.after), strict=True)
-        if all(a is None or math.isclose(a, b, rel_tol=0.01, abs_tol=0.005) for a, b in means):
+        if all(map(_is_mean, plain, (shown.before, shown.after))):
             return shown
     return Shown(figure, before.metrics[figure.name], after.metrics[figure.name])
 
