@@ -163,7 +163,7 @@ def test_a_provider_that_is_down_uses_no_iteration_and_stops_the_run_past_max_ou
 
 def test_refusals_that_cost_money_are_bounded():
     soon = lambda _: fault("rate_limited", 1.0, retry_at=time.time() + 0.1)  # noqa: E731
-    with pytest.raises(kapso.RunStoppedError, match="each try was paid"):
+    with pytest.raises(kapso.RunStoppedError, match="each one was paid"):
         evolve(coding_agent=Scripted(implement=soon))
     assert kapso.CampaignView("campaign").status()["cumulative_cost"] == 5
 

@@ -130,7 +130,7 @@ class AgentSteps:
                 raise RunStoppedError(f"The {label} cannot be used. {answer.error}{mend}")
             if paid_refusals >= _PAID_REFUSALS:
                 raise RunStoppedError(
-                    f"The {label} was turned away {paid_refusals} times, and each try was paid "
+                    f"The {label} was turned away {paid_refusals} times, and each one was paid "
                     f"for, so waiting may not help. {answer.error}"
                 )
             pauses = AFTER_A_LIMIT if answer.failure == "rate_limited" else AFTER_A_FAULT

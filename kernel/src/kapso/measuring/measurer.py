@@ -135,7 +135,7 @@ class Measurer:
             kernel.suspects = sorted({*kernel.suspects, *hit})
             run.call.warn(
                 f"The evaluator is down: code that passed before fails now. {cause}\n"
-                f"The next call measures node {', '.join(map(str, hit))} again, also with -i 0."
+                f"The next run measures node {', '.join(map(str, hit))} again, also with -i 0."
             )
 
     def try_fence(self) -> None:
@@ -216,7 +216,7 @@ class Measurer:
             until = None if isinstance(result.retry, bool) else time.time() + result.retry
             cause = f"{result.error} {result.output[-500:]}".strip()
             try:
-                self._wait(outage, f"The evaluation asks for another try. {cause}", until)
+                self._wait(outage, f"The evaluation asks for a retry. {cause}", until)
             except RunStoppedError:
                 # It is the commit's own failure once it has outlasted two waits and others pass.
                 again = (journal.note("gave_up") or {}).get("key") == order.key
