@@ -4,7 +4,7 @@
 
 A prompt is a list of rules that send a message to a team by one of its words. One scripted
 proposer serves both tools: it writes rules for the failures that its prompt shows. GEPA gets as
-many evaluations of cases as Kapso used. See docs/search-quality.md.
+many evaluations of cases as Kapso used. See README.md.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Compares Kapso and OpenEvolve for score against dollars, on a scripted model.
 
-See docs/search-quality.md. Finished runs are kept, so the command goes on where it was stopped.
+See README.md. Finished runs are kept, so the command goes on where it was stopped.
 """
 
 import argparse
