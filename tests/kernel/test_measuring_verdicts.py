@@ -269,3 +269,21 @@ def test_with_practice_a_failed_audit_shows_agents_nothing_of_the_evaluation():
     campaign(lambda value, n: CRASH if value and n > 1 else value, 5, practice="echo 1")
     assert nodes()[0].outcome == "eval_failed"
     assert "core dumped" not in nodes()[0].error + nodes()[0].feedback
+
+
+def test_pairs_that_showed_nothing_are_measured_anew_by_confirm():
+    flaky, seeds = [True], []
+
+    class OnlyOldSeeds(Readings):
+        def evaluate(self, request):
+            if request.node_id is None:
+                seeds.append(request.seed)
+                if flaky and request.seed not in seeds[:3]:
+                    return CRASH
+            return super().evaluate(request)
+
+    evaluator = OnlyOldSeeds(lambda value, _: value)
+    first = evolve(coding_agent=writing(9), evaluator=evaluator).metadata
+    flaky.clear()
+    again = kapso.Kapso().confirm("campaign", evaluator=evaluator)
+    assert (first["verdict"], again["verdict"]) == ("unconfirmed", "improved")

@@ -199,10 +199,10 @@ class Final:
     """How long the calls of `measure` have taken so far."""
     search_measurements: int = 0
     search_seconds: float = 0.0
-    discard: Callable[[], None] = lambda: None
-    """Has the next verdict measure anew, where these measurements were an outage's."""
     """The number and the time of the measurements behind the baseline's and the nodes' scores.
     In `choose`, the number is of those since it was last asked."""
+    discard: Callable[[], None] = lambda: None
+    """Has the next verdict measure anew, where these measurements show nothing."""
     doubted: int = 0
     """How many other winners have been tested, and not found `improved`."""
     memory: Any = None

@@ -95,8 +95,10 @@ class Stream(Tail):
 class Lines:
     """Hands lines to a reader: at once, or after they have waited in the file `spool`."""
 
-    def __init__(self, on_line: Callable[[str], object], spool: IO[bytes] | None) -> None:
-        self.on_line, self.spool = on_line, spool
+    def __init__(
+        self, on_line: Callable[[str], object], spool: IO[bytes] | None, errors: str
+    ) -> None:
+        self.on_line, self.spool, self.errors = on_line, spool, errors
 
     def add(self, lines: bytes) -> None:
         if self.spool is None:
@@ -116,6 +118,6 @@ class Lines:
     def _read(self, lines: IO[bytes]) -> None:
         step = current_step()
         for number, line in enumerate(lines, 1):
-            self.on_line(line[:-1].decode(errors="backslashreplace"))
+            self.on_line(line[:-1].decode(errors=self.errors))
             if self.spool is not None and not number % 10_000:
                 step.check()

@@ -163,20 +163,21 @@ def run_process(
     grace: float = GRACE_SECONDS,
     raw: bool = False,
     defer: bool = False,
+    errors: str = "replace",
 ) -> ProcessResult:
     """Run a shell command or an argument list to its end, and leave nothing of it running.
 
-    `on_line` gets each line of standard output; with `defer`, only after the program's end or
-    128 MiB, so that reading does not slow it. With `raw`, those lines and the result's `stdout`
-    are not masked, so that they can be parsed: mask what you show of them. `log_path` is appended
-    to. Raises StepCancelled if the current step is cancelled, and OSError if the program cannot
-    start.
+    `on_line` gets each line of standard output, decoded with these `errors`; with `defer`, only
+    after the program's end or 128 MiB, so that reading does not slow it. With `raw`, those lines
+    and the result's `stdout` are not masked, so that they can be parsed: mask what you show of
+    them. `log_path` is appended to. Raises StepCancelled if the current step is cancelled, and
+    OSError if the program cannot start.
     """
     step, log = current_step(), Log(log_path)
     secrets = secrets_in(os.environ) | secrets_in(env or {})
     with contextlib.ExitStack() as stack:
         spool = stack.enter_context(tempfile.SpooledTemporaryFile(1 << 20)) if defer else None
-        lines = Lines(on_line, spool) if on_line else None
+        lines = Lines(on_line, spool, errors) if on_line else None
         out, err = Stream(log, secrets, lines.add if lines else None, raw), Stream(log, secrets)
         source: Any = subprocess.DEVNULL
         if stdin is not None:

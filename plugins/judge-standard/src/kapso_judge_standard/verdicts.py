@@ -231,6 +231,7 @@ def conclude(
             metrics = pairs.metrics(of_new=True)
             return kapso.Assessment(outcome="infeasible", error=broken, metrics=metrics)
     except Incomparable as error:
+        final.discard()
         return attrs.evolve(_by_search_scores(final, False, str(error)), gain=None)
     except NewSideFailed as failed:
         where = f"It failed {failed.count} of {failed.runs} fresh measurements. "

@@ -81,6 +81,7 @@ class OutputEvaluator(kapso.Evaluator):
                 timeout=request.timeout,
                 log_path=request.log_path,
                 on_line=lines.add,
+                errors="backslashreplace",  # so that bytes which are no text can differ too
             )
             if done.returncode == os.EX_TEMPFAIL and not (done.timed_out or self.params.script):
                 error = f"The comparison {done.failure}."
