@@ -337,7 +337,12 @@ def test_holdout_metrics_are_stored_but_reach_no_prompt_or_strategy(prompts):
         {"unseen": 97530 - value, "private": 86420 - value} for value in (1, 2, 0)
     ]
     assert view.status()["best_node_id"] == 1
-    assert runs.read_text().split() == ["0", "1", "2"]
+    assert runs.read_text().split() == [
+        "0",
+        "1",
+        "2",
+        "1",
+    ]  # the winner's loss is checked for noise
     assert [call[:2] for call in calls] == [(0, 1), (1, 2), (2, 0)]
     assert not any(folder.exists() for *_, folder in calls)
     state = json.loads(Path("campaign/.kapso/run_state.json").read_text())

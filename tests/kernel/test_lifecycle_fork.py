@@ -63,7 +63,14 @@ def test_the_paid_steps_of_an_open_candidate_are_not_paid_for_again():
     def agent():
         return Scripted(cost=1, ideate=lambda _: {"ideas": ["Add one."]})
 
-    evolve(coding_agent=agent(), cost_budget=3, max_iterations=9, **EVERY_ROLE)
+    stop = kapso.StopToken()
+
+    def after_second_ideas(event):
+        if isinstance(event, kapso.StepFinished) and (event.node_id, event.step) == (1, "ideate"):
+            stop.stop()
+
+    options = {"stop": stop, "on_event": after_second_ideas, **EVERY_ROLE}
+    evolve(coding_agent=agent(), max_iterations=9, **options)
     result = fork(coding_agent=(second := agent()), cost_budget=9, strategy="tree").metadata
     assert [request.role for request in second.requests] == ["implement"]
     assert (result["cumulative_cost"], nodes("fork")[1].cost) == (4, 2)
