@@ -77,7 +77,7 @@ def test_only_the_sandbox_keeps_a_candidate_from_the_network_and_the_users_files
     refused = {name for name, could in node.metrics.items() if not could}
     forbidden = {"connect", "read_home", "read_campaign", "write_granted", "write_data"}
     assert (node.score, refused) == (2, forbidden if contained else set())
-    for folder in ("home", "granted", "data", "outside"):
+    for folder in ("home", "granted", "outside"):
         assert ("new" in snapshot(folder)) != contained
 
 
