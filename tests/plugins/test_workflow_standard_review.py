@@ -215,3 +215,23 @@ def test_a_winner_that_fails_the_closing_review_loses_its_verdict(reply):
         "campaign", output_path="fork", coding_agent=agent, max_iterations=1
     )
     assert result.metadata["verdict"] == "no_improvement" and not nodes("fork")[0].eligible
+
+
+@pytest.mark.parametrize("budget", [5, 6, 7])
+def test_a_search_that_merges_keeps_back_the_price_of_its_closing_review(budget):
+    class Merging(kapso.SearchStrategy):
+        proposes_merges = True
+
+        def propose(self, context):
+            if context.can_pay or self.node_history[-1].merged_from:
+                return kapso.Proposal(kapso.Parent.baseline())
+            return kapso.Proposal(kapso.Parent.of(self.node_history[0]), merge=(1,))
+
+    def add_a_file(request):
+        (request.workdir / f"part{request.node_id}").touch()
+
+    agent = Scripted(cost=1.0, implement=add_a_file, review=lambda _: FINE)
+    options = {"eval_command": "ls | grep -c .", "cost_budget": budget, "max_iterations": 99}
+    result = evolve(coding_agent=agent, strategy=Merging(), **options).metadata
+    assert kapso.CampaignView("campaign").best.merged_from == (1,)
+    assert (review_evidence(result), result["cumulative_cost"]) == ([True], budget)

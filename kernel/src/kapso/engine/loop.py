@@ -117,6 +117,7 @@ class Loop:
         return self.close()
 
     def _search(self, waiting: list[int], iterations: int) -> None:
+        self.budget.keeps_review = self.run.plugins.strategy.proposes_merges  # which go unread
         with futures.ThreadPoolExecutor(self.settings.workers, "kapso-worker") as pool:
             try:
                 while True:
@@ -285,6 +286,7 @@ class Loop:
         if kernel.ending and state.status != "completed":
             self.run.save()
         self.call.renew_scope()
+        self.budget.keeps_review = False
         try:
             if self.call.searches and not (kernel.ending or self.call.stopping):
                 self.maker.assessor.measurer.examine_last_results()

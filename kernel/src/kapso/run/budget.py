@@ -61,6 +61,8 @@ class Budget:
         """The open ones by owner."""
         self.verdict_measurements = 0
         """How many to keep back."""
+        self.keeps_review = False
+        """Whether to keep back what a review costs, for a winner that nobody has read."""
         self._recent: dict[str, deque[StepRecord]] = defaultdict(lambda: deque(maxlen=20))
         self._in_flight = 1
         self._ceilings: dict[Journal, float] = {}
@@ -135,6 +137,7 @@ class Budget:
                 pairs = int(limit * _VERDICT_SHARE / (2 * each) + _EPSILON) if each else 0
                 kept = min(self.verdict_measurements, 2 * pairs)
                 used = self.seconds if index else self.cost + self.assumed_cost
+                used += self._usual("review")[0] if self.keeps_review and not index else 0
                 yield _Account(key, limit - used - kept * each, each, each + others, kept)
 
     def spent(self, dollars: float | None = None) -> str | None:
