@@ -1,5 +1,9 @@
 """Broken code does not pass a check by accident."""
 
+import os
+import shutil
+from pathlib import Path
+
 import pytest
 
 from kapso_judge_standard.test_counts import tests_passed as passed
@@ -60,3 +64,32 @@ def test_tests_are_counted_before_a_tail_and_on_a_baseline_that_fails(ending):
         allow_failing_baseline=True,
     )
     assert "only 2 tests" in nodes()[0].error
+
+
+GO_TESTS = """package a
+import "testing"
+func TestOne(t *testing.T) {}
+func TestTwo(t *testing.T) { /**/ }
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        ("s,/Two/,,", ""),
+        ("/TestTwo/d", "pass only 1 tests, where the baseline passes 2"),
+        (r"s,/\*\*/,t.Skip(),", "pass only 1 tests"),
+        (r"s,/\*\*/,t.Fail(),", "The check `go test ./...` exited with status 1"),
+    ],
+)
+def test_gos_tests_are_counted_one_by_one(edit, words, monkeypatch):
+    go = shutil.which("go", path=os.environ["KAPSO_TEST_PATH"]) or pytest.skip("needs Go")
+    Path("bin").mkdir()
+    Path("bin/go").symlink_to(go)
+    monkeypatch.setenv("PATH", str(Path("bin").absolute()), prepend=os.pathsep)
+    monkeypatch.setenv("CGO_ENABLED", "0")
+    make_repo("repo", COUNTER | {"go.mod": "module a\n", "a_test.go": GO_TESTS})
+    evolve(check="go test ./...", agent_command=f"{INCREMENT}; sed -i '{edit}' a_test.go")
+    assert nodes()[0].outcome == ("check_failed" if words else "scored")
+    assert words in nodes()[0].error

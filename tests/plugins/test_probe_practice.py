@@ -97,3 +97,11 @@ def test_the_map_of_the_repository_leaves_out_a_withheld_file():
     root = write_files(Path("work").resolve(), {"a.py": "X = 1\n", "exam.py": "CASES = [7]\n"})
     assert "CASES" in outline(root, root)
     assert outline(root, root, frozenset({"exam.py"})) == "a.py (1 lines)\n  1: X = 1"
+
+
+def test_a_fork_that_adds_practice_stops_quoting_the_evaluation():
+    run(Scripted(), practice=None)
+    assert "exam" in nodes()[0].feedback
+    options = {"coding_agent": (agent := Scripted()), "practice": "sh run.sh b.tsv"}
+    kapso.Kapso().fork("campaign", output="fork", iterations=1, **options)
+    assert "exam " not in agent.prompts("implement")[0]

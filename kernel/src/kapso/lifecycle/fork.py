@@ -239,6 +239,9 @@ def fork(call: Call, source: Path, given: Mapping[str, Any], onto: str | None) -
             warn_of_changed_files(run)
         if not same:
             nodes = measure_inherited(baseline, nodes, stored)
+        if run.jobs.substitute not in ("", *stored.kernel.explicit, *stored.kernel.attachments):
+            # It quotes the evaluation, of which agents are to hear nothing from now on.
+            nodes, state.feedback = [attrs.evolve(node, feedback="") for node in nodes], None
         for node in nodes:
             workspace.set_branch(node.branch_name, node.commit)
         run.branches.expect({node.branch_name: node.commit for node in nodes})

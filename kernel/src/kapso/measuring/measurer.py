@@ -9,7 +9,7 @@ from pathlib import Path
 
 import attrs
 
-from kapso.checkpoint.files import STATE_FOLDER
+from kapso.checkpoint.files import STATE_FOLDER, writing
 from kapso.checkpoint.journal import MEASUREMENTS, Journal, Owner
 from kapso.contracts.codec import structure, unstructure
 from kapso.contracts.errors import RunStoppedError
@@ -104,7 +104,7 @@ class Measurer:
                 ):
                     break
             result = self._until_answered(order, outage)
-        remove(self._scratch(order))
+        self._remove_scratch(order)
         if result.outputs is not None and not result.error:
             self._note_outputs(result.outputs)
         return result
@@ -175,7 +175,7 @@ class Measurer:
         if earlier := journal.finished.get(key):
             return structure(earlier.result, EvaluationResult)
         result = self._attempt(control := Order(order.steps, key, job, passes))
-        remove(self._scratch(control))
+        self._remove_scratch(control)
         if result.error and result.denied:  # which no waiting mends
             raise RunStoppedError(
                 f"Code that passed before has to write elsewhere. {result.error}\n"
@@ -243,6 +243,10 @@ class Measurer:
                 f"(max_outage). No edit is lost. {reason}"
             )
 
+    def _remove_scratch(self, order: Order) -> None:
+        with writing(folder := self._scratch(order)):
+            remove(folder)
+
     def _scratch(self, order: Order) -> Path:
         return (
             self.run.folder / STATE_FOLDER / "scratch" / f"{order.steps.journal.owner}.{order.key}"
@@ -264,11 +268,11 @@ class Measurer:
     def _execute(self, order: Order, log_path: Path) -> EvaluationResult:
         """Run the job, and store its artifacts and cases before its step can finish."""
         outputs, owner, artifacts = self.run.outputs, order.steps.journal.owner, {}
+        with writing(scratch := self._scratch(order)):
+            scratch.mkdir(parents=True, exist_ok=True)
         known, job = self._state.kernel.outputs, order.job
         learns = known is None and job.node_id is None and order.step in MEASUREMENTS
-        job = attrs.evolve(
-            job, scratch=str(self._scratch(order)), outputs=None if learns else known or ()
-        )
+        job = attrs.evolve(job, scratch=str(scratch), outputs=None if learns else known or ())
         if job.node_id is not None:
             step = "measure" if order.step in MEASUREMENTS else order.step
             limit = self.run.time_limit(step, self.time_limits)

@@ -13,11 +13,19 @@ from kapso_judge_standard.test_counts import COUNTING, tests_passed
 
 _PIPE = re.compile(r"(?<![|>])\|(?!\|)")
 _TAIL = re.compile(r"\|\s*tail(?:\s+(?:-[nc]\s*|-|--lines=)\d+)?(?=\s*(?:$|;|&&|\|\|))")
+_GO_TEST = re.compile(r"\bgo test\b(?!.*-json)")
+_COUNT_GO = (
+    """awk '/^ *--- PASS: /{n++; next} !/^(=== |ok |PASS$)/; """
+    """END{print "Ran " n+0 " tests in Go"}'"""
+)
+"""Go names its tests only with -v. Passes are counted, and kept from burying a failure."""
 _BASELINE_TRIES = 4
 
 
 def _strict(command: str) -> str:
     """So that `pytest | tail` fails with pytest. Status 141 only says that a reader had enough."""
+    if _GO_TEST.search(command):
+        command = f"{{ {_GO_TEST.sub('go test -v', command)}\n}} 2>&1 | {_COUNT_GO}"
     if not _PIPE.search(command):
         return command
     command = _TAIL.sub("| cat", command)  # which would cut off the counts of tests
