@@ -225,13 +225,13 @@ class TestWithModels:
     @pytest.mark.programs
     @pytest.mark.parametrize("rig", ["codex"], indirect=True)
     def test_a_program_gets_its_tools(self, rig):
-        edits = [Shell("echo 7 > value.txt"), Use("measure", server="kapso"), Shell("rm value.txt")]
+        edits = [Shell("echo 7 > value.txt"), Use("measure", server="kapso"), Shell("true")]
         rig.script = [*edits, "Done."]
         workflow = {"params": {"ideas": 0, "review": False}}
         agent = pool(member("a", 0, "exit 75"), rig.spec)
         evolve(coding_agent=agent, workflow=workflow, **MEASURE_ONCE)
 
-        assert nodes()[0].score == 7
+        assert nodes()[0].score == 7 and "tries_left" in rig.calls[-1].said("tool")[1]
         (row,) = kapso_json("status", "campaign")["members"]
         assert (row["name"], row["cost"]) == ("codex", pytest.approx(4 * COST))
 

@@ -93,3 +93,9 @@ def test_gos_tests_are_counted_one_by_one(edit, words, monkeypatch):
     evolve(check="go test ./...", agent_command=f"{INCREMENT}; sed -i '{edit}' a_test.go")
     assert nodes()[0].outcome == ("check_failed" if words else "scored")
     assert words in nodes()[0].error
+
+
+def test_a_check_that_finds_no_test_is_no_evidence():
+    result = evolve(check="echo Ran 0 tests in 0.000s >&2").metadata
+    assert result["verdict_note"].startswith("Nothing checked")
+    assert "ran no test" in result["evidence"][0]["detail"]

@@ -99,7 +99,7 @@ def test_one_failed_repeat_fails_the_candidate():
         (standing(None, 1), standing(0, 2, measured=False), False, "unconfirmed", "migrated"),
         (None, standing(0, 2), False, "unconfirmed", "baseline has none"),
         (standing(None, 1), standing(0, 1), False, "no_improvement", "beat the baseline"),
-        (standing(None, 1), None, False, "no_improvement", "has a score"),
+        (standing(None, 1), None, False, "no_improvement", "has a valid score"),
     ],
 )
 def test_with_one_repeat_the_verdict_says_what_it_rests_on(baseline, winner, noisy, verdict, words):

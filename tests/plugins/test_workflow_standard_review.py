@@ -235,3 +235,10 @@ def test_a_search_that_merges_keeps_back_the_price_of_its_closing_review(budget)
     result = evolve(coding_agent=agent, strategy=Merging(), **options).metadata
     assert kapso.CampaignView("campaign").best.merged_from == (1,)
     assert (review_evidence(result), result["cumulative_cost"]) == ([True], budget)
+
+
+@pytest.mark.parametrize(("second", "passed"), [(FAULT, []), (FINE, [True]), ("A bug.", [False])])
+def test_an_objection_in_plain_words_is_not_taken_for_a_pass(second, passed):
+    replies = in_turn("This change is wrong. Do not merge it.", second, "")
+    result = evolve(coding_agent=Scripted(review=replies)).metadata
+    assert review_evidence(result) == passed

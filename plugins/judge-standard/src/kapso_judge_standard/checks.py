@@ -92,6 +92,8 @@ class Checks:
         named = ", ".join(f"`{command}`" for command in self._commands)
         if not result.error:
             count = tests_passed(result.output)
+            if result.output and not count:  # a runner has reported
+                return (Proof("check", False, f"{named} ran no test."),)
             tests = f" {count} test{'s' * (count != 1)}" * bool(count)
             return (Proof("check", True, f"{named} passed{tests}."),)
         for number in range(_BASELINE_TRIES if trial.baseline_subject else 0):

@@ -222,7 +222,7 @@ def conclude(
     Without `noise`, nothing has been found out about the score, and it is taken at its word.
     """
     if final.winner is None:
-        return kapso.Verdict(verdict="no_improvement", note="No candidate has a score.")
+        return kapso.Verdict(verdict="no_improvement", note="No candidate has a valid score.")
     pairs = FreshPairs(final)
     try:
         verdict = _of_pairs(pairs, settings.repeats, noisy, noise)

@@ -11,6 +11,15 @@ from kapso import Bench, Brief, Reply, SearchNode, redact
 
 _KEYS = ("feedback", "evaluation_valid", "goal_met", "must_fix", "compare")
 _NOTHING = re.compile(r"\W*(none|null|no|false|n/?a|nothing( to fix)?)?\W*", re.IGNORECASE)
+_OBJECTS = re.compile(
+    r"\b(wrong|incorrect|bugs?|buggy|faults?|breaks?|broken|regress\w*|cheat\w*|hard.?cod\w*|must"
+    r"|reject\w*|invalid|differs?|(not|n't) (be )?(merged?|right|correct|safe))\b|must_fix",
+    re.IGNORECASE,
+)
+_ASK_FOR_JSON = (
+    "Your reply lacks its JSON, so it is unclear whether the change may stand. Give only this: "
+    '{"feedback": "...", "evaluation_valid": true, "must_fix": "", "compare": ""}\n'
+)
 _SHORT_DIFF = 20_000
 _SAVES_RESOURCES = re.compile(
     r"(?<![a-z])(speed|fast|quick|slow|latency|throughput|(run)?time|elapsed|sec(ond)?s|[mnu]s\b"
@@ -61,9 +70,10 @@ def _text(value: Any) -> str:
 
 
 def read_review(reply: Reply) -> Review:
-    """Plain words are feedback. JSON that was cut off or is broken is no finding."""
+    """Plain words are feedback. They are no finding if they may object, nor is broken JSON."""
     if not (fields := _fields(reply.result) or _last_object(reply.text)):
-        return Review(read='"must_fix"' not in reply.text, feedback=reply.text.strip())
+        words = reply.text.strip()
+        return Review(read=bool(words) and not _OBJECTS.search(words), feedback=words)
     feedback, fault = str(fields.get("feedback") or "").strip(), fields.get("must_fix")
     script = re.sub(r"(?s)\A```\w*\n(.*)```\Z", r"\1", _text(fields.get("compare")))
     return Review(
@@ -111,7 +121,10 @@ def review(bench: Bench, prompt: str, second_look: Callable[[str], str]) -> Revi
     """None if no reviewer answers. A fault that a script proves has failed the candidate."""
     if not (reply := bench.ask("review", prompt)) or reply.error:
         return None
-    first = read_review(reply)
+    if not (first := read_review(reply)).read and first.feedback:
+        reply = bench.ask("review", _ASK_FOR_JSON, continues=True)
+        if reply and not reply.error and (stated := read_review(reply)).read:
+            first = attrs.evolve(stated, feedback=stated.feedback or first.feedback)
     found = bench.probe("compare", {"script": first.script}) if first.script else None
     if not (found and found.data["status"] == "differs"):
         return first
