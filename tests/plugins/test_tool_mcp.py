@@ -3,9 +3,11 @@
 import asyncio
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -172,7 +174,8 @@ profiles:
     assert git(repo, "status", "--porcelain") == ""
 
 
-def test_a_signal_ends_kapso_mcp_with_its_runs_cancelled_and_saved(tmp_path):
+@pytest.mark.parametrize("thread", [min, max], ids=["main thread", "another thread"])
+def test_a_signal_ends_kapso_mcp_with_its_runs_cancelled_and_saved(tmp_path, thread):
     config = "profiles: {slow: {agent: {type: command, params: {command: sleep 99}}}}"
     write_files(tmp_path, {"kapso.yaml": config})
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}}
@@ -187,7 +190,9 @@ def test_a_signal_ends_kapso_mcp_with_its_runs_cancelled_and_saved(tmp_path):
             request = {"jsonrpc": "2.0", "id": method, "method": method, "params": params}
             print(json.dumps(request), file=server.stdin, flush=True)
             assert "result" in json.loads(server.stdout.readline())
-        server.terminate()
+        threads = Path(f"/proc/{server.pid}/task").glob("*")  # Linux prefers the one addressed
+        oldest = sorted(int(path.name) for path in threads)[:2] or [server.pid]
+        os.kill(thread(oldest), signal.SIGTERM)
         assert server.wait(60) == 130
     assert json.loads((tmp_path / "runs.json").read_text())["runs"][0]["status"] == "cancelled"
 

@@ -90,6 +90,7 @@ def _run(server: MCPServer) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that runs are ended and saved
     thread = threading.Thread(target=work, daemon=True)
     thread.start()
-    thread.join()
+    while thread.is_alive():
+        thread.join(0.2)  # a signal that another thread took is handled only once this one wakes
     if failures:
         raise failures[0]
