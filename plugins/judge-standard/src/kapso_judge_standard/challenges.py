@@ -12,7 +12,18 @@ import kapso
 from kapso_judge_standard import prices
 from kapso_judge_standard.noise import CLEAR, RECENT, Noise, pooled, spread_of
 from kapso_judge_standard.pairs import Pairs
-from kapso_judge_standard.samples import failure, just_past, mean, median, scored, seeds, value_of
+from kapso_judge_standard.samples import (
+    baseline_shares,
+    fails_alike,
+    failure,
+    just_past,
+    mean,
+    median,
+    passed_seed,
+    scored,
+    seeds,
+    value_of,
+)
 
 # In standard deviations of one measurement, or of the mean that they are held against.
 _PROMISING, _PROMISING_IF_DEAR, _AHEAD = 0.3, 1.0, 0.75
@@ -27,7 +38,7 @@ class Challenge:
         self._trial, self._leader, self._compare = trial, trial.leader, trial.compare
         self._objective, self._repeats = trial.objective, settings.repeats
         purpose, compare = f"{settings.seed} node {trial.node_id}", trial.compare
-        self._seed = seeds(purpose, 1)[0]
+        self._seed, self._passed_seed = seeds(purpose, 1)[0], passed_seed(settings)
         self._pairs = Pairs(
             trial.objective, lambda is_new, seed: compare(seed, not is_new), f"{purpose} pairs"
         )
@@ -42,7 +53,7 @@ class Challenge:
         self._own: list[kapso.EvaluationResult] = []
 
     def assess(self) -> kapso.Assessment:
-        if (first := self._trial.measure(self._seed)).error:
+        if (first := self._first_reading()).error:
             return failure(first, "eval_failed")
         self._own.append(first)
         value = value_of(first, self._objective)
@@ -53,16 +64,34 @@ class Challenge:
             if not self._trial.affords(2):
                 break
             other, own = self._pairs.add()
-            if own.error:  # a failure of the leader's only loses the pair
+            if not own.error:
+                self._own.append(own)
+            elif not (fails_alike(other, own) and self._baseline_fails_too(own)):
                 return failure(own, "eval_failed")
-            self._own.append(own)
-            if not other.error:
+            if not other.error:  # a failure of the leader's only loses the pair
                 self._noise = self._noise.seeing(self._pairs.before[-1])
                 if (ahead := self._settled()) is not None:
                     return self._assessment(ahead)
         if not self._pairs:
             return self._assessment(self._lead(value) > CLEAR * self._noise.spread)
         return self._assessment(mean(self._pairs.gains) > _AHEAD * self._error())
+
+    def _first_reading(self) -> kapso.EvaluationResult:
+        """A seed on which the baseline fails alike gives way to one on which it has passed."""
+        trial, seed = self._trial, self._seed
+        if not ((first := trial.measure(seed)).error and trial.baseline and trial.affords(2)):
+            return first
+        self._seed, other = self._passed_seed, None
+        # Broken code fails on that one too, and sooner than a long evaluation would tell.
+        if prices.is_dear(trial.baseline.seconds) and not first.timed_out:
+            other = trial.measure(self._seed)
+        if (other and other.error) or not baseline_shares(trial, first, seed):
+            return first
+        return other or trial.measure(self._seed)
+
+    def _baseline_fails_too(self, own: kapso.EvaluationResult) -> bool:
+        """In a pair whose leader has failed alike."""
+        return self._leader.node_id is None or baseline_shares(self._trial, own, self._pairs.seed)
 
     @property
     def _values(self) -> list[float]:

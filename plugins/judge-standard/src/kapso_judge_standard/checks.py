@@ -8,7 +8,7 @@ import attrs
 import kapso
 from kapso.judging import Proof
 from kapso.probing import Subject
-from kapso_judge_standard.samples import failure, kind_of
+from kapso_judge_standard.samples import fails_alike, failure
 from kapso_judge_standard.test_counts import COUNTING, tests_passed
 
 _PIPE = re.compile(r"(?<![|>])\|(?!\|)")
@@ -99,6 +99,6 @@ class Checks:
         for number in range(_BASELINE_TRIES if trial.baseline_subject else 0):
             assert trial.baseline_subject
             other = self._run(trial.baseline_subject, forms, trial.seed + number)
-            if other.error and kind_of(other) == kind_of(result):
+            if fails_alike(other, result):
                 return (Proof("check", False, f"{named} failed, as it does on the baseline."),)
         return self._failure(forms, result)

@@ -4,7 +4,7 @@ from typing import Any
 
 import kapso
 from kapso_judge_standard.pairs import Incomparable, Pairs
-from kapso_judge_standard.samples import kind_of, mean, median
+from kapso_judge_standard.samples import fails_alike, mean, median
 from kapso_plugin_support.intervals import mean_interval
 
 _LISTED = 200
@@ -35,8 +35,7 @@ class FreshPairs(Pairs):
         while len(self) < count:
             old, new = self.add()
             self._excuse(new)
-            error = old.error or new.error
-            if error and len(self.new_results) - len(self) > max(4, 2 * len(self)):
+            if (error := old.error or new.error) and self.mostly_fail:
                 raise Incomparable(f"Too many of the fresh measurements failed: {error}")
 
     def extend_alone(self, count: int) -> None:
@@ -49,7 +48,7 @@ class FreshPairs(Pairs):
         """Raise unless the result is sound, or the old side has the same kind of failure."""
         if not result.error:
             return
-        while kind_of(result) not in (kind_of(old) for old in self.old_results if old.error):
+        while not any(fails_alike(old, result) for old in self.old_results):
             may_try = self.final.baseline and len(self.old_results) < _TRIES_OF_THE_OLD
             if not (may_try and self.final.affords(1)):
                 failed = sum(bool(each.error) for each in self.new_results)

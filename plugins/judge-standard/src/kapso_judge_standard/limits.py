@@ -16,7 +16,14 @@ from kapso_judge_standard.fresh_pairs import FreshPairs
 from kapso_judge_standard.noise import Noise, pooled
 from kapso_judge_standard.pairs import USUAL_PAIRS, Pairs
 from kapso_judge_standard.rows import EACH
-from kapso_judge_standard.samples import deviation, failure, median, scored
+from kapso_judge_standard.samples import (
+    baseline_shares,
+    deviation,
+    fails_alike,
+    failure,
+    median,
+    scored,
+)
 from kapso_plugin_support.intervals import t_quantile
 
 _SURELY_OVER, _SURELY_WITHIN = 0.99, 0.8
@@ -191,10 +198,12 @@ class Limits:
             if in_pairs:
                 old, new = pairs.add()
                 readings.pairs += [] if old.error or new.error else [(old.metrics, new.metrics)]
+                if new.error and not fails_alike(old, new):
+                    return new
             else:
-                new = self._note(trial.measure(pairs.next_seed()))
-            if new.error:
-                return new
+                new = self._note(trial.measure(seed := pairs.next_seed()))
+                if new.error and not baseline_shares(trial, new, seed):
+                    return new
         return None
 
     def _with_all_readings(self, found: kapso.Assessment | None) -> kapso.Assessment:

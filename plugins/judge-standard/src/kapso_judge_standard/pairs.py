@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import kapso
 from kapso.judging import Comparison, Pairing
 from kapso_judge_standard import prices
-from kapso_judge_standard.samples import candidate_first, deviation, mean, value_of
+from kapso_judge_standard.samples import candidate_first, deviation, fails_alike, mean, value_of
 from kapso_plugin_support.intervals import t_quantile
 
 FEWEST_PAIRS, USUAL_PAIRS, MOST_PAIRS = 4, 12, 32
@@ -29,6 +29,8 @@ class Pairs:
     ) -> None:
         """`measure` takes whether the side is the new one, and a seed."""
         self.objective, self._measure, self._seeds = objective, measure, random.Random(purpose)
+        self.seed = 0
+        """That of the latest pair."""
         self.old_results: list[kapso.EvaluationResult] = []
         self.new_results: list[kapso.EvaluationResult] = []
         self.sound: list[tuple[kapso.EvaluationResult, kapso.EvaluationResult]] = []
@@ -44,8 +46,8 @@ class Pairs:
 
     def add(self) -> tuple[kapso.EvaluationResult, kapso.EvaluationResult]:
         """Measure one more, and give the old side's result and the new one's."""
-        seed, first = self.next_seed(), candidate_first(len(self))
-        results = {is_new: self._measure(is_new, seed) for is_new in (first, not first)}
+        self.seed, first = self.next_seed(), candidate_first(len(self))
+        results = {is_new: self._measure(is_new, self.seed) for is_new in (first, not first)}
         old, new = results[False], results[True]
         self.old_results.append(old)
         self.new_results.append(new)
@@ -54,6 +56,10 @@ class Pairs:
             self.before.append(value_of(old, self.objective))
             self.after.append(value_of(new, self.objective))
         return old, new
+
+    @property
+    def mostly_fail(self) -> bool:
+        return len(self.new_results) - len(self) > max(4, 2 * len(self))
 
     @property
     def gains(self) -> list[float]:
@@ -126,7 +132,9 @@ def compare(pairing: Pairing) -> Comparison:
     for count in looks:
         while len(pairs) < count:
             old, new = pairs.add()
-            if cause := new.error or old.error:
+            if (cause := new.error or old.error) and (
+                pairs.mostly_fail or not fails_alike(old, new)
+            ):
                 return Comparison(pairs=(*pairs.sound, (old, new)), error=cause)
         try:
             found = pairs.estimate(chance, pairing.spread)

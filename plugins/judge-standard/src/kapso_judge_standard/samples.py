@@ -13,6 +13,16 @@ def seeds(purpose: str, count: int) -> list[int]:
     return random.Random(purpose).sample(range(2**31), count)
 
 
+def passed_seed(settings: kapso.Settings) -> int:
+    """One on which the baseline, if it has a score, has passed."""
+    return seeds(f"{settings.seed} first", 1)[0]
+
+
+def meets_target(settings: kapso.Settings, score: float | None) -> bool:
+    beats = kapso.Objective(direction=settings.direction).beats
+    return settings.target is not None and not beats(settings.target, score)
+
+
 def value_of(result: kapso.EvaluationResult, objective: kapso.Objective) -> float:
     return result.metrics[objective.metric]
 
@@ -61,6 +71,16 @@ def kind_of(result: kapso.EvaluationResult) -> tuple[str, ...]:
     """What two failures of one kind share: how it ended, and the start of its last words."""
     last = (result.output.strip().splitlines() or [""])[-1].partition(":")[0]
     return result.error or "", re.sub(r"\S*[\d/]\S*", "", last)
+
+
+def fails_alike(old: kapso.EvaluationResult, new: kapso.EvaluationResult) -> bool:
+    return bool(old.error) and kind_of(old) == kind_of(new)
+
+
+def baseline_shares(trial: kapso.Trial, failed: kapso.EvaluationResult, seed: int) -> bool:
+    """Whether the baseline fails in the same way on this seed, which then shows nothing."""
+    measure = trial.measure_baseline
+    return bool(measure and trial.affords(1) and fails_alike(measure(seed), failed))
 
 
 def scored(
