@@ -287,3 +287,60 @@ def test_pairs_that_showed_nothing_are_measured_anew_by_confirm():
     flaky.clear()
     again = kapso.Kapso().confirm("campaign", evaluator=evaluator)
     assert (first["verdict"], again["verdict"]) == ("unconfirmed", "improved")
+
+
+LOWER = {"direction": "minimize", "target": 10}
+
+
+@pytest.mark.parametrize("zeros", [2, 3])
+def test_a_baseline_reaches_the_target_only_if_it_does_so_afresh(zeros):
+    result = campaign(lambda value, n: value or 50 * (n > zeros), 30, 8, **LOWER)
+    assert (result["baseline_score"], result["best_score"]) == (50, 8)
+    assert (result["stopped_reason"], result["verdict"]) == ("goal_achieved", "improved")
+
+
+def test_a_zero_from_an_earlier_call_does_not_reach_the_target():
+    campaign(lambda value, n: 0, **LOWER)
+    back_up = {"evaluator": Readings(lambda value, n: value or 50), "coding_agent": writing(8)}
+    assert kapso.Kapso().resume("campaign", iterations=1, **back_up).final_score == 8
+
+
+def test_a_zero_beside_words_of_an_outage_is_no_baseline_that_reaches_the_target():
+    down = kapso.EvaluationResult(metrics={"score": 0}, output="Connection refused")
+    with pytest.raises(kapso.BaselineError, match="Connection refused"):
+        campaign(lambda value, n: down, 8, **LOWER)
+    assert campaign(lambda value, n: value or 50, 8, **LOWER)["gain"] == 42
+
+
+@pytest.mark.parametrize("jitter", [0, 0.01])
+def test_a_candidates_zero_does_not_reach_the_target_while_the_evaluator_is_down(jitter):
+    down = []
+
+    def script(value, n):
+        down.extend([True] * ((value, n) == (30, 1)))
+        return 0 if down else (value or 50) + jitter * (n % 3)
+
+    def recover(event):
+        if isinstance(event, kapso.Waiting):
+            down.clear()
+
+    result = campaign(script, 30, 8, on_event=recover, **LOWER)
+    assert (result["best_node_id"], result["verdict"]) == (1, "improved")
+
+
+def test_a_crash_that_an_audit_saw_outlasts_every_later_measurement():
+    campaign(lambda value, n: CRASH if (value, n) == (9, 2) else value, 9)
+    sound = {"evaluator": Readings(lambda value, n: value)}
+    for _ in range(2):
+        result = kapso.Kapso().remeasure("campaign", [0], **sound).metadata
+        assert (result["best_score"], result["verdict"]) == (9, "unconfirmed")
+        assert result["verdict_note"].count("Segmentation fault") == 1
+    assert kapso.Kapso().confirm("campaign", **sound)["verdict"] == "unconfirmed"
+
+
+def test_an_audit_that_failed_for_want_of_a_service_is_made_good_by_measuring_again():
+    down = kapso.EvaluationResult(error="It failed.", output="Connection refused")
+    campaign(lambda value, n: down if value and n > 1 else value, 9)
+    assert nodes()[0].outcome == "eval_failed"
+    result = kapso.Kapso().remeasure("campaign", [0], evaluator=Readings(lambda value, n: value))
+    assert result.metadata["verdict"] == "improved"

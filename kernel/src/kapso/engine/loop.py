@@ -94,10 +94,8 @@ class Loop:
         return self.budget.admits(journals, sum(costs) / len(costs) if costs else None)
 
     def iterate(self, iterations: int) -> Solution:
-        start = self.kernel.baseline_score if self.state.baseline_is_feasible else None
-        if iterations and reaches_target(self.settings, start):
-            self.call.say("The baseline reaches the target already.")
-            self.kernel.ending = "goal_achieved"
+        if iterations and self.state.baseline_reaches_target:  # which a new verdict may take back
+            self.kernel.ending, self.kernel.verdict = "goal_achieved", None
         waiting = sorted(node_id for node_id, o in self.open.items() if not o.by_hand)
         if self.kernel.ending:
             self._salvage(waiting)
@@ -313,9 +311,7 @@ class Loop:
         best, workspace = self.state.best, self.run.workspace
         if best is None:
             branch, why = BASELINE_BRANCH, "no candidate has a score"
-        elif self.state.baseline_is_feasible and self.state.objective.beats(
-            self.kernel.baseline_score, best.merit
-        ):
+        elif not self.state.winner and best.merit != self.kernel.baseline_score:
             branch, why = BASELINE_BRANCH, "the baseline is better than every candidate"
         else:
             branch, why = best.branch_name, "it is the best candidate"

@@ -52,7 +52,8 @@ def stop_detail(run: Run, reason: str, error: BaseException | None) -> str:
     if reason == "goal_achieved":
         if settings.target is None:
             return "The review found that the goal is met."
-        return f"The target of {settings.target:g} is reached."
+        by = " by the baseline already" * run.state.baseline_reaches_target
+        return f"The target of {settings.target:g} is reached{by}."
     if reason == "no_progress":
         return f"No new best came in {settings.max_stall} candidates in a row (max_stall)."
     return "The run was interrupted." if reason == "interrupted" else "The run made its candidates."

@@ -6,6 +6,7 @@ from typing import Any
 import attrs
 
 from kapso.checkpoint.journal import Owner
+from kapso.contracts.evaluation import EvaluationResult
 from kapso.contracts.judge import Assessment
 from kapso.contracts.nodes import SearchNode
 from kapso.contracts.plugin import blaming
@@ -39,7 +40,8 @@ def amend(run: Run, findings: Mapping[int, Finding], *news: tuple[SearchNode, Re
     best = state.best
     state.replace({n: node for n, (node, _) in changed.items()}, *(r for _, r in changed.values()))
     old, new = (node and (node.node_id, node.score) for node in (best, state.best))
-    lost = old != new and not (new and reaches_target(run.settings, new[1]))
+    met = state.baseline_reaches_target or (new and reaches_target(run.settings, new[1]))
+    lost = not met and (old != new or run.settings.target is not None)
     if lost and (state.status, state.kernel.ending) == ("running", "goal_achieved"):
         state.kernel.ending = None  # saved with its cause, so that no stop comes between them
     run.save()
@@ -114,8 +116,13 @@ def remeasure(assessor: Assessor, node_id: int, fields: Mapping[str, Any] = {}) 
         run.workspace.set_branch(node.branch_name, commit)
         run.branches.expect({node.branch_name: commit})
     kernel.judge_memory = finding.assessment.memory or kernel.judge_memory
+    why = EvaluationResult(error=kernel.failed_audits.get(str(node.node_id)))
+    outage = (
+        node.node_id in kernel.suspects or run.plugins.judge.suspects_outage(why, 1) == "likely"
+    )
+    if outage or node.outcome in ("rejected", "infeasible", "output_changed"):  # which would recur
+        kernel.failed_audits.pop(str(node.node_id), None)
     kernel.suspects = [other for other in kernel.suspects if other not in (node_id, node.node_id)]
-    kernel.failed_audits.pop(str(node.node_id), None)
     kernel.forget_verdict(node.node_id)
     record = attrs.evolve(record, remeasured=record.remeasured + 1, agent_failed=False)
     news = attrs.evolve(node, commit=commit), record.with_measurements(steps.journal)
@@ -162,5 +169,4 @@ def remeasure_baseline(assessor: Assessor) -> None:
             n for n in state.nodes if n.score == old or n.outcome in ("infeasible", "pruned")
         )
         kernel.suspects = sorted({*kernel.suspects, *(node.node_id for node in resting)})
-    state.replace({})
-    run.save()
+    amend(run, {})

@@ -23,7 +23,7 @@ from kapso.contracts.settings import Settings
 from kapso.contracts.strategy import SearchStrategy
 from kapso.state.long_texts import LongTexts
 from kapso.state.rejections import marked
-from kapso.state.schema import KernelState, Record, node_among, nodes_in
+from kapso.state.schema import KernelState, Record, node_among, nodes_in, reaches_target
 
 BEST_KEPT, FRONT_KEPT = 3, 20
 
@@ -190,13 +190,14 @@ class CampaignState:
         return self.best if self.objective.leads(self.best) else None
 
     @property
-    def baseline_is_feasible(self) -> bool:
-        return not self.kernel.baseline_breach
+    def baseline_reaches_target(self) -> bool:
+        feasible = not self.kernel.baseline_breach
+        return feasible and reaches_target(self.settings, self.kernel.baseline_score)
 
     @property
     def winner(self) -> SearchNode | None:
         """The leader, or the best node at all if the baseline breaks a constraint."""
-        return self.leader if self.baseline_is_feasible else self.best
+        return self.best if self.kernel.baseline_breach else self.leader
 
     def replay(self, nodes: list[SearchNode]) -> None:
         """Show inherited nodes to a fresh strategy. `kernel.records` has their records."""

@@ -48,10 +48,12 @@ def with_probes(
     """The judge's verdict, no stronger than the probes allow, and with the caveats."""
     found = [(name, p) for name, p in record.probes.items() if p.passed is not None]
     words = [verdict.verdict, *(probe.verdict for _, probe in found if probe.verdict)]
-    lost = [f"Node {n} failed its audit: {why}" for n, why in kernel.failed_audits.items()]
+    lost = {n: f"Node {n} failed its audit: {why}" for n, why in kernel.failed_audits.items()}
+    own = [lost.pop(str(record.node_id))] if str(record.node_id) in lost else []
+    words += ["unconfirmed" for _ in own]  # no later measurement undoes what an audit saw
     tested = [proof.passed for proof in verdict.evidence]
     tested += [bool(p.passed) for name, p in found if name not in record.private]
-    word, notes = min(words, key=_WORDS.index), [verdict.note, *caveats_on(kernel, record)]
+    word, notes = min(words, key=_WORDS.index), [verdict.note, *own, *caveats_on(kernel, record)]
     if word != verdict.verdict:  # the reason comes before the gain that it overrules
         notes = [*notes[1:], f"By the campaign's own score alone: {notes[0]}"]
     untested = verdict.audited and word != "no_improvement" and not any(tested)
@@ -60,7 +62,7 @@ def with_probes(
     return attrs.evolve(
         verdict,
         verdict=word,
-        note="\n".join([*[_UNTESTED] * untested, *notes, *lost[-3:]]),
+        note="\n".join([*[_UNTESTED] * untested, *notes, *[*lost.values()][-3:]]),
         evidence=(*verdict.evidence, *proofs),
     )
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 import kapso
 from kapso.judging import Reading
-from kapso_judge_standard.samples import seeds
+from kapso_judge_standard.samples import meets_target, passed_seed
 from kapso_plugin_support.faults import suggests_outage
 
 _FAILED = ("check_failed", "eval_failed", "timeout")
@@ -31,8 +31,10 @@ class Outages:
 
     def __init__(self, judge: kapso.Judge, settings: kapso.Settings) -> None:
         self._judge, self._metric = judge, settings.metric
+        self._zero_ends = meets_target(settings, 0)
+        """Whether a zero would end the campaign, and so is always tested."""
         self._objective = kapso.Objective(direction=settings.direction)
-        self._check_seed, self._passed_seed = settings.seed, seeds(f"{settings.seed} first", 1)[0]
+        self._check_seed, self._passed_seed = settings.seed, passed_seed(settings)
         self._words_tell = True
         """False once a sound result has spoken of an outage too."""
         self._streak: list[int | None] | None = None
@@ -52,7 +54,9 @@ class Outages:
             is_penalty = value % 1 == 0 and self._objective.beats(known.score, value)
             return is_penalty and self._words_tell and speaks_of_outage(result)
         exact = len(set(reading.known.samples)) == 1 and not (reading.memory or {}).get("noisy")
-        return speaks_of_outage(result) or (exact and reading.step != "confirm")
+        return speaks_of_outage(result) or (
+            (exact or self._zero_ends) and reading.step != "confirm"
+        )
 
     def measures_again(self, reading: Reading) -> bool:
         result = reading.result
@@ -66,7 +70,8 @@ class Outages:
             return False
         self._streak.append(reading.node_id)
         chance = self._judge.suspects_outage(result, len(self._streak))
-        if not chance and (reading.step == "confirm" or reading.control_pays()):
+        ends = self._zero_ends and result.metrics.get(self._metric) == 0
+        if not chance and (ends or reading.step == "confirm" or reading.control_pays()):
             silent = result.error and not (result.output.strip() or result.timed_out)
             chance = "likely" if silent and reading.step != "confirm" else "possible"
         overlapped = reading.was_down or self._up_since > reading.started_at

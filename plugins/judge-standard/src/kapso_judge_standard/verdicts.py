@@ -12,7 +12,7 @@ from kapso_judge_standard.fresh_pairs import FreshPairs, NewSideFailed
 from kapso_judge_standard.noise import Noise
 from kapso_judge_standard.pairs import FEWEST_PAIRS, MOST_PAIRS, USUAL_PAIRS, Incomparable
 from kapso_judge_standard.rows import with_rows
-from kapso_judge_standard.samples import failure, mean
+from kapso_judge_standard.samples import failure, mean, meets_target
 from kapso_plugin_support.ratios import times
 
 CONFIDENCE = 0.95
@@ -172,28 +172,35 @@ def _taken_at_its_word(pairs: FreshPairs, repeats: int, noisy: bool) -> kapso.Ve
     return _verdict(pairs, _SINGLE_TEST, 1 - _SINGLE_TEST)
 
 
-def _without_a_lead(final: kapso.Final, noise: Noise | None) -> kapso.Verdict:
-    """An unbeaten zero may be what an evaluator printed while it was down."""
-    verdict = kapso.Verdict(verdict="no_improvement", note="No candidate beat the baseline.")
-    baseline, exact = final.baseline, noise and not noise.noisy
-    if exact and baseline and not baseline.score and None not in final.renewed and final.affords(1):
-        result = final.measure(baseline, final.seed)
-        if result.metrics.get(final.objective.metric):
-            return attrs.evolve(verdict, stale=(None,))
-    return verdict
+def _without_a_lead(
+    final: kapso.Final, settings: kapso.Settings, noise: Noise | None
+) -> kapso.Verdict:
+    """An unbeaten zero, or a baseline at the target, may come from an evaluator that was down."""
+    note = "No candidate beat the baseline." if final.winner else "No candidate has a valid score."
+    verdict, baseline = kapso.Verdict(verdict="no_improvement", note=note), final.baseline
+    if not (noise and baseline and None not in final.renewed and final.affords(1)):
+        return verdict
+    at_target = meets_target(settings, baseline.score)
+    if not (at_target or (final.winner and not noise.noisy and not baseline.score)):
+        return verdict
+    value = final.measure(baseline, final.seed).metrics.get(settings.metric, baseline.score)
+    if at_target:
+        final.discard()  # it has to hold when it ends the campaign, which may be in a later call
+    moved = not meets_target(settings, value) if noise.noisy else value != baseline.score
+    return attrs.evolve(verdict, stale=(None,) * moved)
 
 
-def _of_pairs(pairs: FreshPairs, repeats: int, noisy: bool, noise: Noise | None) -> kapso.Verdict:
+def _of_pairs(
+    pairs: FreshPairs, settings: kapso.Settings, noisy: bool, noise: Noise | None
+) -> kapso.Verdict:
     final, baseline, winner = pairs.final, pairs.final.baseline, pairs.final.winner
     assert winner
     if baseline is None or not (final.more or final.objective.beats(winner.merit, baseline.merit)):
         pairs.extend_alone(EXACT_PAIRS if final.trial and noise else 0)
         note = "The winner has a score and the baseline has none, so no gain can be measured."
-        return (
-            _without_a_lead(final, noise)
-            if baseline
-            else kapso.Verdict(verdict="unconfirmed", note=note)
-        )
+        if baseline:
+            return _without_a_lead(final, settings, noise)
+        return kapso.Verdict(verdict="unconfirmed", note=note)
     if not winner.samples:
         note = (
             "The gain rests on a score that was migrated, not measured here. `kapso remeasure` "
@@ -201,8 +208,8 @@ def _of_pairs(pairs: FreshPairs, repeats: int, noisy: bool, noise: Noise | None)
         )
         return _by_search_scores(final, False, note)
     if noise or final.more or (final.earlier and final.earlier.confidence == CONFIDENCE):
-        return _confirmed(pairs, repeats, noise)
-    return _taken_at_its_word(pairs, repeats, noisy)
+        return _confirmed(pairs, settings.repeats, noise)
+    return _taken_at_its_word(pairs, settings.repeats, noisy)
 
 
 def with_ratio(verdict: kapso.Verdict, is_speed: bool) -> kapso.Verdict:
@@ -222,10 +229,10 @@ def conclude(
     Without `noise`, nothing has been found out about the score, and it is taken at its word.
     """
     if final.winner is None:
-        return kapso.Verdict(verdict="no_improvement", note="No candidate has a valid score.")
+        return _without_a_lead(final, settings, noise)
     pairs = FreshPairs(final)
     try:
-        verdict = _of_pairs(pairs, settings.repeats, noisy, noise)
+        verdict = _of_pairs(pairs, settings, noisy, noise)
         audited = final.trial and pairs.new_results and not verdict.stale
         if audited and (broken := limits.audit(pairs, settings, noise)):
             metrics = pairs.metrics(of_new=True)
