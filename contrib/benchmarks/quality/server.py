@@ -17,7 +17,8 @@ Json = dict[str, Any]
 Answer = Callable[[Json], Json | None]
 """Makes a chat completion of a request, or gives None to end the run."""
 
-_PATIENCE = 1.0
+_PATIENCE = 20.0
+"""Seconds. With less, a busy machine lets fewer calls overlap, which flatters several workers."""
 
 
 def completion(text: str, read: int, written: int) -> Json:
@@ -30,7 +31,7 @@ class Endpoint:
     """Holds the oldest call until every worker has one open.
 
     A real model is far slower than the tool, so all workers wait for it at once. This gives the
-    same overlap with no sleeping. A tool that opens fewer calls is answered after a second.
+    same overlap with no sleeping. A tool that opens fewer calls is answered after a wait.
     """
 
     def __init__(self, answer: Answer, workers: int = 1) -> None:
@@ -48,7 +49,7 @@ class Endpoint:
             self._last = time.monotonic()
             self._changed.notify_all()
             while not self.ended.is_set() and not (self._waiting[0] is request and self._due()):
-                self._changed.wait(_PATIENCE / 4)
+                self._changed.wait(0.25)
             response = None
             try:
                 response = None if self.ended.is_set() else self._answer(request)
