@@ -245,6 +245,29 @@ def test_a_planner_asks_for_ideas_that_several_workers_can_share(params, count):
     assert f"up to {count} different" in prompt and "different hot spots" in prompt
 
 
+class TestWhatAPlannerHearsOfOtherAttempts:
+    def heard(self, remark, **options):
+        """Node 0 stays the best, so it is the parent of the last candidate."""
+        script = f'read n < value.txt; echo "{remark}"; echo "score: $n"'
+        make_repo("own", {"value.txt": "0\n", "evaluate.sh": script})
+        workflow = {"params": {"ideate": "always"}}
+        options = {"initial_repo": "own", "strategy": "generic", "workflow": workflow} | options
+        run(setting(9, 4, 3, 2), 4, **options)
+        run(agent := setting(*[1] * 5), 1, resume=True, **options | {"workers": 2})
+        [prompt] = agent.prompts("ideate")
+        section = prompt.partition("said of other recent attempts")[2].partition("# Your task")[0]
+        return section.strip().splitlines()
+
+    def test_each_remark_that_the_parent_lacks_comes_once(self):
+        assert self.heard("Slow in part_$((n % 2))") == ["- Node 3: Slow in part_0 score: 2"]
+
+    def test_other_figures_make_no_new_remark(self):
+        assert self.heard("Took 0.${n}1 s") == []
+
+    def test_with_practice_the_evaluation_stays_unheard(self):
+        assert self.heard("Slow in part_$((n % 2))", practice="echo 'score: 1'") == []
+
+
 def brief_with(history=(), **fields):
     usual = {
         "settings": kapso.Settings(goal="Count", workers=3),

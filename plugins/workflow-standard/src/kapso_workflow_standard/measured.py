@@ -2,14 +2,16 @@
 
 import re
 import statistics
+from collections.abc import Callable
 
 import kapso
 from kapso import Assessment, Bench, Brief, SearchNode
 from kapso.workflows import Evidence
-from kapso_workflow_standard.history import number, one_line, trend
+from kapso_workflow_standard.history import RECENT_NODES, number, one_line, trend
 
 _CHANGED_FILE = re.compile(r"^diff --git \"?a/(.*?)\"? \"?b/", re.MULTILINE)
 _METRICS = 20
+_REMARK = 300
 
 
 def account(bench: Bench, result: Assessment) -> str:
@@ -35,6 +37,25 @@ def account(bench: Bench, result: Assessment) -> str:
 def is_account(node: SearchNode) -> bool:
     """Whether a node's feedback only retells its measurement."""
     return node.feedback.startswith(f"Node {node.node_id} has ")
+
+
+def remarks(brief: Brief, evidence: Callable[[SearchNode | None], Evidence]) -> dict[int, str]:
+    """By node, what the evaluator said of the last scored ones and not of the parent."""
+
+    def words(node: SearchNode | None) -> tuple[str, str]:
+        """The words, and the same without the figures that vary with each measurement."""
+        found = evidence(node)
+        text = one_line(found.feedback, _REMARK) or one_line(found.output[-_REMARK:], _REMARK)
+        score = node.score if node else brief.objective.baseline_score
+        own = "" if score is None else rf"|\b{re.escape(number(abs(score)))}\b"
+        return text, re.sub(rf"\d+\.\d+{own}", "", text)
+
+    known, new = {"", words(brief.parent)[1]}, {}
+    for node in reversed(brief.history[-RECENT_NODES:]):
+        if node.eligible and (said := words(node))[1] not in known:
+            known.add(said[1])
+            new[node.node_id] = said[0]
+    return new
 
 
 def only_files(diff: str, paths: tuple[str, ...]) -> str:

@@ -62,7 +62,7 @@ def _built_in(name: str) -> str:
 
 _EVERYWHERE = {"brief", "settings", "objective", "recent", "inspirations", "diff", "folder"}
 _EVERYWHERE |= {"evidence", "history", "has_shell", "keeps_behaviour"}
-_EVERYWHERE |= {"figures", "is_account", "worse_cases", "worst_cases"}
+_EVERYWHERE |= {"figures", "is_account", "remarks", "worse_cases", "worst_cases"}
 _VARIABLES = {
     "ideate": {"ideas", "stalled"},
     "implement": {"idea", "may_drop", "tries"},
@@ -97,6 +97,7 @@ def _common(bench: Bench) -> dict[str, Any]:
         "evidence": evidence,
         "figures": functools.partial(measured.figures, brief),
         "is_account": measured.is_account,
+        "remarks": functools.partial(measured.remarks, brief, evidence),
         "worse_cases": worse_cases,
         "worst_cases": lambda found: cases.worst_cases(brief, found.cases),
     }
