@@ -120,6 +120,11 @@ def test_figures_count_calls_and_dollars():
     assert figures.at_equal_dollars(run, run[4:]) == (203, 207)
 
 
+@pytest.mark.parametrize(("count", "low", "high"), [(3, 1, 3), (10, 2, 9), (30, 10, 21)])
+def test_a_median_has_the_interval_of_the_sign_test(count, low, high):
+    assert figures.median_interval(range(count, 0, -1)) == ((count + 1) / 2, low, high)
+
+
 def test_four_workers_overlap_and_a_run_is_kept(tmp_path):
     case = runs.Case("systems", 0, calls=20, workers=4)
     calls = runs.cached(KAPSO, case, tmp_path)

@@ -24,6 +24,17 @@ def interval(values: Sequence[float]) -> tuple[float, float, float]:
     return mean, mean - half, mean + half
 
 
+def median_interval(values: Sequence[float]) -> tuple[float, float, float]:
+    """The median, and a 95% interval from the ranks alone, so a value may be infinite.
+
+    Fewer than six values have no such interval, and get the least and the most.
+    """
+    ranked, count = sorted(values), len(values)
+    tails = itertools.accumulate(math.comb(count, rank) / 2**count for rank in range(count))
+    outside = max(0, sum(tail <= 0.025 for tail in tails) - 1)
+    return statistics.median(ranked), ranked[outside], ranked[-1 - outside]
+
+
 def ratio(values: Sequence[float], others: Sequence[float]) -> tuple[float, float, float]:
     """One mean over the other, for paired values, with an interval by the delta method."""
     if not (base := statistics.fmean(others)):

@@ -103,17 +103,15 @@ class Comparison:
             heads.append(f"{task}: {name}")
             column, goals = [], [self.peers[name](case) for case in cases]
             for method in self.kapsos.values():
-                shares = sorted(
+                shares = [
                     figures.dollars_to_reach(method(case), goal[-1].best) / figures.dollars(goal)
                     for case, goal in zip(cases, goals, strict=True)
-                )
-                middle = text(statistics.median(shares))
-                ends = f" ({text(shares[0])} to {text(shares[-1])})"
-                column.append(middle + ends * math.isfinite(shares[0]))
+                ]
+                column.append("{} ({} to {})".format(*map(text, figures.median_interval(shares))))
             columns.append(column)
         caption = (
             "Dollars to reach the better OpenEvolve setting's 100-call score, as a share of its "
-            f"dollars. The median of {self.plan.seeds} seeds, with the least and the most; "
+            f"dollars. The median of {self.plan.seeds} seeds, with its interval from six on; "
             '"never" is not within 100 calls:'
         )
         table(caption, ["", *heads], zip(self.kapsos, *columns, strict=True))
