@@ -19,6 +19,10 @@ SECONDS |= {"direction": "minimize"}
         (VAL_ACC, f"echo test_acc: $((9 - 7 * {VALUE}))", "no_improvement"),
         (VAL_ACC, "echo test_accuracy: 9; echo rows: 100", "unconfirmed"),
         (VAL_ACC, "echo f1: 9", "improved"),
+        (VAL_ACC, "echo f1: 9; echo rows: 100", "unconfirmed"),
+        (VAL_ACC, f"echo recall: $((9 + {VALUE})); echo gini: 3", "unconfirmed"),
+        (VAL_ACC, f"echo train_acc: $((9 + {VALUE})); echo f1: $((9 - {VALUE}))", "unconfirmed"),
+        (VAL_ACC, f"echo train_acc: 9; echo test_acc: $((9 + {VALUE}))", "improved"),
         (VAL_ACC, f"test {VALUE} = 0 && echo test_acc: 9", "unconfirmed"),
         (VAL_ACC | {"holdout_metric": "none"}, f"echo test_acc: $((9 - {VALUE}))", "improved"),
         (VAL_ACC | {"holdout_metric": "b"}, f"echo a: 1; echo b: $((-{VALUE}))", "no_improvement"),
@@ -46,6 +50,15 @@ def test_the_start_says_which_figure_decides_or_asks():
     assert said.mention("test_acc (higher is better) has to improve")
     evolve(holdout="echo a: 1; echo b: 2", output_path="b", on_event=said, max_iterations=0)
     assert said.mention("holdout_metric", "a, b")
+
+
+def test_doctor_fails_a_holdout_without_a_clear_figure():
+    task = ["-g", "Go", "--initial-repo", make_repo("repo"), "--agent-command", "false"]
+    task += ["--eval", EVALUATE, "--holdout", "echo a: 1; echo b: 2"]
+    (failed,) = (
+        c for c in kapso_json("doctor", *task, status=1)["checks"] if c["status"] == "failed"
+    )
+    assert failed["name"] == "holdout" and "holdout_metric" in failed["message"]
 
 
 def test_noise_alone_does_not_make_a_holdout_worse():

@@ -104,7 +104,8 @@ def examine(
         if not settings.evaluator:  # the suite that was found may have brought settings
             settings = attrs.evolve(view.settings, repeats=settings.repeats, judge=settings.judge)
         with kapso.Kapso(stop=stop).variants(real.folder, None) as variants:
-            yield from measurements(view, settings, variants)
+            unclear = (n.text for n in real.notices if n.warning and n.topic == "holdout")
+            yield from measurements(view, settings, variants, next(unclear, ""))
         yield from check_kept_files(view, holdout_needs_keep)
 
 

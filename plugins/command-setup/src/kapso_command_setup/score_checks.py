@@ -49,7 +49,7 @@ class _Meter:
 
 
 def measurements(
-    view: kapso.CampaignView, settings: kapso.Settings, variants: Variants
+    view: kapso.CampaignView, settings: kapso.Settings, variants: Variants, holdout_warning: str
 ) -> Iterator[Finding]:
     objective, meter, record = view.objective, _Meter(view, variants), view.record(None)
     if (first := objective.baseline_score) is None:
@@ -58,8 +58,8 @@ def measurements(
     said = summary.baseline(first, objective.metric, objective.direction)
     each = record.measuring_seconds / (record.measurements or 1)
     yield Finding("baseline", "ok", f"{said}, in {duration(each)}")
-    if (holdout := record.probe("holdout")).error:
-        yield Finding("holdout", "failed", holdout.error)
+    if (holdout := record.probe("holdout")).error or holdout_warning:
+        yield Finding("holdout", "failed", holdout.error or holdout_warning)
     elif settings.probes.get("holdout"):
         held = ", ".join(f"{name} {number(value)}" for name, value in holdout.metrics.items())
         yield Finding("holdout", "ok", kapso.clip(held, 300))

@@ -1,5 +1,6 @@
 """A second score, which no agent or strategy sees, and which decides what the verdict may claim."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -7,7 +8,6 @@ import attrs
 
 import kapso
 from kapso.probing import Probe, ProbeRequest, ProbeResult, Subject
-from kapso_plugin_support.metric_names import suggested_direction
 from kapso_probe_holdout.deciding import Pair, Shown, at_first_sight, with_repeats
 from kapso_probe_holdout.failures import failed, is_strict
 from kapso_probe_holdout.figure import Figure, Wish, figure_among
@@ -87,8 +87,7 @@ class HoldoutProbe(Probe):
         else:
             request.say(
                 f"It is unclear which of the holdout's metrics decides: {names}. Name one as "
-                "`holdout_metric`. Until then, a winner is unconfirmed if any of them changes in "
-                "a way that may be for the worse.",
+                "`holdout_metric` in kapso.yaml and start again, or no winner can be `improved`.",
                 warning=True,
             )
 
@@ -199,19 +198,10 @@ class HoldoutProbe(Probe):
 
 
 def _without_a_figure(before: ProbeResult, after: ProbeResult) -> ProbeResult:
-    def is_sound(name: str) -> bool:
-        was, now, way = before.metrics[name], after.metrics.get(name), suggested_direction(name)
-        return was == now or bool(way and kapso.Objective(direction=way).beats(now, was))
-
-    doubtful = [name for name in before.metrics if not is_sound(name)]
-    changes = (
-        f"{name} went from {before.metrics[name]:.10g} to {after.metrics.get(name)}"
-        for name in doubtful
+    """Names tell neither which metric has to gain, nor for certain which way it runs."""
+    both = [(name, was, after.metrics.get(name, math.nan)) for name, was in before.metrics.items()]
+    changes = ", ".join(f"{name} from {was:.10g} to {now:.10g}" for name, was, now in both[:10])
+    text = (
+        f"No `holdout_metric` names one of the holdout's metrics, so it shows nothing: {changes}."
     )
-    text = f"The holdout's {', '.join(changes)}, and no `holdout_metric` says which decides."
-    return attrs.evolve(
-        after,
-        text=text if doubtful else "None of the holdout's metrics got worse.",
-        passed=not doubtful,
-        verdict="unconfirmed" if doubtful else None,
-    )
+    return attrs.evolve(after, text=text, passed=False, verdict="unconfirmed")

@@ -57,7 +57,9 @@ def figure_among(
 ) -> Figure | None:
     """None if it is unclear which decides, or if the holdout lacks the one that is wished for."""
     alike = [name for name in names if _quantity(name) in ([], _quantity(objective.metric))]
-    usual = [objective.metric] if objective.metric in names else alike or list(names)
+    # Beside others, `test` may be a count, and `train_loss` is not of unseen inputs.
+    sure = [name for name in alike if _quantity(name) and "train" not in name.lower()]
+    usual = [objective.metric] if objective.metric in names else sure or list(names)
     found = [name for name in names if name.casefold() == wish.name.casefold()] if wish else usual
     if len(found) != 1:
         return None
