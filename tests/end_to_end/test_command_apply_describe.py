@@ -33,6 +33,9 @@ def repeated(facts):
             "Replace the linear scan with a dictionary lookup in the tokenizer's inner loop",
             "Replace the linear scan with a dictionary lookup",
         ),
+        ("Cached the tables; dropped the second pass.", "Cached the tables, and more"),
+        ("Cached the tables. I also dropped a pass.", "Cached the tables, and more"),
+        ("Cached the tables, which were slow and large.", "Cached the tables"),
         ("done", "Change parse in parser.py"),
     ],
 )
@@ -47,6 +50,22 @@ def test_the_subject_says_what_changed_and_then_the_gain_with_its_unit(said, wha
     evolve(coding_agent=Scripted(implement=edit), **options)
     subject = git("repo", "log", "-1", "--format=%s", applied()["commit"])
     assert subject == f"{what}: 1.7 to 1 s (-41.2%)"
+
+
+def test_the_subject_does_not_credit_one_step_with_the_gain_of_several():
+    def edit(request):
+        (request.workdir / f"{request.node_id}.part").write_text("x\n" * (3 - request.node_id))
+        return ["Add the long part.", "Add the short part."][request.node_id]
+
+    make_repo("repo", {"start.part": "x\n", "run.sh": "echo score: $(cat *.part | wc -l) MB"})
+    evolve(coding_agent=Scripted(implement=edit), eval_command="sh run.sh", max_iterations=2)
+    subjects = [
+        git("repo", "log", "-1", "--format=%s", applied("--node", node)["commit"]) for node in "10"
+    ]
+    assert subjects == [
+        "Add the long part, and more: 1 to 6 MB (+500.0%)",
+        "Add the long part: 1 to 4 MB (+300.0%, unconfirmed)",
+    ]
 
 
 def test_the_description_has_the_evidence_and_commands_that_repeat_it():

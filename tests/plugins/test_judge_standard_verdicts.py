@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import kapso
+from kapso_plugin_support.console import summary
 from support import COUNTER, EVALUATE, INCREMENT, git, kapso_json, make_repo, run_kapso, write_files
 from support.campaigns import Notices, Scripted, evolve, nodes
 
@@ -115,6 +116,26 @@ def test_confirm_adds_pairs_also_to_a_completed_campaign_and_all_places_show_the
     assert (other["node_id"], other["verdict"]) == (0, "improved")
     assert kapso_json("status", "campaign")["gain"] == status["gain"]
     assert "no finalized node 9" in run_kapso("confirm", "campaign", "9", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("metric", "printed", "unit", "words"),
+    [
+        ("speed", "speed: %s MB", "MB", "10 MB"),
+        ("tokensPerSecond", "tokensPerSecond: %s", "tokens/s", "10 tokens/s"),
+        ("accuracy", "accuracy: %s%%", "%", "10 percentage points"),
+        ("MB/s", "BenchmarkCopy-8 50 7 ns/op %s MB/s", "MB/s", "10 MB/s"),
+        ("score", "score: %s", None, "10"),
+    ],
+)
+def test_a_gain_has_the_unit_that_was_printed_or_that_names_the_metric(
+    metric, printed, unit, words
+):
+    command = f"printf '{printed}\\n' $((50 + 10 * $(cat value.txt) + KAPSO_SEED % 7))"
+    options = {"metric": metric, "direction": "maximize", "editable": "value.txt"}
+    result = evolve(eval_command=command, profile="none", **options).metadata
+    assert result["unit"] == unit and f"the gain is {words} (95%" in result["verdict_note"]
+    assert f"a gain of {words} (" in summary.verdict(result)
 
 
 @pytest.mark.slow

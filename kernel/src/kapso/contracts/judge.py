@@ -166,7 +166,8 @@ class Verdict:
     note: str = ""
     """A sentence on the evidence."""
     gain: float | None = None
-    """In the metric's units, positive where the winner is better."""
+    """In the metric's `unit`, positive where the winner is better."""
+    unit: str = ""
     interval: tuple[float, ...] | None = None
     """The gain's lower and upper bound."""
     confidence: float | None = None

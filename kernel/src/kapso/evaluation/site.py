@@ -138,6 +138,7 @@ def _vetted(result: EvaluationResult, job: EvaluationJob) -> EvaluationResult:
     return attrs.evolve(
         result,
         cases=cases,
+        unit=next((c["unit"] for c in cases.values() if "unit" in c), result.unit)[:40],
         rows={name: case["score"] for name, case in cases.items() if "unit" in case},
         metrics={n if n == job.metric else redact(n, secrets): metrics[n] for n in names},
         warnings=tuple(clip(redact(text, secrets), 1000) for text in warnings[:10]),

@@ -100,6 +100,7 @@ def evidence_from(verdict: Verdict, kernel: KernelState, record: Record) -> dict
         "verdict": verdict.verdict,
         "verdict_note": verdict.note,
         "gain": verdict.gain,
+        "unit": verdict.unit or None,
         "relative_gain": share if math.isfinite(share) else None,
         "gain_interval": verdict.interval and list(verdict.interval),
         "confirmed_baseline_score": before,

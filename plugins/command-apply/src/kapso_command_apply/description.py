@@ -13,8 +13,9 @@ import attrs
 import kapso
 from kapso_command_apply import evidence
 from kapso_command_apply.message import Change
-from kapso_command_apply.subject import unit_in, unit_of
+from kapso_command_apply.subject import unit_of
 from kapso_plugin_support.console.terminal import clean, count, digits_for, money, number, one_line
+from kapso_plugin_support.metric_names import unit_in
 
 _LISTED = 20
 _ROWS = 200

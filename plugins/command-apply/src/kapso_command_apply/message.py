@@ -45,7 +45,8 @@ class Change:
             start = merge.repo.merge_base(base, view.baseline_commit)
             gone = lineage.undone(merge.repo, (str(start), own), (str(old.id), str(new.id)))
             replaces = {"commit": theirs, "gone": gone}
-        title = subject(view, result, steps, files, lineage.functions(merge.repo, old, new))
+        functions = lineage.functions(merge.repo, old, new)
+        title = subject(view, result, steps, len(traces) == 1, files, functions)
         return cls(
             result=result,
             verified=verified,

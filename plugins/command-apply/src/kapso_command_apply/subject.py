@@ -8,29 +8,26 @@ import kapso
 from kapso_command_apply.evidence import Result
 from kapso_plugin_support.console.limits import baseline_is_infeasible
 from kapso_plugin_support.console.terminal import count, digits_for, number, one_line
-from kapso_plugin_support.metric_names import is_speed
+from kapso_plugin_support.metric_names import is_speed, unit_in
 from kapso_plugin_support.ratios import times
 
 WIDTH = 72
-_UNITS = {"seconds": "s", "kb": "kB", "mb": "MB"}
-_UNITS |= {unit: unit for unit in ("s", "ms", "us", "ns", "bytes")}
 _CLAUSE_END = re.compile(r"[.;:,!](?:\s|$)| [(-]| (?:so|because|which|since) ")
 _OLD_VALUE = re.compile(r"\bfrom -?\d")
 """That of a later step is its parent's, which the diff does not show."""
+_REASON = re.compile(r"\b(?:so|because|which|since|instead)\b[^.;]*")
+_FURTHER = re.compile(r"(?i)^[^.]*(?:\b(?:and|then|plus)\b|;)|\b(?:also|additionally)\b| [-*] \w")
+"""In what follows the words on one change, this tells of another."""
+_MORE = ", and more"
 _LINKING = re.compile(
     r"(?i)an?|the|and|or|of|to|in|into|on|at|by|for|from|with|as|that|its|than|instead|rather|per"
 )
 
 
-def unit_in(metric: str) -> str:
-    """The one that ends a name such as `parse_ms`."""
-    return "" if "_per_" in metric else _UNITS.get(metric.rpartition("_")[2], "")
-
-
 def unit_of(view: kapso.CampaignView) -> str:
-    """That of the benchmark's rows, or the one that the metric is named after."""
+    """The verdict's, that of the benchmark's rows, or the one that the metric is named after."""
     units = (case["unit"] for case in view.cases(None).values() if "unit" in case)
-    return one_line(next(units, unit_in(view.objective.metric)), 12)
+    return one_line(view.verdict.unit or next(units, unit_in(view.objective.metric)), 20)
 
 
 def _gain(view: kapso.CampaignView, result: Result) -> str:
@@ -58,12 +55,18 @@ def _gain(view: kapso.CampaignView, result: Result) -> str:
     return figures + f" ({', '.join(remarks)})" * bool(remarks)
 
 
-def _shortened(sentence: str, room: int) -> str:
-    """Its first clause, or as much of that as fits and ends where a phrase does."""
-    words = _CLAUSE_END.split(re.sub(r"^(I|We) |^[#*> -]+", "", sentence))[0].split()
+def _shortened(said: str, room: int, is_all: bool) -> str:
+    """Its first clause, or as much of that as fits and ends where a phrase does.
+
+    The gain is that of the whole patch, so words on a part of it say that there is more.
+    """
+    said = re.sub(r"^(I|We) |^[#*> -]+", "", said)
+    words = _CLAUSE_END.split(said)[0].split()
     ends = [len(words), *(n for n in reversed(range(len(words))) if _LINKING.fullmatch(words[n]))]
     for end in (end for end in ends if end > 1 and not _LINKING.fullmatch(words[end - 1])):
-        if len(text := " ".join(words[:end])) <= room and text.count("`") % 2 == 0:
+        rest = _REASON.sub("", said.removeprefix(text := " ".join(words[:end])))
+        text += _MORE * bool(not is_all or _FURTHER.search(rest))
+        if len(text) <= room and text.count("`") % 2 == 0:
             return text[0].upper() + text[1:] if words[0].isalpha() else text
     return ""
 
@@ -72,6 +75,7 @@ def subject(
     view: kapso.CampaignView,
     result: Result,
     steps: Sequence[kapso.SearchNode],
+    is_one_step: bool,
     files: Sequence[str],
     functions: Sequence[str],
 ) -> str:
@@ -96,6 +100,6 @@ def subject(
     names = " and ".join(functions) if len(functions) < 3 else ""
     plain = [f"Change {names} in {where}", f"Change {names}"] * bool(names)
     plain += [f"Change {where}", f"Change {count(len(files), 'file')}"]
-    choices = (*(_shortened(text, room) for text in said), *plain)
+    choices = (*(_shortened(text, room, is_one_step) for text in said), *plain)
     what = next((text for text in choices if 0 < len(text) <= room), plain[-1])
     return f"{what}: {gain}"

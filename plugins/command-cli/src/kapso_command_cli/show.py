@@ -25,7 +25,7 @@ from kapso_plugin_support.console.terminal import (
 
 _SHORT, _LISTED_CASES = 2000, 10
 _WORDS = ("idea", "summary", "lesson", "error", "feedback")
-_VERDICT = ("verdict", "verdict_note", "gain", "relative_gain", "gain_interval")
+_VERDICT = ("verdict", "verdict_note", "gain", "unit", "relative_gain", "gain_interval")
 
 
 def _step(step: "kapso.StepRecord") -> dict[str, Any]:

@@ -9,6 +9,7 @@ import kapso
 from kapso.probing import ProbeResult
 from kapso_command_report import words
 from kapso_plugin_support.console.summary import going_on
+from kapso_plugin_support.metric_names import after_a_gain
 
 Status = Mapping[str, Any]
 _TITLES = {
@@ -24,7 +25,7 @@ def _verdict(evidence: Status) -> str:
     name = str(evidence["verdict"]).replace("_", " ").capitalize()
     if evidence["gain"] is None or evidence["verdict"] == "no_improvement":
         return name
-    gain = words.number(evidence["gain"], 4)
+    gain = words.number(evidence["gain"], 4) + after_a_gain(evidence.get("unit"))
     if (share := evidence["relative_gain"]) is not None:
         gain += f" ({words.number(100 * share, 3)}%)"
     return f"{name} by {gain}" if evidence["verdict"] == "improved" else f"{name} gain of {gain}"
@@ -33,7 +34,7 @@ def _verdict(evidence: Status) -> str:
 def in_full(evidence: Status) -> str:
     """`evidence` has the verdict's fields of a status."""
     interval = " to ".join(words.number(end, 4) for end in evidence["gain_interval"] or ())
-    interval = interval and f", interval {interval}"
+    interval = interval and f", interval {interval}{after_a_gain(evidence.get('unit'))}"
     return f"{_verdict(evidence)}{interval}\n{evidence['verdict_note']}"
 
 

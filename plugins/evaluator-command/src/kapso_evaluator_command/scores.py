@@ -156,7 +156,7 @@ def printed_result(
             other_units={name: got.unit for name, got in found.items() if got.unit},
             by_rows=readings.by_rows,
         )
-    return attrs.evolve(result, state=form)
+    return attrs.evolve(result, state=form, unit=form.unit if form else "")
 
 
 def _converted(found: Mapping[str, Reading], form: Form | None) -> dict[str, float]:

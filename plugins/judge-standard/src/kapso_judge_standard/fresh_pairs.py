@@ -6,6 +6,7 @@ import kapso
 from kapso_judge_standard.pairs import Incomparable, Pairs
 from kapso_judge_standard.samples import fails_alike, mean, median
 from kapso_plugin_support.intervals import mean_interval
+from kapso_plugin_support.metric_names import unit_in
 
 _LISTED = 200
 _TRIES_OF_THE_OLD = 6
@@ -29,6 +30,11 @@ class FreshPairs(Pairs):
         side = self.final.winner if is_new else self.final.baseline
         assert side
         return self.final.measure(side, seed)
+
+    @property
+    def unit(self) -> str:
+        given = (result.unit for result in self.new_results if result.unit)
+        return next(given, unit_in(self.objective.metric))
 
     def extend(self, count: int) -> None:
         """A pair in which a side fails is made up for by another."""

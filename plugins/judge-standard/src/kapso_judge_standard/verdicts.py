@@ -13,6 +13,7 @@ from kapso_judge_standard.noise import Noise
 from kapso_judge_standard.pairs import FEWEST_PAIRS, MOST_PAIRS, USUAL_PAIRS, Incomparable
 from kapso_judge_standard.rows import with_rows
 from kapso_judge_standard.samples import failure, mean, meets_target
+from kapso_plugin_support.metric_names import after_a_gain
 from kapso_plugin_support.ratios import times
 
 CONFIDENCE = 0.95
@@ -45,13 +46,13 @@ def _looks(final: kapso.Final) -> Iterator[tuple[int, float]]:
 
 def _verdict(pairs: FreshPairs, chance: float, confidence: float) -> kapso.Verdict:
     found = pairs.estimate(chance)
-    gain, (low, high) = found.gain, found.interval
+    gain, (low, high), unit = found.gain, found.interval, after_a_gain(pairs.unit)
     finding = "" if low > 0 else " That does not show a gain."
     if low <= 0 < gain:
         finding = f" That may be noise; {_MEND}"
     return kapso.Verdict(
         verdict="improved" if low > 0 else "unconfirmed" if gain > 0 else "no_improvement",
-        note=f"In {len(pairs)} fresh pairs of measurements the gain is {gain:.4g} "
+        note=f"In {len(pairs)} fresh pairs of measurements the gain is {gain:.4g}{unit} "
         f"({confidence:.0%} interval {low:.4g} to {high:.4g}).{finding}",
         gain=gain,
         interval=(low, high),
@@ -246,4 +247,4 @@ def conclude(
         return attrs.evolve(found, error=f"{found.error} {found.output[-200:]}".strip())
     others = pairs.others() if verdict.interval else {}
     verdict = attrs.evolve(verdict, note=verdict.note + pairs.failures(), paired_metrics=others)
-    return with_rows(verdict, pairs, settings)
+    return with_rows(attrs.evolve(verdict, unit=pairs.unit), pairs, settings)

@@ -26,6 +26,26 @@ _SPEED = re.compile(
 )
 
 
+_UNITS = {u.lower(): u for u in ("s", "ms", "us", "ns", "bytes", "kB", "MB", "GB")}
+_UNITS |= {"seconds": "s", "second": "s", "secs": "s", "sec": "s", "percent": "%", "pct": "%"}
+
+
+def unit_in(name: str) -> str:
+    """The one that ends a name such as `parse_ms` or `tokens_per_second`."""
+    spaced = re.sub(r"(?<=[a-z\d])(?=[A-Z][a-z]|[KMG]B)", " ", name).replace("/", " per ")
+    match re.findall(r"[a-z\d]+", spaced.lower()):
+        case [*_, amount, "per", each]:
+            return f"{_UNITS.get(amount, amount)}/{_UNITS.get(each, each)}"
+        case [*before, last] if "per" not in before:
+            return _UNITS.get(last, "")
+    return ""
+
+
+def after_a_gain(unit: str | None) -> str:
+    """What follows the number of a difference."""
+    return " percentage points" if unit == "%" else f" {unit}" * bool(unit)
+
+
 def is_speed(name: str) -> bool:
     """Whether a metric or a unit is a time or a rate."""
     return bool(_SPEED.search(re.sub(r"(?<=[a-z])(?=[A-Z])|[_.-]", " ", name).lower()))

@@ -8,6 +8,7 @@ import attrs
 
 from kapso.probing import ProbeRequest, ProbeResult
 from kapso_plugin_support.intervals import mean_interval
+from kapso_plugin_support.metric_names import after_a_gain, unit_in
 from kapso_probe_holdout.figure import Figure
 
 _LOOKS = (2, 5, 9)
@@ -42,8 +43,8 @@ class Shown:
         start = "The holdout got worse: its" if self.is_worse else "The holdout's"
         text = f"{start} {self.figure.name} went from {self.before:.10g} to {self.after:.10g}."
         if self.interval:
-            low, high = self.interval
-            text += f" On {self.basis} the gain is {self.gain:.4g} "
+            (low, high), unit = self.interval, after_a_gain(unit_in(self.figure.name))
+            text += f" On {self.basis} the gain is {self.gain:.4g}{unit} "
             text += f"(95% interval {low:.4g} to {high:.4g})."
         if self.failure:
             return f"{text} {self.failure}"

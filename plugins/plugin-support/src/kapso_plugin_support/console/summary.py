@@ -18,6 +18,7 @@ from kapso_plugin_support.console.terminal import (
     table,
     typed,
 )
+from kapso_plugin_support.metric_names import after_a_gain
 
 _REASONS = {
     "max_iterations": "the iterations of the run are done",
@@ -51,13 +52,13 @@ def baseline(score: float | None, metric: str, direction: str, digits: int = 6) 
 
 
 def verdict(status: Mapping[str, Any]) -> str:
-    words = status["verdict"].replace("_", " ")
+    words, unit = status["verdict"].replace("_", " "), after_a_gain(status.get("unit"))
     if (gain := status["gain"]) is not None and status["verdict"] != "no_improvement":
-        words += f", a gain of {gain:.4g}"
+        words += f", a gain of {gain:.4g}{unit}"
         if status["relative_gain"] is not None:
             words += f" ({status['relative_gain']:.2%})"
     if interval := status["gain_interval"]:
-        words += f", interval {interval[0]:.4g} to {interval[1]:.4g}"
+        words += f", interval {interval[0]:.4g} to {interval[1]:.4g}{unit}"
     return "\n".join([words, status["verdict_note"], *shown(status)])
 
 
