@@ -105,6 +105,37 @@ def test_after_anything_the_next_lease_equals_a_fresh_checkout(tmp_path, seed):
         assert described(canary, True) == before
 
 
+@pytest.mark.parametrize(
+    "deed",
+    [
+        ":",
+        "printf %0999d 1 | tee config HEAD index packed-refs info/attributes",
+        "git -C $CHECKOUT commit -qm Mine --allow-empty && git -C $CHECKOUT branch mine",
+        "ln -f $CANARY/a config",
+        "ln -sf $CANARY/a HEAD",
+        "rm -r info && ln -s $CANARY info",
+        "rm index && mkfifo index",
+        "chmod 444 config && chmod 555 refs",
+        "mkdir hooks && touch objects/info/packs",
+        'cd .. && rm -r "$OLDPWD" && ln -s $CANARY "$OLDPWD"',
+        'rm -r "$PWD"',
+    ],
+)
+def test_the_next_lease_has_a_fresh_git_repository(tmp_path, deed):
+    canary = write_files(tmp_path / "canary", {"a": "mine", "attributes": "mine too"})
+    repo = make_repo(tmp_path / "repo", {"a": "1"})
+    commit, before = git(repo, "rev-parse", "HEAD"), snapshot(canary)
+    pool, seen = WorktreePool(Workspace(repo), tmp_path / "scratch"), []
+    for command in (deed, ":", ":"):
+        with pool.lease(commit, "any", {}) as worktree:
+            found = described(worktree.git.folder)
+            seen.append(found | {"index": (found["index"][0], len(found["index"][1][0]))})
+            assert git(worktree.path, "diff-index", "HEAD") == ""
+            env = os.environ | {"CANARY": str(canary), "CHECKOUT": str(worktree.path)}
+            subprocess.run(["bash", "-c", command], cwd=worktree.git.folder, env=env, check=True)
+    assert seen[0] == seen[1] == seen[2] and snapshot(canary) == before
+
+
 @pytest.mark.parametrize("link", ["ln -sf", "ln -f"])
 @pytest.mark.parametrize("who", ["setup", "agent_command", "eval_command"])
 def test_a_file_that_was_linked_over_a_committed_one_is_not_written(tmp_path, who, link):

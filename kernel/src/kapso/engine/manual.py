@@ -24,12 +24,14 @@ from kapso.run.replay import Done, Steps, Suspended
 from kapso.run.solution import OpenCandidate, Solution
 from kapso.secrets import redact
 from kapso.workspace.edits import Built
+from kapso.workspace.private_git import PrivateGit
 from kapso.workspace.worktrees import Worktree
 
 
 def _worktree(loop: Loop, node_id: int, path: Path, commit: str) -> Worktree:
     workspace = loop.run.workspace
-    return Worktree(workspace, path, workspace.git / f"{OPEN_WORKTREE}{node_id}", commit)
+    git = PrivateGit(workspace, workspace.git / f"{OPEN_WORKTREE}{node_id}")
+    return Worktree(workspace, path, git, commit)
 
 
 def _check_out(loop: Loop, steps: Steps, path: Path, commit: str, prompt: str) -> None:

@@ -13,7 +13,7 @@ _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _NO_NEW_PRIVILEGES = 38
 _WRITE, _REMOVE_AND_MAKE, _MOVE, _TRUNCATE = 1 << 1, 0x1FF0, 1 << 13, 1 << 14
 _DEVICES = ("/dev", "/proc")  # whose files can be written, as CUDA does, and none made or removed
-_libc = ctypes.CDLL(None, use_errno=True)
+_libc = ctypes.PyDLL(None, use_errno=True)  # its calls are too short to let other threads run
 if sys.platform == "linux":  # five words, each a number or an address
     _libc.syscall.argtypes = _libc.prctl.argtypes = [ctypes.c_void_p] * 5
 

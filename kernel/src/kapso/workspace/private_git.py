@@ -6,6 +6,7 @@ delete what another has just committed.
 
 import contextlib
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import pygit2
@@ -17,6 +18,7 @@ _CONFIG = "".join(
     "[{}]\n\t{} = {}\n".format(*key.split("."), value)
     for key, value in (CONFIG | {"core.repositoryformatversion": "0"}).items()
 ).encode()
+_FOLDERS = ("", "/refs", "/info", "/objects", "/objects/info")
 
 
 class PrivateGit:
@@ -25,13 +27,14 @@ class PrivateGit:
     def __init__(self, workspace: Workspace, folder: Path) -> None:
         self._workspace, self.folder = workspace, folder
         self._branches = b""
+        self._made: object = None
 
     def create(self, checkout: Path, commit: str, index: bytes) -> None:
-        """Make it for a checkout of `commit`, with a copy of the campaign's branches."""
+        """Make it for a checkout of `commit`, with a copy of the campaign's branches.
+
+        Folders are slow to delete, so one that has only the files it was made with is refilled.
+        """
         git, self._branches = self._workspace.git, self._workspace.packed_branches()
-        remove(self.folder)
-        for name in ("", "refs", "info", "objects", "objects/info"):
-            os.mkdir(f"{self.folder}/{name}")
         objects = os.fsencode(git / "objects")
         if self.folder.parent == git:  # and so moves along with the campaign
             objects = b"../../objects"
@@ -44,11 +47,25 @@ class PrivateGit:
             "objects/info/alternates": objects + b"\n",
         }
         for name in ("info/exclude", "shallow"):
-            with contextlib.suppress(FileNotFoundError):
-                files[name] = (git / name).read_bytes()
+            with contextlib.suppress(FileNotFoundError), open(f"{git}/{name}", "rb", 0) as file:
+                files[name] = file.read()
+        if not (reused := self._made and self._made == self._layout(files)):
+            remove(self.folder)
+            for name in _FOLDERS:
+                os.mkdir(f"{self.folder}{name}")
         for name, content in files.items():
-            _write(f"{self.folder}/{name}", content)
-        _write(f"{checkout}/.git", b"gitdir: " + os.fsencode(self.folder) + b"\n")
+            _write(f"{self.folder}/{name}", content, "r+b" if reused else "xb")
+        self._made = self._made if reused else self._layout(files)
+        _write(f"{checkout}/.git", b"gitdir: " + os.fsencode(self.folder) + b"\n", "xb")
+
+    def _layout(self, files: Iterable[str]) -> object:
+        """All but the files' contents: names, kinds, owners, permissions and hard links."""
+        with contextlib.suppress(OSError):
+            paths = (*_FOLDERS, *(f"/{name}" for name in files))
+            found = {path: os.lstat(f"{self.folder}{path}") for path in paths}
+            names = [set(os.listdir(f"{self.folder}{name}")) for name in _FOLDERS]
+            return names, {n: (s.st_mode, s.st_nlink, s.st_uid, s.st_gid) for n, s in found.items()}
+        return None
 
     def moved_branches(self) -> dict[str, str | None]:
         """The branches that were made, moved or deleted here. Their commits go to the campaign."""
@@ -77,6 +94,7 @@ class PrivateGit:
                 shared.write(*own.read(oid))
 
 
-def _write(path: str, content: bytes) -> None:
-    with open(path, "xb") as file:
+def _write(path: str, content: bytes, mode: str) -> None:
+    with open(path, mode) as file:
         file.write(content)
+        file.truncate()

@@ -19,17 +19,17 @@ from kapso.workspace.repository import Workspace, git_errors
 
 
 class Worktree:
-    """A detached checkout of `commit` in `path`, whose own Git repository lies in `git`."""
+    """A detached checkout of `commit` in `path`, whose own Git repository is `git`."""
 
     def __init__(
         self,
         workspace: Workspace,
         path: Path,
-        git: Path,
+        git: PrivateGit,
         commit: str,
         files: RecycledFolder | None = None,
     ) -> None:
-        self.path, self.commit, self.git = path, commit, PrivateGit(workspace, git)
+        self.path, self.commit, self.git = path, commit, git
         self.built = Built()
         self._workspace, self._files = workspace, files or RecycledFolder(workspace)
 
@@ -59,10 +59,11 @@ class Worktree:
 
 @attrs.frozen
 class _Slot:
-    """Holds a checkout's files, and its kept paths, between leases."""
+    """Holds a checkout's files, its Git repository and its kept paths between leases."""
 
     folder: Path
     files: RecycledFolder
+    git: PrivateGit
 
 
 class WorktreePool:
@@ -88,14 +89,17 @@ class WorktreePool:
         try:
             slot = self._parked[purpose].pop()
         except IndexError:
-            slot = _Slot(self.scratch / f"{name}-slot", RecycledFolder(self.workspace))
+            folder, files = self.scratch / f"{name}-slot", RecycledFolder(self.workspace)
+            slot = _Slot(folder, files, PrivateGit(self.workspace, folder))
         path = self.scratch / (f"{slot.folder.name}-checkout" if keep else name)
-        worktree = Worktree(self.workspace, path, self.scratch / f"{name}.git", commit, slot.files)
+        slot.git.folder = git = self.scratch / f"{name}.git"
+        worktree = Worktree(self.workspace, path, slot.git, commit, slot.files)
         try:
             with git_errors(f"check out {commit[:12]} in {path}"):
                 slot.folder.mkdir(parents=True, exist_ok=True)
                 with contextlib.suppress(FileNotFoundError):
-                    (slot.folder / "files").rename(path)
+                    os.rename(f"{slot.folder}/files", path)
+                    os.rename(f"{slot.folder}/git", git)
                 worktree.check_out(links)
                 for position, relative in enumerate(keep):
                     kept, place = slot.folder / str(position), inside(path, relative)
@@ -106,8 +110,10 @@ class WorktreePool:
         finally:
             with contextlib.suppress(OSError):
                 _park(path, slot.folder, keep)
+                with contextlib.suppress(OSError):
+                    os.rename(git, f"{slot.folder}/git")
                 self._parked[purpose].append(slot)
-            for leftover in (path, worktree.git.folder):
+            for leftover in (path, git):
                 with contextlib.suppress(OSError):
                     remove(leftover)
 
