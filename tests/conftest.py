@@ -14,9 +14,9 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 TOOLS = """
-awk basename bash bwrap cat chmod cp cut date dd diff dirname echo env false find git grep head id
-kill ln ls mkdir mkfifo mktemp mv nohup printf ps pwd readlink rm sed seq setsid sh sleep sort tail
-tar tee test touch tr true uname unshare wc xargs yes
+awk base64 basename bash bwrap cat chmod cp cut date dd diff dirname echo env false find git grep
+head id kill ln ls mkdir mkfifo mktemp mv nohup printf ps pwd readlink rm sed seq setsid sh sleep
+sort tail tar tee test touch tr true uname unshare wc xargs yes
 """
 # What installers need to reach their index, and where CI put the programs under test.
 INHERITED = re.compile(r"(PIP|UV|SSL|KAPSO_TEST|PYTEST)_.*|.*_CA_BUNDLE|(?i:.*_proxy)|TMPDIR")

@@ -73,6 +73,7 @@ def test_an_evaluation_gets_addresses_and_the_secrets_that_pass_env_has_gained(m
         "echo KEY=$OPENAI_API_KEY > .env",
         'echo "# $OPENAI_API_KEY" >> notes.txt',
         "touch cache-$OPENAI_API_KEY",
+        *(f"printf {user}$OPENAI_API_KEY | base64 > login" for user in ("", "a:", "me:", "api:")),
         "ln -s $OPENAI_API_KEY link",
         "printf '\\0%s' $OPENAI_API_KEY > a.bin; git add .; git commit -qm a; git branch mine",
     ],

@@ -1,5 +1,6 @@
 """Which variables and files hold secrets, and the masking of their values."""
 
+import base64
 import fnmatch
 import functools
 import json
@@ -65,7 +66,14 @@ def _spellings(name: str, value: str) -> frozenset[str]:
         # Output is masked line by line, and may be JSON.
         lines = (line for line in value.splitlines() if not line.startswith("-----"))
         found |= {value, value.strip() or value, *(line for line in lines if len(line) >= 16)}
-    return frozenset(found | {json.dumps(secret)[1:-1] for secret in found})
+    encoded = {_in_base64(s, offset) for s in found if len(s) >= 16 for offset in range(3)}
+    return frozenset(found | encoded | {json.dumps(secret)[1:-1] for secret in found})
+
+
+def _in_base64(secret: str, offset: int) -> str:
+    """The letters that stand for it alone after `offset` other bytes, as in a login header."""
+    data = bytes(offset) + os.fsencode(secret)
+    return base64.b64encode(data).decode()[-(-offset * 4 // 3) : len(data) * 4 // 3]
 
 
 @functools.lru_cache(8)
