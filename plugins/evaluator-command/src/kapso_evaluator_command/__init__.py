@@ -11,6 +11,7 @@ import attrs
 import kapso
 from kapso_evaluator_command.output import Output
 from kapso_evaluator_command.scores import Form
+from kapso_plugin_support.pipes import WatchedCommand
 
 __all__ = ["CommandEvaluator"]
 
@@ -59,8 +60,9 @@ class CommandEvaluator(kapso.Evaluator):
     def evaluate(self, request: kapso.EvaluationRequest) -> kapso.EvaluationResult:
         output = Output(request, self.params.pattern, self.params.rows)
         result_path = Path(request.env.get("KAPSO_RESULT") or request.scratch_dir / "result.json")
+        command = WatchedCommand(self.params.command, request.scratch_dir)
         done = kapso.run_process(
-            self.params.command,
+            command.text,
             cwd=request.workdir,
             env={**request.env, "KAPSO_RESULT": str(result_path)},
             timeout=request.timeout,
@@ -69,9 +71,14 @@ class CommandEvaluator(kapso.Evaluator):
             raw=True,
             defer=True,
         )
+        hidden, baseline = command.hidden_status(), request.baseline_state
+        if baseline and baseline.pipes_pass:
+            done = attrs.evolve(done, returncode=done.returncode or hidden)
         written = output.from_file(result_path, self.params.cases)
         result = (not done.failure and written) or (not written and output.from_stream(done))
         result = result or _failed(written or kapso.EvaluationResult(), done)
+        if command.has_pipe and result.state and not baseline:
+            result = attrs.evolve(result, state=attrs.evolve(result.state, pipes_pass=not hidden))
         return attrs.evolve(result, output=done.output, timed_out=done.timed_out)
 
 

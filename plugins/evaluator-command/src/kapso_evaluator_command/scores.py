@@ -35,6 +35,8 @@ class Form:
     count: Count | None = None
     is_written: bool = False
     """True if the score stood in the result file."""
+    pipes_pass: bool = False
+    """True if every program in its pipes succeeded, as they then have to for a candidate."""
 
     @property
     def has_score(self) -> bool:

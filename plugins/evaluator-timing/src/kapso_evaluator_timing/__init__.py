@@ -12,6 +12,7 @@ from attrs.validators import ge
 import kapso
 from kapso.folders import remove, temporary_folder
 from kapso_evaluator_timing.snapshot import NotRestorable, Snapshot
+from kapso_plugin_support.pipes import WatchedCommand
 
 __all__ = ["TimingEvaluator"]
 
@@ -38,6 +39,11 @@ class TimingEvaluator(kapso.Evaluator):
         def __attrs_post_init__(self) -> None:
             if not self.command.strip():
                 raise ValueError("'command' must not be empty")
+
+    @attrs.frozen
+    class State:
+        pipes_pass: bool = False
+        """True if every program in the command's pipes succeeded, which the baseline decides."""
 
     default_metric = "seconds"
     default_direction = "minimize"
@@ -79,6 +85,8 @@ class TimingEvaluator(kapso.Evaluator):
         times: list[float] = []
         added: set[str] = set()
         runs = self.params.warmup + self.params.repeats
+        command = WatchedCommand(self.params.command, request.scratch_dir)
+        baseline, pipes_pass = request.baseline_state, True
         for run in range(1, runs + 1):
             for snapshot in snapshots if times else ():
                 added.update(snapshot.restore())
@@ -86,12 +94,16 @@ class TimingEvaluator(kapso.Evaluator):
                 remove(Path(lasting))
                 Path(lasting).mkdir()
             done = kapso.run_process(
-                self.params.command,
+                command.text,
                 cwd=request.workdir,
                 env=request.env,
                 timeout=request.timeout and request.timeout - sum(times),
                 log_path=request.log_path,
             )
+            if hidden := command.hidden_status():
+                pipes_pass = False
+                if baseline and baseline.pipes_pass:
+                    done = attrs.evolve(done, returncode=done.returncode or hidden)
             if done.failure:
                 return kapso.EvaluationResult(
                     error=f"Run {run} of {runs} of the timed command {done.failure}.",
@@ -109,6 +121,7 @@ class TimingEvaluator(kapso.Evaluator):
             },
             output=done.output,
             warnings=_about_builds(added),
+            state=self.State(pipes_pass) if command.has_pipe else None,
         )
         return _with_first_run(result, times, request.node_id)
 
