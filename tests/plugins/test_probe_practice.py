@@ -9,7 +9,7 @@ import kapso
 from kapso_probe_practice.files import of_the_evaluation
 from kapso_tool_mcp.outline import outline
 from support import MEASURE_ONCE, make_repo, write_files
-from support.campaigns import Scripted, count_up, evolve, nodes
+from support.campaigns import Notices, Scripted, count_up, evolve, nodes
 from support.model_server_agents import Rig
 
 SCRIPT = """\
@@ -67,13 +67,13 @@ def test_a_practice_that_fails_on_the_baseline_is_refused_before_any_call():
 @pytest.mark.parametrize(
     ("editable", "withheld"),
     [
-        ((), "evaluate.py exam.json kapso_datasets/x.bin rows.csv"),
+        ((), "cases.py evaluate.py exam.json gold/1.txt kapso_datasets/x.bin rows.csv"),
         (("prompt.md",), "cases.py evaluate.py exam.json gold/1.txt kapso_datasets/x.bin rows.csv"),
     ],
 )
 def test_the_files_that_the_evaluation_reaches_are_withheld(editable, withheld):
     files = dict.fromkeys(["prompt.md", "exam.json", "gold/1.txt", "rows.csv", "drill.csv"], b"")
-    files |= {"kapso_datasets/x.bin": b"", "notes.md": b"", "cases.py": b"listdir('gold')"}
+    files |= {"kapso_datasets/x.bin": b"", "README.md": b"", "cases.py": b"listdir('gold')"}
     files["evaluate.py"] = b"import cases; open('exam.json'); open('prompt.md')"
     practice = "python evaluate.py drill.csv"
     survey = SimpleNamespace(
@@ -82,6 +82,48 @@ def test_the_files_that_the_evaluation_reaches_are_withheld(editable, withheld):
         commands=("python -m evaluate", practice),
     )
     assert of_the_evaluation(survey, practice) == withheld.split()
+
+
+@pytest.mark.parametrize("editable", [(), ("prompt.md", "lib/*.py"), ("prompt.md", "lib/")])
+@pytest.mark.parametrize(
+    ("path", "script"),
+    [
+        ("q.txt", "open('q.txt')"),
+        ("b/7.yaml", "open(chr(98) + '/%d.yaml' % 7)"),
+        ("set_two.json", "open(f'set_{NAME}.json')"),
+        ("two.md", "glob('*.md')"),
+        ("exam/rows.tsv", "open(folder + '/rows.tsv')"),
+        ("drill/rows.tsv", "open('drill/rows.tsv')"),
+        ("lib/data/held.txt", "import lib.data"),
+        ("test_prompts.txt", "open('test_prompts.txt')"),
+        ("answers.py", "import answers"),
+    ],
+)
+def test_data_is_withheld_however_the_evaluation_finds_it(editable, path, script):
+    files = {"prompt.md": b"", "lib/data.py": b"def load(): pass", "drill/rows.tsv": b""}
+    files |= {"run.py": f"import lib; open('prompt.md'); {script}".encode(), path: b"X = [1]"}
+    practice = "python run.py drill/rows.tsv"
+    survey = SimpleNamespace(
+        settings=kapso.Settings(goal="Route", editable=editable),
+        files=files,
+        commands=("python run.py", practice),
+    )
+    withheld = {*of_the_evaluation(survey, practice)}
+    assert {path, "run.py"} <= withheld <= {path, "run.py", "drill/rows.tsv"}
+
+
+def test_the_user_hears_what_is_withheld_and_editable_shows_a_file():
+    make_repo("repo", {"value.txt": "0", "evaluate.sh": "cat value.txt", "q.txt": "exam"})
+    for name, editable in {"guessed": [], "stated": ["value.txt"]}.items():
+        agent, said = Scripted(), Notices()
+        options = {"coding_agent": agent, "on_event": said, "editable": editable}
+        evolve(practice="echo 1", output_path=name, **options)
+        assert agent.requests[0].withheld == (
+            "evaluate.sh",
+            "q.txt",
+            *["value.txt"] * (not editable),
+        )
+        assert said.mention("evaluate.sh, q.txt", "`editable`")
 
 
 def test_llm_neither_shows_nor_sends_a_withheld_file(tmp_path, monkeypatch):

@@ -16,6 +16,7 @@ class PracticeProbe(Probe):
     seen_by = "editor"
     functions = ("practice",)
     replaces_evaluation = True
+    _withheld: Sequence[str] = ()
 
     @attrs.frozen
     class Params:
@@ -28,11 +29,17 @@ class PracticeProbe(Probe):
         return (self.params.practice,) if self.params.practice else ()
 
     def withheld(self, survey: kapso.Survey) -> Sequence[str]:
-        return of_the_evaluation(survey, self.params.practice or "")
+        self._withheld = of_the_evaluation(survey, self.params.practice or "")
+        return self._withheld
 
     def run(self, request: ProbeRequest) -> ProbeResult | None:
         if request.earlier:
             return None
+        if request.occasion == "baseline" and self._withheld:
+            request.say(
+                "These files may hold the evaluation's cases, so no prompt shows them unless "
+                f"`editable` names them: {kapso.clip(', '.join(self._withheld), 400)}"
+            )
         spec = kapso.PluginSpec("command", {"command": self.params.practice})
         if isinstance(evaluator := request.functions.get("practice"), kapso.Evaluator):
             spec = kapso.PluginSpec(evaluator.identity)
