@@ -180,12 +180,7 @@ class Limits:
     def _repeat(self, leads: bool) -> kapso.EvaluationResult | None:
         """Returns a failure. A commit that is just within a limit matters only if it leads."""
         trial, readings = self._trial, self._readings
-
-        def measure(is_new: bool, seed: int) -> kapso.EvaluationResult:
-            assert trial.measure_baseline
-            return self._note(trial.measure(seed)) if is_new else trial.measure_baseline(seed)
-
-        pairs = Pairs(trial.objective, measure, f"{trial.seed} limits")
+        pairs = Pairs.beside_baseline(trial, "limits")
         most = _most_readings(prices.each(trial.baseline, trial.leader)) if readings.noise else 0
         for _ in range(int(most) - 1):
             findings = readings.findings()
@@ -198,7 +193,7 @@ class Limits:
             if in_pairs:
                 old, new = pairs.add()
                 readings.pairs += [] if old.error or new.error else [(old.metrics, new.metrics)]
-                if new.error and not fails_alike(old, new):
+                if self._note(new).error and not fails_alike(old, new):
                     return new
             else:
                 new = self._note(trial.measure(seed := pairs.next_seed()))

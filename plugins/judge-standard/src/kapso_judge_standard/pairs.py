@@ -38,6 +38,14 @@ class Pairs:
         self.before: list[float] = []
         self.after: list[float] = []
 
+    @staticmethod
+    def beside_baseline(trial: kapso.Trial, purpose: str) -> "Pairs":
+        def measure(is_new: bool, seed: int) -> kapso.EvaluationResult:
+            assert trial.measure_baseline
+            return trial.measure(seed) if is_new else trial.measure_baseline(seed)
+
+        return Pairs(trial.objective, measure, f"{trial.seed} {purpose}")
+
     def __len__(self) -> int:
         return len(self.sound)
 

@@ -9,7 +9,8 @@ import attrs
 import kapso
 from kapso.judging import Constraint
 from kapso_judge_standard.fresh_pairs import FreshPairs
-from kapso_judge_standard.samples import candidate_first, median, seeds
+from kapso_judge_standard.pairs import Pairs
+from kapso_judge_standard.samples import median
 from kapso_plugin_support.intervals import t_quantile
 
 EACH = "each"
@@ -105,14 +106,12 @@ class RowWatch:
         self, rules: Sequence[Constraint], names: set[str], broken: dict[str, str], count: int
     ) -> dict[str, str]:
         """Among many noisy rows one always looks slow, so a breach has to last through pairs."""
-        trial, before, after = self.trial, list[_Rows](), list[_Rows]()
-        for number, seed in enumerate(seeds(f"{trial.seed} rows {trial.node_id}", count)):
-            if not (names and trial.subject and trial.baseline_subject and trial.affords(2)):
+        pairs = Pairs.beside_baseline(trial := self.trial, "rows")
+        for number in range(count):
+            if not (names and trial.measure_baseline and trial.affords(2)):
                 break
-            sides = [(trial.baseline_subject, before), (trial.subject, after)]
-            for subject, readings in sides[:: -1 if candidate_first(number) else 1]:
-                readings.append(subject.run("rows", None, seed).rows)
-            old, new = _medians(before), _medians(after)
+            pairs.add()
+            old, new = (_medians([pair[side].rows for pair in pairs.sound]) for side in (0, 1))
             if not (shared := names & old.keys() & new.keys()):
                 continue
             broken = _breaches(rules, {name: old[name] for name in sorted(shared)}, new)
@@ -131,8 +130,8 @@ def _is_worse(losses: Sequence[float], rows: int) -> bool:
 
 def _readings(pairs: FreshPairs) -> Iterator[tuple[_Rows, _Rows]]:
     """The fresh pairs, or if there are none, the search's own figures."""
-    final, both = pairs.final, zip(pairs.old_results, pairs.new_results, strict=False)
-    yield from ((old.rows, new.rows) for old, new in both if not (old.error or new.error))
+    final = pairs.final
+    yield from ((old.rows, new.rows) for old, new in pairs.sound)
     if not len(pairs) and final.baseline and final.winner:
         old, new = final.baseline.metrics, final.winner.metrics
         yield {name: old[name] for name in final.rows if name in old}, new
