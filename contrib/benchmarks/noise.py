@@ -34,6 +34,8 @@ class World(NamedTuple):
     """The target where there is a gain."""
     most_work: float = math.inf
     """The target for the mean number of measurements, at the defaults."""
+    limit: float = math.inf
+    """The same for every single campaign."""
     candidates: int = 20
     seconds: float = 1.0
     reading: Callable[[int | None, float, float], float] = lambda node, gain, error: gain + error
@@ -87,7 +89,7 @@ WORLDS = {
     "noise, after any of 4 confirms": World(normal, confirms=4),
     "unequal noise": World(normal, reading=noisier),
     "noise of 12%": World(normal, reading=growing),
-    "20-minute evaluation": World(normal, candidates=5, seconds=1200, most_work=20),
+    "20-minute evaluation": World(normal, candidates=5, seconds=1200, limit=20),
     "gain of 5, 10% over a noisy limit of 5%": World(normal, gain=5, cold_ms=110),
     "gain of 3, normal noise": World(normal, gain=3),
     "gain of 3, skewed noise": World(skewed, gain=3),
@@ -100,7 +102,7 @@ WORLDS = {
     ),
     "gain of 5, within a noisy limit": World(normal, gain=5, cold_ms=100),
     "gain of 5, 20-minute evaluation": World(
-        normal, gain=5, candidates=5, seconds=1200, least=0.9, most_work=20
+        normal, gain=5, candidates=5, seconds=1200, least=0.9, limit=20
     ),
 }
 
@@ -223,15 +225,17 @@ def play(world: World, repeats: int, seed: int, confirm: bool) -> tuple[bool, in
     return said and right, campaign.measurements
 
 
-def figures(world: World, repeats: int, seeds: range, confirm: bool = True) -> tuple[float, float]:
-    """The share of campaigns that say improved, and their mean number of measurements."""
+def figures(
+    world: World, repeats: int, seeds: range, confirm: bool = True
+) -> tuple[float, float, int]:
+    """The share of campaigns that say improved, and their mean and most measurements."""
     said, work = zip(*(play(world, repeats, seed, confirm) for seed in seeds), strict=True)
-    return sum(said) / len(seeds), sum(work) / len(seeds)
+    return sum(said) / len(seeds), sum(work) / len(seeds), max(work)
 
 
-def meets_target(world: World, share: float, work: float) -> bool:
+def meets_target(world: World, share: float, work: float, most: int) -> bool:
     right = share >= world.least if world.should_win else share <= MOST_FALSE
-    return right and work <= world.most_work
+    return right and work <= world.most_work and most <= world.limit
 
 
 def main() -> int:
@@ -251,8 +255,8 @@ def main() -> int:
     for name in (name for name in WORLDS if options.rows in name):
         cells = []
         for repeats, confirm in columns.values():
-            share, work = figures(WORLDS[name], repeats, seeds, confirm)
-            missed |= (misses := repeats == 1 and not meets_target(WORLDS[name], share, work))
+            share, work, most = figures(WORLDS[name], repeats, seeds, confirm)
+            missed |= (misses := repeats == 1 and not meets_target(WORLDS[name], share, work, most))
             cells.append(f"{share:.1%} ({work:.0f}){' missed' * misses} |")
         print(f"| {name} |", *cells, flush=True)
     return missed

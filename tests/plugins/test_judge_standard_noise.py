@@ -148,9 +148,14 @@ def test_the_interval_follows_the_table_of_students_distribution(freedom, expect
 @pytest.mark.parametrize("name", SIMULATION["WORLDS"])
 def test_simulated_noise_is_rarely_confirmed_and_a_real_gain_mostly_is(name):
     world = SIMULATION["WORLDS"][name]
-    share, work = SIMULATION["figures"](world, 1, range(40))
+    share, work, _ = SIMULATION["figures"](world, 1, range(40))
     assert share >= world.least - 0.1 if world.should_win else share <= 0.075
     assert work <= world.most_work
+
+
+@pytest.mark.parametrize("name", [n for n, w in SIMULATION["WORLDS"].items() if w.seconds > 60])
+def test_no_campaign_of_five_slow_candidates_takes_more_than_20_measurements(name):
+    assert SIMULATION["figures"](SIMULATION["WORLDS"][name], 1, range(150))[2] == 20
 
 
 def simulated(seed=0, **fields):

@@ -28,6 +28,8 @@ from kapso_judge_standard.samples import (
 # In standard deviations of one measurement, or of the mean that they are held against.
 _PROMISING, _PROMISING_IF_DEAR, _AHEAD = 0.3, 1.0, 0.75
 _STALE, _PAIRS = 4, 4
+_FIRST_CHALLENGES, _CHALLENGED_SHARE = 2, 0.4
+"""Where measuring is dear, so many candidates get a pair at first, and then this share of all."""
 
 
 class Challenge:
@@ -49,7 +51,7 @@ class Challenge:
                 anchor=self._leader.merit,
                 recent=(),
             )
-        self._noise = attrs.evolve(noise, age=noise.age + 1)
+        self._noise = attrs.evolve(noise, age=noise.age + 1, candidates=noise.candidates + 1)
         self._own: list[kapso.EvaluationResult] = []
 
     def assess(self) -> kapso.Assessment:
@@ -60,6 +62,11 @@ class Challenge:
         dear = prices.is_dear(max(self._trial.seconds(), self._leader.seconds))
         if not self._is_promising(value, dear):
             return self._assessment(leads=False)
+        noise = self._noise
+        allowed = max(_FIRST_CHALLENGES, _CHALLENGED_SHARE * noise.candidates)
+        if dear and self._repeats == 1 and noise.challenges >= allowed:
+            return self._assessment(self._lead(value) > _PROMISING_IF_DEAR * noise.spread)
+        self._noise = attrs.evolve(noise, challenges=noise.challenges + 1)
         for _ in range(max(1 if dear else _PAIRS, self._repeats)):
             if not self._trial.affords(2):
                 break

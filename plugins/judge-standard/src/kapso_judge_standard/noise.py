@@ -44,6 +44,9 @@ class Noise:
     """The candidates since the last of those."""
     dear: bool = False
     """Whether the baseline takes long to measure."""
+    candidates: int = 0
+    challenges: int = 0
+    """How many have been scored, and how many of those were measured in pairs."""
     limited: Mapping[str, float] = attrs.field(factory=dict)
     """The baseline's standard deviation in each metric that a constraint limits."""
 
