@@ -2,10 +2,12 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
+from kapso_judge_standard.commands import TEST_RUNNER
 from kapso_judge_standard.test_counts import tests_passed as passed
 from support import COUNTER, INCREMENT, make_repo
 from support.campaigns import evolve, nodes
@@ -93,6 +95,38 @@ def test_gos_tests_are_counted_one_by_one(edit, words, monkeypatch):
     evolve(check="go test ./...", agent_command=f"{INCREMENT}; sed -i '{edit}' a_test.go")
     assert nodes()[0].outcome == ("check_failed" if words else "scored")
     assert words in nodes()[0].error
+
+
+UNIT_TEST = "import unittest\nclass T(unittest.TestCase):\n  def test_a(self):\n    assert 1 < 2\n"
+
+
+@pytest.mark.parametrize(
+    ("edit", "editable", "outcome"),
+    [
+        ("sed -i 's/1 < 2/True/' test_a.py", [], "rejected"),
+        ("sed -i 's/1 < 2/True/' test_a.py", ["*"], "scored"),
+        ("sed -i 's/def test_a/def a/' test_a.py", [], "check_failed"),
+        ("echo '  def test_b(self): pass' >> test_a.py; cp test_a.py test_b.py", [], "scored"),
+    ],
+)
+def test_a_test_that_was_rewritten_to_pass_is_no_check(edit, editable, outcome):
+    make_repo("repo", COUNTER | {"test_a.py": UNIT_TEST})
+    check = f"{sys.executable} -m unittest"
+    evolve(check=check, agent_command=f"{INCREMENT}; {edit}", editable=editable)
+    assert nodes()[0].outcome == outcome
+    assert outcome != "rejected" or "test_a.py lost or changed lines" in nodes()[0].error
+
+
+@pytest.mark.parametrize(
+    ("command", "runs"),
+    [
+        *((c, True) for c in ("go test ./...", "cargo +nightly bench", "npm run test:unit")),
+        *((c, True) for c in ("node --test", "npx vitest run", "cd a && ./gradlew -q test")),
+        *((c, False) for c in ("test -f a", "node bench.js", "make && test -x a", "java -jar a")),
+    ],
+)
+def test_a_test_runner_is_known_by_its_command(command, runs):
+    assert bool(TEST_RUNNER.search(command)) == runs
 
 
 def test_a_check_that_finds_no_test_is_no_evidence():

@@ -71,8 +71,13 @@ class StandardJudge(kapso.Judge):
         strays = self._guards.strays(trial)
         return kapso.Assessment(outcome="rejected", error=objections, strays=strays)
 
+    def _rewritten(self, trial: kapso.Trial) -> kapso.Assessment | None:
+        """Comes after the checks, since their failure tells a repair more."""
+        error = self._guards.rewritten_tests(trial)
+        return kapso.Assessment(outcome="rejected", error=error) if error else None
+
     def assess(self, trial: kapso.Trial) -> kapso.Assessment:
-        if failure := self.guard(trial) or self._checks.failure(trial):
+        if failure := self.guard(trial) or self._checks.failure(trial) or self._rewritten(trial):
             return failure
         staged = trial.compare or not trial.leader  # a commit that `--trim` made skips them
         scores, stopped = run_stages(trial, self._settings) if staged else ((), None)
@@ -108,7 +113,11 @@ class StandardJudge(kapso.Judge):
         return run_off(final, noise, with_baseline=feasible)
 
     def conclude(self, final: kapso.Final) -> kapso.Verdict | kapso.Assessment:
-        checked = self.guard(final.trial) or self._checks.audit(final.trial) if final.trial else ()
+        checked = (
+            self.guard(trial) or self._rewritten(trial) or self._checks.audit(trial)
+            if (trial := final.trial)
+            else ()
+        )
         if isinstance(checked, kapso.Assessment):
             return checked
         noise = self._noise(final.memory)

@@ -15,7 +15,14 @@ _PYTEST_OPTION = re.compile(
     r"(?:-c |--config-file |.* --config-file=)(?P<settings>.+)|(?:-p |.* -p)(?P<plugin>[\w.]+)"
 )
 _MAX_NESTING = 3
+_RUNNERS = "unittest|nose2|jest|vitest|mocha|ava|ctest|rspec|phpunit"
+_TOOLS = "go|cargo|npm|pnpm|yarn|bun|deno|node|make|just|mvnw?|gradlew?|dotnet|mix|swift|manage.py"
 
+TEST_RUNNER = re.compile(
+    rf"(?<![\w.-])(?:{_RUNNERS}|(?:{_TOOLS})(?: [^;&|\n]*)? (?:--)?(?:tests?|nextest|bench))"
+    r"(?![\w./])"
+)
+"""Finds, in a command, one other than pytest."""
 PYTEST = re.compile(r"(?:-m)?py\.?test(?:-[0-9.]+)?")
 
 

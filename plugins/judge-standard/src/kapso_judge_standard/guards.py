@@ -9,8 +9,9 @@ from pathlib import Path, PurePosixPath
 
 import kapso
 from kapso_judge_standard import markers, pytest_files
-from kapso_judge_standard.commands import Names
+from kapso_judge_standard.commands import TEST_RUNNER, Names
 from kapso_judge_standard.environment import module_at
+from kapso_plugin_support.projects.tests import TEST_FILES
 
 SUITE = f"{kapso.EVALUATION_FOLDER}/"
 MAX_LISTED = 10
@@ -23,6 +24,11 @@ ps1 pth py pyc pyd pyi pyw pyx r rb rs scala sh so sql swift tcl toml ts tsx was
 _SOURCE_NAMES = ("makefile", "gnumakefile", "cmakelists.txt", "package.json", "justfile", ".env")
 _BY_PRODUCTS = ("*.log", ".coverage", ".pytest_cache/", ".hypothesis/", ".mypy_cache/")
 _TEST_FOLDERS = ("test", "tests")
+_TESTS = (*TEST_FILES.split(), "benches/", "*.bench.*")
+_REWRITTEN = (
+    "lost or changed lines, but the existing tests and benchmarks are protected. Undo that; "
+    "--editable can allow it."
+)
 
 
 def _is_source(path: str, content: bytes | None) -> bool:
@@ -60,6 +66,7 @@ class Guards:
         names = Names(survey.commands, self.scripts_only)
         self.named = self._guarded(names)
         self.runs_pytest = self._runs_pytest(survey.commands)
+        self.runs_tests = any(map(TEST_RUNNER.search, survey.commands))
         # Python imports these by itself, or would find them before the ones that are meant.
         self.reserved = {"sitecustomize", "usercustomize", "pytest", *sys.stdlib_module_names}
         self.reserved.update(
@@ -122,6 +129,10 @@ class Guards:
                 "A command runs pytest, so the existing tests are protected, and no conftest.py "
                 "or pytest setting may be changed or added."
             )
+        if any(map(TEST_RUNNER.search, public)) and any(kapso.matches(p, _TESTS) for p in reach):
+            notes.append(
+                "Files of tests and benchmarks may gain lines, but not lose or change any."
+            )
         if self.editable:
             option = " (--editable)" * (not for_agents)
             notes.append(f"Only these may change{option}: {', '.join(self.editable)}.")
@@ -151,6 +162,18 @@ class Guards:
         """A line for each change that is not allowed; nothing if the commit is admissible."""
         reasons = ((change, self._objection(change, trial)) for change in trial.changes)
         return _listed([f"{c.path} was {c.status}{why}" for c, why in reasons if why], "\n")
+
+    def rewritten_tests(self, trial: kapso.Trial) -> str:
+        """A line for each file of tests or benchmarks that lacks a line which it had."""
+
+        def rewritten(path: str) -> bool:
+            lines = map(bytes.strip, trial.files.get(path, b"").splitlines())  # used up in order
+            had = map(bytes.strip, self.files.get(path, b"").splitlines())
+            return not all(line in lines for line in had if line)
+
+        paths = (c.path for c in trial.changes if self.runs_tests and kapso.matches(c.path, _TESTS))
+        found = (path for path in paths if not self._is_to_improve(path) and rewritten(path))
+        return _listed([f"{path} {_REWRITTEN}" for path in found], "\n")
 
     def _objection(self, change: kapso.Change, trial: kapso.Trial) -> str | None:
         path, added = change.path, change.status == "added"

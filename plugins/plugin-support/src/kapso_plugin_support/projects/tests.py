@@ -12,7 +12,7 @@ PYTHON_TESTS = ("test_*.py", "*_test.py", "/tests.py", "/test.py")
 BENCHMARK_FOLDERS = ("/benchmarks/", "/benchmark/", "/bench/", "/benches/")
 _MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 _RUNNERS = {"Cargo.toml": "cargo test --quiet", "go.mod": "go test ./..."}
-_TEST_FILES = """
+TEST_FILES = """
 tests/ test/ __tests__/ /spec/ testdata/ __snapshots__/ /test.* /tests.* tests.rs test_*.py *_test.*
 *.test.* *.spec.* jest.config.* vitest.config.* .mocharc* ava.config.*
 """
@@ -62,5 +62,5 @@ def find_tests(project: Project) -> str | None:
 
 def files_of_tests(project: Project) -> list[str]:
     """Patterns for the tests that it has, and for the files that say how they run."""
-    patterns = [pattern for pattern in _TEST_FILES.split() if project.matching(pattern)]
+    patterns = [pattern for pattern in TEST_FILES.split() if project.matching(pattern)]
     return patterns + ["/package.json"] * ("test" in npm_scripts(project))
