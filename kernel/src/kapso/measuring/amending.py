@@ -89,18 +89,12 @@ def remeasure(assessor: Assessor, node_id: int, fields: Mapping[str, Any] = {}) 
                 f"Node {node_id} conflicts with the baseline in {', '.join(paths[:3])}. It is "
                 f"measured without those changes, which the commit {node.commit[:12]} still has."
             )
-    subject, finding = (
-        assessor.subject(steps, commit, node.node_id, fields),
-        assessor.duplicate(commit),
-    )
+    subject = assessor.subject(steps, commit, node.node_id, fields)
+    finding = assessor.duplicate(commit)
     same = finding.assessment if finding else None
     if not (finding and same and same.score is not None and same.duplicate_of != node.node_id):
         if node.eligible:  # so that it does not meet itself as the leader
-            others = (
-                other
-                for other in state.nodes
-                if node.node_id not in (other.node_id, other.duplicate_of)
-            )
+            others = (n for n in state.nodes if node.node_id not in (n.node_id, n.duplicate_of))
             state.best = state.objective.best(others)
         try:
             finding = assessor.assess(subject, node.parent_node_id)
@@ -117,11 +111,9 @@ def remeasure(assessor: Assessor, node_id: int, fields: Mapping[str, Any] = {}) 
         run.branches.expect({node.branch_name: commit})
     kernel.judge_memory = finding.assessment.memory or kernel.judge_memory
     why = EvaluationResult(error=kernel.failed_audits.get(str(node.node_id)))
-    outage = (
-        node.node_id in kernel.suspects or run.plugins.judge.suspects_outage(why, 1) == "likely"
-    )
-    if outage or node.outcome in ("rejected", "infeasible", "output_changed"):  # which would recur
-        kernel.failed_audits.pop(str(node.node_id), None)
+    outage = node_id in kernel.suspects or run.plugins.judge.suspects_outage(why, 1) == "likely"
+    if outage or node.outcome in ("rejected", "infeasible", "output_changed"):
+        kernel.failed_audits.pop(str(node.node_id), None)  # an audit would find those again
     kernel.suspects = [other for other in kernel.suspects if other not in (node_id, node.node_id)]
     kernel.forget_verdict(node.node_id)
     record = attrs.evolve(record, remeasured=record.remeasured + 1, agent_failed=False)
@@ -133,10 +125,8 @@ def remeasure(assessor: Assessor, node_id: int, fields: Mapping[str, Any] = {}) 
 def note_baseline(assessor: Assessor, subject: CommitSubject, finding: Finding) -> None:
     """Make this the baseline's result, and run the probes on it."""
     run, kernel, found = assessor.run, assessor.run.state.kernel, finding.assessment
-    kernel.baseline_score, kernel.baseline_metrics = (
-        found.score,
-        {} if found.score is None else found.metrics,
-    )
+    kernel.baseline_score = found.score
+    kernel.baseline_metrics = {} if found.score is None else found.metrics
     kernel.baseline_words = found.feedback[-4000:], found.output[-4000:]
     kernel.baseline_breach = found.error * (found.score is not None)
     kernel.baseline, kernel.judge_memory = kernel.baseline.measured_as(finding.kept), found.memory

@@ -143,10 +143,8 @@ class Variants:
                 if not (node := state.node(node.node_id)).eligible:
                     raise KapsoError(f"Node {node.node_id} failed its audit. {node.error}")
             run.save()
-            record, fields = (
-                state.record(node.node_id),
-                evidence_of(state.kernel, run.settings, node),
-            )
+            record = state.record(node.node_id)
+            fields = evidence_of(state.kernel, run.settings, node)
         else:
             steps = run.steps(Owner("verdict", node.node_id, commit[:12]))
             side = Standing(
