@@ -69,3 +69,9 @@ def test_a_comparison_makes_up_for_a_pair_in_which_both_fail_alike(every, error)
     pairing = Pairing(objective=kapso.Objective(), measure=measure, purpose="a", most=12)
     found = StandardJudge().compare(pairing)
     assert (found.error, len(found.pairs)) == (error, 1 if error else 12)
+
+
+def test_a_check_that_the_baseline_fails_on_other_seeds_fails_no_candidate():
+    result = evolve(check='test "$KAPSO_SEED" = 0').metadata
+    assert (nodes()[0].outcome, result["verdict"]) == ("scored", "improved")
+    assert "as it does on the baseline" in result["evidence"][0]["detail"]

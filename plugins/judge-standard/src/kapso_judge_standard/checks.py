@@ -54,7 +54,7 @@ class Checks:
                 return forms, result
             forms[failed] = self._commands[failed]
 
-    def _outcome(self, trial: kapso.Trial) -> tuple[list[str], kapso.EvaluationResult]:
+    def _outcome(self, trial: kapso.Trial, seed: int) -> tuple[list[str], kapso.EvaluationResult]:
         if not (trial.subject and trial.baseline_subject):
             return [], trial.check()
         forms, before = self._on_baseline(trial.baseline_subject)
@@ -62,7 +62,7 @@ class Checks:
             return forms, before
         if before.error:  # then nothing is known of its pipes
             forms = [_strict(command) for command in self._commands]
-        result = self._run(trial.subject, forms, trial.seed, name="")
+        result = self._run(trial.subject, forms, seed, name="")
         wanted, passed = tests_passed(before.output), tests_passed(result.output)
         if not result.error and passed < wanted:
             error = (
@@ -81,14 +81,14 @@ class Checks:
     def failure(self, trial: kapso.Trial) -> kapso.Assessment | None:
         if not self._commands:
             return None
-        forms, result = self._outcome(trial)
+        forms, result = self._outcome(trial, self._seed)  # on which the baseline has passed
         return self._failure(forms, result) if result.error else None
 
     def audit(self, trial: kapso.Trial) -> kapso.Assessment | tuple[Proof, ...]:
         """The winner's failure, unless the baseline fails in the same way now and then."""
         if not self._commands:
             return ()
-        forms, result = self._outcome(trial)
+        forms, result = self._outcome(trial, trial.seed)
         named = ", ".join(f"`{command}`" for command in self._commands)
         if not result.error:
             count = tests_passed(result.output)
