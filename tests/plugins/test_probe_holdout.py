@@ -19,6 +19,8 @@ SECONDS |= {"direction": "minimize"}
         (VAL_ACC, f"echo test_acc: $((9 - 7 * {VALUE}))", "no_improvement"),
         (VAL_ACC, "echo test_accuracy: 9; echo rows: 100", "unconfirmed"),
         (VAL_ACC, "echo f1: 9", "improved"),
+        (VAL_ACC, f"echo val_acc: {VALUE}; echo test_acc: $((9 - {VALUE}))", "unconfirmed"),
+        (VAL_ACC, f"echo val_acc: {VALUE}; echo test_acc: $((9 + {VALUE}))", "improved"),
         (VAL_ACC, "echo f1: 9; echo rows: 100", "unconfirmed"),
         (VAL_ACC, f"echo recall: $((9 + {VALUE})); echo gini: 3", "unconfirmed"),
         (VAL_ACC, f"echo train_acc: $((9 + {VALUE})); echo f1: $((9 - {VALUE}))", "unconfirmed"),

@@ -152,7 +152,11 @@ class HoldoutProbe(Probe):
     def _shown(
         self, request: ProbeRequest, figure: Figure, before: ProbeResult, after: ProbeResult
     ) -> Shown:
-        failures = list[str]()
+        failures = [
+            f"But its {name} got worse, and no `holdout_metric` says which decides."
+            for name in figure.alike
+            if figure.objective.beats(before.metrics.get(name), after.metrics.get(name))
+        ]
 
         def another(number: int) -> Pair | None:
             if not request.affords(2):
@@ -168,7 +172,7 @@ class HoldoutProbe(Probe):
         shown = at_first_sight(request, figure, before, after)
         settled = shown.basis or (shown.holds and not request.noisy)
         shown = shown if settled else with_repeats(shown, another)
-        return attrs.evolve(shown, failure=shown.failure or "".join(failures))
+        return attrs.evolve(shown, failure=shown.failure or " ".join(failures))
 
     def _sound_ancestor(self, request: ProbeRequest, figure: Figure, before: ProbeResult) -> str:
         node, measured = request.node, 0

@@ -40,6 +40,8 @@ class Figure:
     """Whether it is the campaign's own quantity, which has to gain."""
     contradicts: bool
     """Whether its name speaks against the campaign's direction, and the user stated none."""
+    alike: tuple[str, ...] = ()
+    """Unless the user chose: the others of its quantity, as `test_loss` is beside `val_loss`."""
 
     def __str__(self) -> str:
         way = "higher" if self.objective.direction == "maximize" else "lower"
@@ -71,4 +73,5 @@ def figure_among(
         kapso.Objective(metric=name, direction=direction),
         is_own=name in alike and direction == objective.direction,
         contradicts=not stated and direction != objective.direction,
+        alike=tuple(other for other in sure if other != name and not wish),
     )
