@@ -11,7 +11,7 @@ import pytest
 
 import kapso
 from support import COUNTER, kapso_json, make_repo
-from support.campaigns import Scripted, edit_checkpoint, evolve, nodes
+from support.campaigns import Notices, Scripted, edit_checkpoint, evolve, nodes
 
 
 class Readings(kapso.Evaluator):
@@ -223,6 +223,20 @@ def test_a_file_that_the_evaluation_creates_is_never_committed():
     evolve(agent_command=edit)
     assert nodes()[0].outcome == "eval_failed"
     assert "b/preds.txt" not in kapso.CampaignView("campaign").diff(0)
+
+
+def test_a_file_that_a_check_creates_is_never_committed():
+    check = "test -f passed || { grep -x 0 value.txt && touch passed; }"
+    evolve(check=check, agent_command=f"{check}; echo 1 > value.txt")
+    assert nodes()[0].outcome == "check_failed"
+    assert "passed" not in kapso.CampaignView("campaign").diff(0)
+
+
+@pytest.mark.parametrize("direction", ["minimize", "maximize"])
+def test_a_last_candidate_that_truly_scores_zero_is_no_outage(direction):
+    make_repo("repo", COUNTER | {"value.txt": "1\n"})
+    evolve(agent_command="echo 0 > value.txt", direction=direction, on_event=(notices := Notices()))
+    assert nodes()[0].score == 0 and not notices.mention("is down")
 
 
 def test_a_measurements_scratch_folder_lasts_through_its_retries_and_no_longer():

@@ -18,6 +18,11 @@ from support.campaigns import evolve, nodes
     [
         ("grep -x 0 value.txt | tail -20", "check_failed"),
         ("grep -x 0 value.txt 2>&1 | tee log | tail -1", "check_failed"),
+        ("grep -x 0 value.txt; echo done", "check_failed"),
+        ("yes | head -1\ngrep -x 0 value.txt\necho done\n", "check_failed"),
+        ("false; if grep -x 0 value.txt; then :; fi", "scored"),
+        ("if grep -x 0 value.txt; then :; fi", "scored"),
+        ("grep -x 0 value.txt; test $? -le 1", "scored"),
         ("yes | head -1", "scored"),
         ("false | cat", "scored"),
         ("grep -x 0 value.txt || true", "scored"),

@@ -253,13 +253,14 @@ class EvaluationSite:
                 found.append(line)
 
         with self._fenced(job, workdir) as fence:
+            before = files_in(workdir) if job.outputs is None else None
             for check in job.checks:
                 if failure := self._command("check", check, job, fence, log_path, keep):
                     return failure
             if job.evaluator is None:
-                return EvaluationResult(output="\n".join(found))
-            before = files_in(workdir) if job.outputs is None else None
-            result = _explained(self._measure(job, fence, log_path), job, fence)
+                result = EvaluationResult(output="\n".join(found))
+            else:
+                result = _explained(self._measure(job, fence, log_path), job, fence)
             made = None if before is None else _created(before, files_in(workdir))
             return attrs.evolve(result, outputs=made)
 

@@ -56,6 +56,7 @@ class Measurer:
         self._capacity = self._free = run.settings.eval_workers or run.settings.workers
         self._queue, self._freed = threading.Lock(), threading.Condition()
         self._links_due = 0.0
+        self._made_by_checks: set[str] = set()
         self.one_at_a_time = functools.cache(lambda *key: threading.Lock())
         """Gives the lock of this name."""
         self.time_limits: Mapping[str, float] = {}
@@ -105,22 +106,26 @@ class Measurer:
                     break
             result = self._until_answered(order, outage)
         self._remove_scratch(order)
-        if result.outputs is not None and not result.error:
-            self._note_outputs(result.outputs)
+        if order.step == "check":
+            self._made_by_checks.update(result.outputs or ())
+        elif result.outputs is not None and not result.error:
+            self._note_outputs(self._made_by_checks.union(result.outputs))
         return result
 
-    def _note_outputs(self, names: Sequence[str]) -> None:
+    def _note_outputs(self, names: set[str]) -> None:
         """What the user lets candidates edit, or keeps between jobs, stays where it is."""
         settings = self.run.settings
         kept = [f"/{Path(path).as_posix()}" for path in settings.keep]
         own = (name for name in names if name not in settings.editable and not matches(name, kept))
-        self._state.kernel.outputs = tuple(own)
+        self._state.kernel.outputs = tuple(sorted({*own, *(self._state.kernel.outputs or ())}))
 
     def examine_last_results(self) -> None:
         """Before a call ends, find out whether the next should measure some nodes again."""
         run, kernel = self.run, self._state.kernel
         if not ((known := self._known(None)) and run.budget.affords(1)):
             return
+        if known.score == 0:  # which may be the very result that is in doubt
+            known = self._state.standing(None) or known
         job = run.jobs.job(
             known.commit, known.node_id, run.settings.seed, checks=run.settings.check
         )
@@ -271,7 +276,7 @@ class Measurer:
         with writing(scratch := self._scratch(order)):
             scratch.mkdir(parents=True, exist_ok=True)
         known, job = self._state.kernel.outputs, order.job
-        learns = known is None and job.node_id is None and order.step in MEASUREMENTS
+        learns = known is None and job.node_id is None and order.step in (*MEASUREMENTS, "check")
         job = attrs.evolve(job, scratch=str(scratch), outputs=None if learns else known or ())
         if job.node_id is not None:
             step = "measure" if order.step in MEASUREMENTS else order.step

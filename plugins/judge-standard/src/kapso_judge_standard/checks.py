@@ -11,7 +11,7 @@ from kapso.probing import Subject
 from kapso_judge_standard.samples import fails_alike, failure
 from kapso_judge_standard.test_counts import COUNTING, tests_passed
 
-_PIPE = re.compile(r"(?<![|>])\|(?!\|)")
+_SEVERAL_PARTS = re.compile(r"(?<![|>])\|(?!\|)|[;\n]\s*\S")
 _TAIL = re.compile(r"\|\s*tail(?:\s+(?:-[nc]\s*|-|--lines=)\d+)?(?=\s*(?:$|;|&&|\|\|))")
 _GO_TEST = re.compile(r"\bgo test\b(?!.*-json)")
 _COUNT_GO = (
@@ -20,15 +20,19 @@ _COUNT_GO = (
 )
 """Go names its tests only with -v. Passes are counted, and kept from burying a failure."""
 _BASELINE_TRIES = 4
+# Status 141 only says that a reader, such as `head`, had enough.
+_END_AT_FAILURE = "trap '_status=$?; test $_status = 141 || exit $_status' ERR"
 
 
 def _strict(command: str) -> str:
-    """So that `pytest | tail` fails with pytest. Status 141 only says that a reader had enough."""
+    """So that `pytest | tail` and `pytest; echo done` fail with pytest."""
     if _GO_TEST.search(command):
         command = f"{{ {_GO_TEST.sub('go test -v', command)}\n}} 2>&1 | {_COUNT_GO}"
-    if not _PIPE.search(command):
+    if not _SEVERAL_PARTS.search(command):
         return command
     command = _TAIL.sub("| cat", command)  # which would cut off the counts of tests
+    if "$?" not in command:  # or it deals with failures itself
+        command = f"{_END_AT_FAILURE}; {command}"
     return f"bash -o pipefail -c {shlex.quote(command)} || (s=$?; test $s = 141 || exit $s)"
 
 
@@ -44,7 +48,7 @@ class Checks:
         return subject.run("check", tuple(forms), seed, name=name, lines=COUNTING)
 
     def _on_baseline(self, baseline: Subject) -> tuple[list[str], kapso.EvaluationResult]:
-        """A pipe in which the baseline itself has a failing part is taken as it is written."""
+        """A command in which the baseline itself has a failing part is taken as it is written."""
         forms = [_strict(command) for command in self._commands]
         while True:
             result = self._run(baseline, forms, self._seed)

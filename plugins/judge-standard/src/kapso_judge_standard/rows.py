@@ -168,5 +168,5 @@ def with_rows(
     ]
     more = f", and {len(named) - _LISTED} more" * (len(named) > _LISTED)
     words = f" {len(named)} of {len(losses)} rows got worse: {', '.join(rows)}{more}."
-    mend = " The constraint `each <= 105%` forbids that." * (not rules)
+    mend = " The constraint `each <= 105%` would forbid that." * (not rules)
     return attrs.evolve(verdict, note=verdict.note + words + mend)

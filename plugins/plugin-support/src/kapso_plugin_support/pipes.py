@@ -12,7 +12,7 @@ _PIPE = re.compile(r"(?<![|>])\|(?!\|)")
 # A search has the status 1 when it finds nothing, which may be the best result if that is counted.
 _COUNTED = r"\b(?:[ef]?grep|rg|diff)\b.*\|(?!\s*(?:tail|head|cut|sed|tr|tee|grep|sort)\b)"
 _AS_FIRST = r"(?:^|[;&(\n])[^|]*"
-_READER_HAD_ENOUGH = "141"
+_MEANT = ("0", "124", "141")  # the last two from `timeout`, and when a reader had enough
 _NOTE = 'case ${PIPESTATUS[1]-} in ?*) echo "${PIPESTATUS[@]}" >>"$_notes";; esac'
 
 
@@ -22,7 +22,7 @@ class WatchedCommand:
     def __init__(self, command: str, folder: Path) -> None:
         self.text, self._notes = command, folder / f"pipes-{os.urandom(4).hex()}"
         self._first, self._later = (
-            {"0", _READER_HAD_ENOUGH, *"1" * bool(re.search(search, command, re.DOTALL))}
+            {*_MEANT, *"1" * bool(re.search(search, command, re.DOTALL))}
             for search in (_AS_FIRST + _COUNTED, _COUNTED)
         )
         """The statuses that are no failure, of a pipe's first program and of the others."""
