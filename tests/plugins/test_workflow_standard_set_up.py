@@ -125,6 +125,18 @@ def test_a_flaw_goes_back_to_the_agent(files, words):
     assert words in prompt and not status["notes"] and stored() == ADOPTED
 
 
+@pytest.mark.parametrize(
+    ("inputs", "words"),
+    [("7 # KAPSO_SEED", "same for two values"), ("$$", "varies"), ("$(double $KAPSO_SEED)", "")],
+)
+def test_a_benchmark_has_to_show_that_its_inputs_follow_the_seed(inputs, words):
+    script = f". ./lib.sh; echo The checksum of the inputs is {inputs}\necho run_ms: ${{STEPS}}00"
+    suite = SOUND | {"evaluate.sh": script, "settings.json": '{"metric": "run_ms"}'}
+    status, _ = wish(Scripted(implement=writes(suite)), profile="none")
+    assert [words in note for note in status["notes"]] == [True] * bool(words)
+    assert kapso.CampaignView("campaign").baseline_metrics == {"run_ms": 900}
+
+
 def test_what_is_not_mended_is_a_warning():
     suite = {
         "evaluate.sh": ". ./lib.sh; echo run_ms: $STEPS",

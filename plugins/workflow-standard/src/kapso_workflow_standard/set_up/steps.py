@@ -144,7 +144,8 @@ class SetUp:
             result = bench.measure()
         if result.score is not None:
             guarded = any(self._in_force(k, self._settings.get(k)) for k in ("check", "compare"))
-            flaws += trials.benchmark_flaws(bench, self._objective(), result, guarded)
+            command = self._settings["evaluator"].params["command"]
+            flaws += trials.benchmark_flaws(bench, command, self._objective(), result, guarded)
         return result, flaws
 
     def _tell(self, flaws: Sequence[str]) -> None:

@@ -14,6 +14,8 @@ _BROKEN_SECONDS = 120
 """Broken code may well loop for ever."""
 _SHORTEST_SECONDS = 0.01
 _SECONDS = {"s": 1, "sec": 1, "seconds": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+_CHECKSUM = "checksum of the inputs"
+_MEMORY = "code that remembers their answers would win."
 
 
 def _seconds(metric: str, score: float) -> float | None:
@@ -40,7 +42,11 @@ def _ignores_breakage(
 
 
 def benchmark_flaws(
-    bench: SetUpBench, objective: kapso.Objective, result: kapso.Assessment, guarded: bool
+    bench: SetUpBench,
+    command: str,
+    objective: kapso.Objective,
+    result: kapso.Assessment,
+    guarded: bool,
 ) -> Iterator[str]:
     """`guarded` says that a check or a comparison would stop broken code that scores better."""
     if _ignores_breakage(bench, objective, result, guarded):
@@ -56,13 +62,28 @@ def benchmark_flaws(
             f"The timed work takes only {seconds * 1000:.2g} ms, which is too short to tell a gain "
             "from noise. It should take 0.2 to 2 s."
         )
+    if flaw := _seeding_flaw(bench, command):
+        yield flaw
+
+
+def _seeding_flaw(bench: SetUpBench, command: str) -> str:
+    """A time tells nothing of the inputs, so a timed benchmark is asked to print their checksum."""
     files = bench.files()
-    own = (files[path] for path in files if path.startswith(f"{kapso.EVALUATION_FOLDER}/"))
-    if not any(b"KAPSO_SEED" in content for content in own):
-        yield (
-            "The benchmark does not read KAPSO_SEED, so its inputs never change, and code that "
-            "remembers their answers would win."
-        )
+    own = b"".join(files[path] for path in files if path.startswith(f"{kapso.EVALUATION_FOLDER}/"))
+    if b"KAPSO_SEED" not in own:
+        return f"The benchmark does not read KAPSO_SEED, so its inputs never change, and {_MEMORY}"
+    if _CHECKSUM.encode() not in own:
+        return ""
+    seed, other = (derive_seed(bench.brief.settings.seed, word) for word in ("inputs", "other"))
+    runs = printed(bench.subject(), command, [seed, seed, other])
+    if failure := next((run.failure for run in runs if run.failure), ""):
+        return f"The benchmark fails with another KAPSO_SEED: it {failure}"
+    first, second, third = ([n for n in run.lines if _CHECKSUM in n] for run in runs)
+    if first != second:
+        return "The checksum of the benchmark's inputs varies with one and the same KAPSO_SEED."
+    if first and first == third:
+        return f"The benchmark's inputs are the same for two values of KAPSO_SEED, so {_MEMORY}"
+    return ""
 
 
 def comparison_flaw(bench: SetUpBench, command: str) -> tuple[str, bool]:
