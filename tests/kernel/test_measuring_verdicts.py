@@ -225,10 +225,13 @@ def test_a_file_that_the_evaluation_creates_is_never_committed():
     assert "b/preds.txt" not in kapso.CampaignView("campaign").diff(0)
 
 
-def test_a_file_that_a_check_creates_is_never_committed():
-    check = "test -f passed || { grep -x 0 value.txt && touch passed; }"
-    evolve(check=check, agent_command=f"{check}; echo 1 > value.txt")
-    assert nodes()[0].outcome == "check_failed"
+@pytest.mark.parametrize(
+    ("key", "outcome"), [("check", "check_failed"), ("compare", "output_changed")]
+)
+def test_nor_is_one_that_a_check_or_a_comparison_creates(key, outcome):
+    command = "test -f passed || { grep -qx 0 value.txt && touch passed; } && echo $KAPSO_SEED"
+    evolve(**{key: command}, agent_command=f"{command}; echo 1 > value.txt")
+    assert nodes()[0].outcome == outcome
     assert "passed" not in kapso.CampaignView("campaign").diff(0)
 
 

@@ -197,6 +197,7 @@ class Baseline:
         kernel.judge_memory, kernel.baseline_states, kernel.outputs = None, {}, None
         if (before := self._linked()) and not self.steps.journal.note("linked"):
             self.steps.journal.append("linked", digests=before)
+        (measurer := self.maker.assessor.measurer).created = set()
         found = (finding := self.assess(commit)).assessment
         if found.score is None:
             self._heed_fence()
@@ -213,6 +214,7 @@ class Baseline:
             note_baseline(self.maker.assessor, self.subject(commit), finding)
         except BaselineError as error:  # a probe's refusal
             raise self._failure(str(error)) from None
+        measurer.created = None
         self._heed_fence()
         self._check_metrics()
         if breach := kernel.baseline_breach:

@@ -56,7 +56,8 @@ class Measurer:
         self._capacity = self._free = run.settings.eval_workers or run.settings.workers
         self._queue, self._freed = threading.Lock(), threading.Condition()
         self._links_due = 0.0
-        self._made_by_checks: set[str] = set()
+        self.created: set[str] | None = None
+        """While the baseline is first tried, the files that its jobs have created."""
         self.one_at_a_time = functools.cache(lambda *key: threading.Lock())
         """Gives the lock of this name."""
         self.time_limits: Mapping[str, float] = {}
@@ -106,10 +107,10 @@ class Measurer:
                     break
             result = self._until_answered(order, outage)
         self._remove_scratch(order)
-        if order.step == "check":
-            self._made_by_checks.update(result.outputs or ())
-        elif result.outputs is not None and not result.error:
-            self._note_outputs(self._made_by_checks.union(result.outputs))
+        if result.outputs is not None and not result.error:
+            (created := set() if self.created is None else self.created).update(result.outputs)
+            if order.step in MEASUREMENTS or self._state.kernel.outputs is not None:
+                self._note_outputs(created)
         return result
 
     def _note_outputs(self, names: set[str]) -> None:
@@ -276,7 +277,8 @@ class Measurer:
         with writing(scratch := self._scratch(order)):
             scratch.mkdir(parents=True, exist_ok=True)
         known, job = self._state.kernel.outputs, order.job
-        learns = known is None and job.node_id is None and order.step in (*MEASUREMENTS, "check")
+        first = self.created is not None or (known is None and order.step in MEASUREMENTS)
+        learns = first and job.node_id is None
         job = attrs.evolve(job, scratch=str(scratch), outputs=None if learns else known or ())
         if job.node_id is not None:
             step = "measure" if order.step in MEASUREMENTS else order.step
