@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import venv
 from pathlib import Path
 
 import pytest
@@ -132,6 +133,30 @@ def test_a_test_that_was_rewritten_to_pass_is_no_check(edit, editable, outcome):
 )
 def test_a_test_runner_is_known_by_its_command(command, runs):
     assert bool(TEST_RUNNER.search(command)) == runs
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.pth", "import sys\n{}/parts/a"),
+        ("__editable___a_finder.py", "MAPPING = {{'pkg': '{}/parts/a/pkg'}}"),
+        ("PYTHONPATH", "/nowhere:{}/parts/a"),
+    ],
+)
+def test_a_check_imports_the_candidate_and_not_the_users_own_copy(name, text, monkeypatch):
+    files = {"parts/a/pkg/__init__.py": "N = 1\n", ".gitignore": ".venv\n"}
+    repo = make_repo("repo", COUNTER | files).resolve()
+    venv.create(repo / ".venv")
+    if name == "PYTHONPATH":
+        monkeypatch.setenv(name, text.format(repo))
+    else:
+        (next(repo.glob(".venv/lib/*/site-packages")) / name).write_text(text.format(repo))
+    evolve(
+        link=[".venv"],
+        check=".venv/bin/python -c 'import pkg; assert pkg.N == 1'",
+        agent_command=f"{INCREMENT}; echo N = 22 > parts/a/pkg/__init__.py",
+    )
+    assert nodes()[0].outcome == "check_failed"
 
 
 def test_a_check_that_finds_no_test_is_no_evidence():

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 import kapso
 from kapso.secrets import KEYS, PASSWORDS, is_named
+from kapso_judge_standard.python_sites import imported_folders
 
 _MODULE = re.compile(r"(\w+)(?:/__init__)?(?:\.pyc?|(?:\.[\w-]+)?\.so)")
 
@@ -49,7 +50,8 @@ def environment_for(
     folders, notes = [posixpath.normpath(folder) for folder in python_path or ()], []
     if python_path is None:
         # A `src` that is itself a package is imported from the root.
-        for folder in (".",) if "src/__init__.py" in survey.files else (".", "src"):
+        usual = (".",) if "src/__init__.py" in survey.files else (".", "src")
+        for folder in dict.fromkeys([*usual, *imported_folders(survey)]):
             if hazard := _hazard(folder, survey.files):
                 notes.append(
                     f"The folder of {hazard} is not put on PYTHONPATH, where that file would hide "

@@ -6,26 +6,13 @@ install something while the campaign runs.
 
 import contextlib
 import os
-import sys
 from pathlib import Path
 
 import kapso
 from kapso.judging import Surroundings
+from kapso_judge_standard.python_sites import site_folders
 
 _RECORDS = (".dist-info", ".egg-link")
-
-
-def _site_folders(surroundings: Surroundings) -> set[Path]:
-    """Where an installer that a step starts would write."""
-    prefixes = [sys.prefix, os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX")]
-    roots = [Path(prefix) for prefix in prefixes if prefix]
-    roots += [Path(os.path.expanduser("~/.local")), *surroundings.links]
-    for folder in map(Path, filter(os.path.isabs, os.get_exec_path())):
-        roots.append(folder.parent)
-        if folder.name == "shims":  # of a version manager
-            roots += [*folder.parent.glob("versions/*"), *folder.parent.glob("installs/python/*")]
-    found = (site for root in set(roots) for site in root.glob("lib/python*/*-packages"))
-    return {site.resolve() for site in found if os.access(site, os.W_OK)}
 
 
 def _changes(before: dict[str, int], after: dict[str, int]) -> list[str]:
@@ -40,7 +27,7 @@ class Installs:
     """The environments of one call."""
 
     def __init__(self, surroundings: Surroundings) -> None:
-        self._stamps = dict.fromkeys(_site_folders(surroundings), 0)
+        self._stamps = {s: 0 for s in site_folders(surroundings.links) if os.access(s, os.W_OK)}
         self._known: dict[Path, dict[str, int]] = {}
 
     def __call__(self, last: bool) -> list[str]:
