@@ -3,6 +3,7 @@
 import concurrent.futures as futures
 import contextlib
 import math
+import time
 from collections.abc import Sequence
 
 import attrs
@@ -37,6 +38,9 @@ from kapso.state.locate import resume_hint
 from kapso.state.rejections import Rejections, sources_of
 from kapso.state.schema import reaches_target
 from kapso.workspace.root import check_out
+
+_START_GAP = 0.04
+"""About the engine's seconds for a candidate. Workers that are in step all wait for each other."""
 
 
 class Loop:
@@ -122,7 +126,9 @@ class Loop:
                     self.follow_rejections()
                     if not self.call.stopping:
                         self.remeasure([n for n in self.kernel.suspects if n in self.state.by_id])
-                    for node_id in self._admit(waiting, iterations):
+                    for position, node_id in enumerate(self._admit(waiting, iterations)):
+                        if position and not self.call.stopping:
+                            time.sleep(_START_GAP)
                         iterations -= 1
                         self._start(pool, node_id)
                     if not self._running:
