@@ -227,6 +227,7 @@ def package(**fields):
         ("Fix lint, but stay fast", LIBRARY, {"eval": "ruff check lib", "direction": "minimize"}),
         ("Fewer pyright type errors", LIBRARY, {"eval": None, "evaluator": None}),
         ("Make the tests pass", LIBRARY, {"evaluator": "pytest", "check": None}),
+        ("Raise the test coverage", LIBRARY, {"editable": ["tests/", "test_*.py"], "check": TESTS}),
         ("Use less memory", LIBRARY | {"bench.py": ""}, {"evaluator": None, "check": TESTS}),
         ("Parse faster, keeping the tests green", LIBRARY, {"evaluator": None, "check": TESTS}),
         ("Speed up the test suite", LIBRARY, {"repeats": 3, "check": None}),

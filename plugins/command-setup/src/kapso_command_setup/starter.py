@@ -11,7 +11,7 @@ from kapso_command_setup.foreign import Guess
 from kapso_command_setup.rendering import COMMENTS
 from kapso_plugin_support.projects.links import find_links
 from kapso_plugin_support.projects.project import Project
-from kapso_plugin_support.projects.tests import PYTHON_TESTS, find_tests
+from kapso_plugin_support.projects.tests import PYTHON_TESTS, files_of_tests, find_tests
 
 _SOURCES = {
     "Cargo.toml": ["src/**/*.rs", "*/**/src/**/*.rs"],
@@ -19,6 +19,10 @@ _SOURCES = {
     "package.json": [],
 }
 _HARNESS = ("GNUmakefile", "[Mm]akefile", "*.mk", "*.sh", "bench*", "test*")
+_MORE_TESTS = re.compile(
+    r"(?i)\W*(raise|increase|improve|maximi[sz]e|add|write|more|higher|better)\b[\w\s'-]{0,12}?"
+    r"\b((test|line|branch|code) coverage|mutation score)|\W*(add|write)( \w+)? tests\b"
+)
 
 
 def _scorer(project: Project, command: str) -> list[str]:
@@ -54,7 +58,8 @@ def _ordinary(project: Project, given: Mapping[str, str]) -> Guess:
         settings |= {"goal": "Improve the score that the evaluation prints", "eval": given["eval"]}
     else:
         settings |= project_commands.evaluation(project, given.get("goal"))
-    return Guess(settings | {"editable": _editable(project, settings)})
+    tests = files_of_tests(project) if _MORE_TESTS.match(given.get("goal", "")) else []
+    return Guess(settings | {"editable": tests or _editable(project, settings)})
 
 
 def guess(folder: Path, given: Mapping[str, str]) -> Guess:
