@@ -39,8 +39,8 @@ from kapso.state.rejections import Rejections, sources_of
 from kapso.state.schema import reaches_target
 from kapso.workspace.root import check_out
 
-_START_GAP = 0.04
-"""About the engine's seconds for a candidate. Workers that are in step all wait for each other."""
+_START_GAP = 0.1
+"""More than the engine's seconds for a candidate, since workers in step wait for each other."""
 
 
 class Loop:
@@ -59,7 +59,7 @@ class Loop:
             if owner.candidate is not None and (opening := opening_of(journal))
         }
         """The candidates that are proposed and not finalized."""
-        self.finalized = 0
+        self.finalized, self._started_at = 0, -math.inf
         self._running: dict[futures.Future[Finished], int] = {}
         self._streaks = Streaks(self.settings.max_failures)
         self._error: BaseException | None = None
@@ -126,9 +126,8 @@ class Loop:
                     self.follow_rejections()
                     if not self.call.stopping:
                         self.remeasure([n for n in self.kernel.suspects if n in self.state.by_id])
-                    for position, node_id in enumerate(self._admit(waiting, iterations)):
-                        if position and not self.call.stopping:
-                            time.sleep(_START_GAP)
+                    for node_id in self._admit(waiting, iterations):
+                        self._keep_apart()
                         iterations -= 1
                         self._start(pool, node_id)
                     if not self._running:
@@ -172,6 +171,14 @@ class Loop:
         for node_id in filter(self._unmeasured, waiting):
             with contextlib.suppress(StepCancelled):
                 self.run_by_hand(node_id, None)
+
+    def _keep_apart(self) -> None:
+        """Space the starts, but by so little that quick candidates keep their pace."""
+        last = self.kernel.records[-1].seconds if self.kernel.records else math.inf
+        gap = min(_START_GAP, last / (2 * self.settings.workers))
+        if self._running and not self.call.stopping:
+            time.sleep(max(0.0, self._started_at + gap - time.monotonic()))
+        self._started_at = time.monotonic()
 
     def _start(self, pool: futures.Executor, node_id: int) -> None:
         brief = brief_for(self.run, node_id, self.open)
