@@ -204,6 +204,7 @@ def test_a_kill_at_any_write_loses_no_artifact_and_repeats_no_finished_training(
     assert number > 8
 
 
+@pytest.mark.slow
 def test_the_command_writes_the_winners_files_and_harms_nothing():
     train(max_iterations=4, holdout=None)
 

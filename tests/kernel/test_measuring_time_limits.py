@@ -53,6 +53,7 @@ def test_a_subset_that_never_ends_is_cut_off_in_trimming(monkeypatch):
     assert apply("campaign", trim=True, patch=True).files == ["brake", "loop"]
 
 
+@pytest.mark.slow
 def test_with_keep_every_job_has_the_time_of_the_one_that_built_it(monkeypatch):
     monkeypatch.setattr(StandardJudge, "time_limit", lambda self, s: 7.0 if s < 1 else 50.0)
     options = {"setup": "test -d built || { sleep 1; mkdir built; }", "keep": "built"}

@@ -100,6 +100,7 @@ def test_a_baseline_that_writes_elsewhere_is_refused_with_the_line_to_add(home, 
     assert evolve(writable=[home / "results"], **options).final_score == 1
 
 
+@pytest.mark.slow
 def test_writable_and_no_fence_are_options_that_a_resume_keeps(home):
     make_repo("repo")
     start = ["evolve", "-g", "Up", "-o", "campaign", "--initial-repo", "repo", "--eval", EVALUATE]

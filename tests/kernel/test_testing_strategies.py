@@ -94,6 +94,7 @@ def test_a_faulty_strategy_is_caught(faulty, check, error):
 @pytest.mark.parametrize(
     "example", re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL), ids=["tree", "islands"]
 )
+@pytest.mark.slow
 def test_the_manuals_settings_give_the_same_campaign_with_or_without_a_break(example, tmp_path):
     evaluate = """
         v=$(cat value); [ $((v % 4)) != 1 ] || exit 1

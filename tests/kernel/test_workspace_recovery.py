@@ -60,6 +60,7 @@ def test_a_killed_set_up_in_the_default_folder_is_finished_by_the_same_command()
 
 @pytest.mark.parametrize("content", ["", "1234", "0123456789" * 4, "ref: refs/heads/main"])
 @pytest.mark.parametrize("branch", ["node-0", "node-1"], ids=["elsewhere", "checked out"])
+@pytest.mark.slow
 def test_a_damaged_branch_file_is_written_again(tmp_path, branch, content):
     evolve(iterations=2)
     write_files("campaign", {f".git/refs/heads/{branch}": content})

@@ -171,6 +171,7 @@ MISUSE = {
 
 
 @pytest.mark.parametrize("misuse", MISUSE.values(), ids=MISUSE)
+@pytest.mark.slow
 def test_an_agent_that_misuses_git_harms_neither_main_nor_a_node(misuse):
     evolve(agent_command=f"{INCREMENT}; {misuse}", max_iterations=2)
     assert [node.score for node in nodes()] == [1, 2]

@@ -217,6 +217,7 @@ def test_a_file_that_git_refuses_rejects_that_candidate_alone(path):
     git("campaign", "fsck", "--strict")
 
 
+@pytest.mark.slow
 def test_an_evaluation_may_leave_any_depth_of_folders():
     evolve(eval_command=f"{DEEP}; (cd $(dirname $KAPSO_RESULT); {DEEP}); {EVALUATE}")
     assert nodes()[0].score == 1

@@ -139,6 +139,7 @@ def test_nothing_is_dropped_where_noise_allows_no_evidence():
     assert simulate(World(noise=100), 0) == (0, 1, 25)
 
 
+@pytest.mark.slow
 def test_a_change_that_noise_kept_is_not_called_needed():
     outcomes = []
     for seed in range(100):

@@ -23,6 +23,7 @@ def result_of(*arguments):
 
 
 @pytest.mark.parametrize("strategy", ["generic", "tree"])
+@pytest.mark.slow
 def test_tune_saves_bins_also_on_instances_that_it_never_saw(strategy, tmp_path):
     result = result_of("demo", "-o", "packing", "-s", strategy, "-i", 6)
     assert (result["verdict"], result["cumulative_cost"]) == ("improved", 0)

@@ -228,6 +228,7 @@ def test_each_trimmed_node_is_shown_with_its_verdict_and_a_damaged_one_does_not_
     assert "trimmed-1.json cannot be read" in (text := Page().text) and "Improved by 2" in text
 
 
+@pytest.mark.slow
 def test_a_change_that_noise_kept_is_not_called_needed():
     files = {"value.txt": "1\n", "evaluate.sh": noisy(90)}
     planned([(None, {"value.txt": "60\n", "README": "Faster.\n"})], files)

@@ -246,6 +246,7 @@ def test_the_last_score_is_found_anywhere_in_a_very_long_output():
     assert (result.metrics, len(result.warnings)) == ({"score": 2}, 1)
 
 
+@pytest.mark.slow
 def test_an_endless_object_takes_little_memory():
     script = """
 import os, pathlib, sys, kapso, kapso_evaluator_command as plugin

@@ -79,6 +79,7 @@ def test_a_migrated_pickle_is_renamed_and_later_resumes_use_the_json(old):
 
 
 @pytest.mark.parametrize("flag", [True, False])
+@pytest.mark.slow
 def test_a_kill_between_the_checkpoint_and_the_rename_is_harmless(old, flag):
     script = (
         "import os, pathlib, signal, sys\n"

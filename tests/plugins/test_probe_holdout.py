@@ -78,6 +78,7 @@ def test_the_ancestor_that_holds_up_is_named_and_not_promoted(when):
     assert "--node 1" in run_kapso("apply", "campaign", status=1).stderr
 
 
+@pytest.mark.slow
 def test_every_place_lists_the_evidence_and_says_first_if_nothing_checked_behaviour():
     make_repo("repo", COUNTER)
     assert evolve(output_path="bare").metadata["verdict_note"].startswith("Nothing checked")

@@ -72,6 +72,7 @@ class Investigator(kapso.Agent):
         return AgentResult(text="Raised the Value by one.", usage=Usage(1.0))
 
 
+@pytest.mark.slow
 def test_an_agent_in_a_campaign_has_history_memory_and_subagents_that_are_paid_for(tmp_path):
     async def script(call, tools):
         assert set(tools) == HISTORY | MEMORY | SUBAGENTS | {"measure"}
@@ -175,6 +176,7 @@ profiles:
 
 
 @pytest.mark.parametrize("thread", [min, max], ids=["main thread", "another thread"])
+@pytest.mark.slow
 def test_a_signal_ends_kapso_mcp_with_its_runs_cancelled_and_saved(tmp_path, thread):
     config = "profiles: {slow: {agent: {type: command, params: {command: sleep 99}}}}"
     write_files(tmp_path, {"kapso.yaml": config})

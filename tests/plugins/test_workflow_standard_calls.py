@@ -60,6 +60,7 @@ def test_what_the_user_sets_decides_the_calls(params, ideations, reviews):
 
 
 @pytest.mark.parametrize(("options", "reviews"), [([], 1), (["review=yes"], 2), (["review=no"], 0)])
+@pytest.mark.slow
 def test_a_listed_role_is_called_when_the_workflow_says(options, reviews):
     command = f"echo $KAPSO_ROLE >> {Path.cwd()}/roles; echo $((5 - KAPSO_NODE_ID)) > value.txt"
     command += "; echo Fine."  # a reviewer that says nothing is asked again at the end

@@ -118,6 +118,7 @@ def test_what_the_user_set_wins():
         ({"settings.json": '{"metric": "steps", "check": "exit 4"}'}, "`exit 4`"),
     ],
 )
+@pytest.mark.slow
 def test_a_flaw_goes_back_to_the_agent(files, words):
     agent = Scripted(implement=writes(SOUND | files), repair=writes(SOUND))
     status, _ = wish(agent)
