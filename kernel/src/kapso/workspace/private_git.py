@@ -47,8 +47,8 @@ class PrivateGit:
             "objects/info/alternates": objects + b"\n",
         }
         for name in ("info/exclude", "shallow"):
-            with contextlib.suppress(FileNotFoundError), open(f"{git}/{name}", "rb", 0) as file:
-                files[name] = file.read()
+            with contextlib.suppress(FileNotFoundError):
+                files[name] = (git / name).read_bytes()
         if not (reused := self._made and self._made == self._layout(files)):
             remove(self.folder)
             for name in _FOLDERS:
