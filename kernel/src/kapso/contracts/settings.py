@@ -10,7 +10,7 @@ from attrs.validators import ge, gt, le, optional
 from kapso.contracts.agent import Role
 from kapso.contracts.codec import Duration, Unparsed
 from kapso.contracts.constraints import Constraint, Stage
-from kapso.contracts.nodes import Direction
+from kapso.contracts.nodes import Direction, Objective
 from kapso.contracts.plugin import PluginSpec
 
 MAX_WORKERS = 256
@@ -116,6 +116,12 @@ class Settings:
             if name == "probes" or name not in self.probes:
                 raise AttributeError(f"There is no setting {name!r}")
             return self.probes[name]
+
+
+def reaches_target(settings: Settings, score: float | None) -> bool:
+    if settings.target is None or score is None:
+        return False
+    return not Objective(direction=settings.direction).beats(settings.target, score)
 
 
 def keys_of(*kinds: Kind) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from kapso.contracts.errors import KapsoError, RunStoppedError
 from kapso.contracts.events import BaselineMeasured, CallEnded, NodeFinalized, NodeRemeasured
 from kapso.contracts.nodes import BASELINE_BRANCH, SearchNode
 from kapso.contracts.plugin import blaming
+from kapso.contracts.settings import reaches_target
 from kapso.contracts.steps import StepCancelled
 from kapso.contracts.strategy import Proposal
 from kapso.contracts.text import clip
@@ -36,7 +37,6 @@ from kapso.secrets import redact
 from kapso.state.history_file import HistoryFile
 from kapso.state.locate import resume_hint
 from kapso.state.rejections import Rejections, sources_of
-from kapso.state.schema import reaches_target
 from kapso.workspace.root import check_out
 
 _START_GAP = 0.1

@@ -18,7 +18,7 @@ from kapso.config.probes import probe_keys
 from kapso.contracts.codec import unstructure
 from kapso.contracts.errors import ConfigurationError
 from kapso.contracts.events import Notice
-from kapso.contracts.settings import Settings, keys_of
+from kapso.contracts.settings import Settings, keys_of, reaches_target
 from kapso.engine.candidate import opening_of
 from kapso.lifecycle.baseline import Baseline
 from kapso.lifecycle.inherited import measure_inherited
@@ -39,7 +39,7 @@ from kapso.state.locate import absolute, open_workspace
 from kapso.state.nodes import CampaignState
 from kapso.state.rejections import Rejections, marked
 from kapso.state.resume_check import check_state_versions, stored_wanted
-from kapso.state.schema import KernelState, Stored, reaches_target
+from kapso.state.schema import KernelState, Stored
 from kapso.workspace.links import changed_files, links_of
 from kapso.workspace.repository import Workspace
 

@@ -10,12 +10,13 @@ from kapso.contracts.evaluation import EvaluationResult
 from kapso.contracts.judge import Assessment
 from kapso.contracts.nodes import SearchNode
 from kapso.contracts.plugin import blaming
+from kapso.contracts.settings import reaches_target
 from kapso.contracts.text import clip
 from kapso.measuring.assessing import AFRESH, Assessor, Trying
 from kapso.measuring.results import TEXT_LIMIT, Finding, with_result
 from kapso.measuring.subjects import BASELINE, CommitSubject
 from kapso.run.opened import Run
-from kapso.state.schema import Record, reaches_target
+from kapso.state.schema import Record
 from kapso.workspace.merging import common_base, conflicts
 
 

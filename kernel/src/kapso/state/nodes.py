@@ -19,11 +19,11 @@ from kapso.contracts.errors import PluginError
 from kapso.contracts.judge import Standing
 from kapso.contracts.nodes import Objective, SearchNode
 from kapso.contracts.plugin import blaming
-from kapso.contracts.settings import Settings
+from kapso.contracts.settings import Settings, reaches_target
 from kapso.contracts.strategy import SearchStrategy
 from kapso.state.long_texts import LongTexts
 from kapso.state.rejections import marked
-from kapso.state.schema import KernelState, Record, node_among, nodes_in, reaches_target
+from kapso.state.schema import KernelState, Record, node_among, nodes_in
 
 BEST_KEPT, FRONT_KEPT = 3, 20
 

@@ -231,12 +231,6 @@ def node_among(by_id: Mapping[int, SearchNode], node_id: int) -> SearchNode:
     return by_id[node_id]
 
 
-def reaches_target(settings: Settings, score: float | None) -> bool:
-    if settings.target is None or score is None:
-        return False
-    return not Objective(direction=settings.direction).beats(settings.target, score)
-
-
 class Stored:
     """A checkpoint of ours, read and checked as far as that needs no plugin."""
 

@@ -9,9 +9,9 @@ import attrs
 from kapso.checkpoint.journal import Journal, Owner
 from kapso.contracts.judge import Proof, Verdict
 from kapso.contracts.nodes import Objective, SearchNode
-from kapso.contracts.settings import Settings
+from kapso.contracts.settings import Settings, reaches_target
 from kapso.contracts.text import clip
-from kapso.state.schema import KernelState, Record, reaches_target
+from kapso.state.schema import KernelState, Record
 
 PLAN = Owner("plan")
 """The owner of the journal in which each call notes how many nodes it means to end with."""

@@ -10,8 +10,8 @@ import time
 from collections.abc import Callable, Sequence
 
 import kapso
-from kapso.judging import Reading
-from kapso_judge_standard.samples import meets_target, passed_seed
+from kapso.judging import Reading, reaches_target
+from kapso_judge_standard.samples import passed_seed
 from kapso_plugin_support.faults import suggests_outage
 
 _FAILED = ("check_failed", "eval_failed", "timeout")
@@ -31,7 +31,7 @@ class Outages:
 
     def __init__(self, judge: kapso.Judge, settings: kapso.Settings) -> None:
         self._judge, self._metric = judge, settings.metric
-        self._zero_ends = meets_target(settings, 0)
+        self._zero_ends = reaches_target(settings, 0)
         """Whether a zero would end the campaign, and so is always tested."""
         self._objective = kapso.Objective(direction=settings.direction)
         self._check_seed, self._passed_seed = settings.seed, passed_seed(settings)

@@ -3,10 +3,11 @@
 import attrs
 
 import kapso
+from kapso.judging import reaches_target
 from kapso_judge_standard import limits, prices
 from kapso_judge_standard.noise import Noise
 from kapso_judge_standard.outages import speaks_of_outage
-from kapso_judge_standard.samples import failure, median, meets_target, scored, seeds, value_of
+from kapso_judge_standard.samples import failure, median, scored, seeds, value_of
 
 BASELINE_MEASUREMENTS = 3
 
@@ -50,7 +51,7 @@ def assess_and_probe(trial: kapso.Trial, settings: kapso.Settings, noisy: bool) 
             break
         if (result := trial.measure(seed)).error:
             return failure(result, "eval_failed", seen=trial.node_id is None)
-        zero_ends = trial.node_id is None and meets_target(settings, 0)
+        zero_ends = trial.node_id is None and reaches_target(settings, 0)
         if zero_ends and not value_of(result, trial.objective) and speaks_of_outage(result):
             error = "It read 0, which would reach the target, beside words of an outage."
             return failure(attrs.evolve(result, error=error), "eval_failed")

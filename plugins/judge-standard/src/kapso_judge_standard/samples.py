@@ -18,11 +18,6 @@ def passed_seed(settings: kapso.Settings) -> int:
     return seeds(f"{settings.seed} first", 1)[0]
 
 
-def meets_target(settings: kapso.Settings, score: float | None) -> bool:
-    beats = kapso.Objective(direction=settings.direction).beats
-    return settings.target is not None and not beats(settings.target, score)
-
-
 def value_of(result: kapso.EvaluationResult, objective: kapso.Objective) -> float:
     return result.metrics[objective.metric]
 

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 import attrs
 
 import kapso
+from kapso.judging import reaches_target
 from kapso_judge_standard import limits, prices
 from kapso_judge_standard.fresh_pairs import FreshPairs, NewSideFailed
 from kapso_judge_standard.noise import Noise
 from kapso_judge_standard.pairs import FEWEST_PAIRS, MOST_PAIRS, USUAL_PAIRS, Incomparable
 from kapso_judge_standard.rows import with_rows
-from kapso_judge_standard.samples import failure, mean, meets_target
+from kapso_judge_standard.samples import failure, mean
 from kapso_plugin_support.metric_names import after_a_gain
 from kapso_plugin_support.ratios import times
 
@@ -181,13 +182,13 @@ def _without_a_lead(
     verdict, baseline = kapso.Verdict(verdict="no_improvement", note=note), final.baseline
     if not (noise and baseline and None not in final.renewed and final.affords(1)):
         return verdict
-    at_target = meets_target(settings, baseline.score)
+    at_target = reaches_target(settings, baseline.score)
     if not (at_target or (final.winner and not noise.noisy and not baseline.score)):
         return verdict
     value = final.measure(baseline, final.seed).metrics.get(settings.metric, baseline.score)
     if at_target:
         final.discard()  # it has to hold when it ends the campaign, which may be in a later call
-    moved = not meets_target(settings, value) if noise.noisy else value != baseline.score
+    moved = not reaches_target(settings, value) if noise.noisy else value != baseline.score
     return attrs.evolve(verdict, stale=(None,) * moved)
 
 
