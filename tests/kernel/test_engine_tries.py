@@ -199,6 +199,7 @@ def test_an_answer_is_never_written_through_a_link(tmp_path):
         return {}
 
     with answering(checkout, measure):
+        wait_for((checkout / FOLDER).is_dir)
         (checkout / FOLDER / "a.ask").touch()
         wait_for(lambda: measured)
 

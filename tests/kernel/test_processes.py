@@ -8,6 +8,7 @@ import time
 import tracemalloc
 from pathlib import Path
 
+import psutil
 import pytest
 
 import kapso
@@ -72,6 +73,21 @@ def test_children_end_when_their_caller_is_killed():
     assert len(survivors(6)) == 6
     kill(caller)
     wait_for(lambda: not survivors(6), seconds=30)
+
+
+def test_a_watchdog_that_was_killed_is_replaced():
+    def work():
+        run("true")
+        [watchdog] = psutil.Process().children()
+        watchdog.kill()
+        watchdog.wait()
+        run(family(CHILDREN[:1]) + "touch ready; wait")
+
+    caller = fork(work)
+    wait_for(Path("ready").exists)
+    assert len(survivors(1)) == 1
+    kill(caller)
+    wait_for(lambda: not survivors(1), seconds=30)
 
 
 def test_a_child_that_hides_from_us_with_the_pipe_does_not_hang_the_call():

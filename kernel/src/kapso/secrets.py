@@ -143,7 +143,7 @@ def is_key_file(path: str, content: bytes) -> bool:
 
 def redact(text: str, secrets: Iterable[str] | None = None) -> str:
     """Mask each of `secrets`, by default those in this process's environment."""
-    wanted = secrets_in(os.environ) if secrets is None else secrets
+    wanted = secrets_in(os.environ) if secrets is None and text else secrets or ()
     for secret in sorted(wanted, key=len, reverse=True):  # one may be a part of another
         text = text.replace(secret, "[redacted]")
     return text

@@ -27,7 +27,7 @@ from kapso.evaluation.fencing import denial, fence_around, fence_mode
 from kapso.run.opened import Run
 from kapso.run.replay import Done, Steps
 from kapso.run.waiting import AFTER_A_FAULT, AFTER_A_LIMIT, Outage
-from kapso.secrets import redact, redact_json
+from kapso.secrets import own_variables, redact, redact_json
 from kapso.state.locate import fork_hint
 from kapso.subagents import Launch, SubagentRunError
 from kapso.workspace.worktrees import Worktree
@@ -322,12 +322,13 @@ class AgentSteps:
             subagents=admitted.caller if admitted.caller.subagents else None,
             measure=measure,
             withheld=self.jobs.withheld,
+            shared_dir=self.call.scratch,
         )
         with blaming(label := self.plugins.label(key)), contextlib.ExitStack() as stack:
             parent_state = self.state.record(task.parent_node_id).agent_state
             env = self._variables(stack, context)
             paths, mode = (request.scratch_dir, *settings.writable), fence_mode(self.plugins)
-            drawn = fence_around(workdir, paths, mode, {**os.environ, **env}, self.jobs.links)
+            drawn = fence_around(workdir, paths, mode, dict(own_variables()) | env, self.jobs.links)
             fence = stack.enter_context(stack.enter_context(drawn).entered())
             tools = self._tools(stack, context) if agent.takes_tools else ()
             fence = fence.widened(*(path for tool in tools for path in tool.writable))

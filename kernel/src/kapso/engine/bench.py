@@ -49,7 +49,7 @@ class CandidateBench:
         self.agent_failed = False
         """Whether the implementer failed or ran out of time."""
         self.agent_state: SavedState | None = None
-        self.parent_probes: dict[str, ProbeResult] = {}
+        self.parent_probes: dict[str, ProbeResult] | None = None
         self.paid = False
         """Whether the implementer cost dollars or tokens."""
         self._run, self._agents, self._steps, self._by_hand = run, agents, steps, by_hand
@@ -195,9 +195,9 @@ class CandidateBench:
             if p.seen_by == "editor" and n in own
         }
         if node is self.brief.parent and self.brief.node_id is not None:
-            self.parent_probes = shown = self.parent_probes or self._assessor.probes.for_editor(
-                node
-            )
+            if self.parent_probes is None:
+                self.parent_probes = self._assessor.probes.for_editor(node)
+            shown = self.parent_probes
         return evidence_of(self._run, node, shown)
 
     def probe(self, name: str, asked: Any) -> ProbeResult | None:

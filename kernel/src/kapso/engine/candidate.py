@@ -236,5 +236,5 @@ class CandidateMaker:
             goal_met=words.goal_met,
             finding=finding,
             paid=bench.paid,
-            parent_probes=bench.parent_probes,
+            parent_probes=bench.parent_probes or {},
         )

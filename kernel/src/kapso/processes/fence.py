@@ -1,5 +1,6 @@
 """Starts a program that can write only to given paths: by Landlock, or on macOS by Seatbelt."""
 
+import _thread
 import errno
 import functools
 import os
@@ -7,7 +8,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
@@ -44,12 +45,18 @@ def start(
     if writable is None:
         return subprocess.Popen(words, **options)
 
-    def fenced() -> subprocess.Popen[bytes]:
-        landlock.restrict(map(str, writable))
-        return subprocess.Popen(words, **options)
+    started: Future[subprocess.Popen[bytes]] = Future()
 
-    with ThreadPoolExecutor(1) as thread:  # which ends, so that no thread of ours stays bound
-        return thread.submit(fenced).result()
+    def fenced() -> None:
+        try:
+            landlock.restrict(map(str, writable))
+            started.set_result(subprocess.Popen(words, **options))
+        except BaseException as error:
+            started.set_exception(error)
+
+    # Landlock binds a thread for good, so this one ends. `Thread` would wait for its start too.
+    _thread.start_new_thread(fenced, ())
+    return started.result()
 
 
 def starter() -> tuple[str, ...]:

@@ -1,10 +1,8 @@
 """Linux's Landlock, for writes alone. As a script, it runs a command: `PATH... -- COMMAND...`."""
 
-import contextlib
 import ctypes
 import os
 import signal
-import stat
 import struct
 import sys
 from collections.abc import Iterable
@@ -24,6 +22,18 @@ def _call(name: str, *arguments: int | bytes | None) -> int:
     return result
 
 
+def _allow(rules: int, path: str, flags: int, access: int) -> bool:
+    try:
+        place = os.open(path, os.O_PATH | flags)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return False
+    try:
+        _call("syscall", _ADD_RULE, rules, 1, struct.pack("=Qi", access, place), 0)
+    finally:
+        os.close(place)
+    return True
+
+
 def restrict(writable: Iterable[str]) -> None:
     """Bind the calling thread for good, and whatever it starts."""
     version = _call("syscall", _CREATE_RULESET, None, 0, 1, 0)
@@ -32,14 +42,8 @@ def restrict(writable: Iterable[str]) -> None:
     rules = _call("syscall", _CREATE_RULESET, struct.pack("=Q", on_folders), 8, 0, 0)
     with open(rules):
         for path in (*_DEVICES, "/dev/shm", *writable):
-            with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                place = os.open(path, os.O_PATH)
-                try:
-                    whole = path not in _DEVICES and stat.S_ISDIR(os.fstat(place).st_mode)
-                    rule = struct.pack("=Qi", on_folders if whole else on_files, place)
-                    _call("syscall", _ADD_RULE, rules, 1, rule, 0)
-                finally:
-                    os.close(place)
+            if path in _DEVICES or not _allow(rules, path, os.O_DIRECTORY, on_folders):
+                _allow(rules, path, 0, on_files)
         _call("prctl", _NO_NEW_PRIVILEGES, 1, 0, 0, 0)
         _call("syscall", _RESTRICT_SELF, rules, 0, 0, 0)
 

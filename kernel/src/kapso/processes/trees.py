@@ -77,14 +77,13 @@ def _members(
 ) -> set[psutil.Process]:
     """The live processes in one of `sessions` or with one of `tags`, and their descendants."""
     found: set[psutil.Process] = set()
-    for pid in known_processes(0)[1]:
-        if pid not in older and pid != os.getpid():
-            with contextlib.suppress(*_GONE):
-                if (session := os.getsid(pid)) in apart:
-                    continue
-                process = psutil.Process(pid)
-                if session in sessions or _is_tagged(process, tags):
-                    found.add(process)
+    for pid in known_processes(0)[1].difference(older, [os.getpid()]):
+        with contextlib.suppress(*_GONE):
+            if (session := os.getsid(pid)) in apart:
+                continue
+            process = psutil.Process(pid)
+            if session in sessions or _is_tagged(process, tags):
+                found.add(process)
     for process in list(found):
         with contextlib.suppress(*_GONE):
             if process.parent() not in found:

@@ -1,58 +1,70 @@
 """Ends our processes when we die, by SIGKILL too.
 
-A shell in a session of its own reads notes from a pipe. The pipe closes when this process
-ends; unless the last note says that nothing is running, the shell then runs this module.
+A shell in a session of its own waits for a pipe, which closes when this process ends. It then
+reads which programs were running from a file, and if there were any, runs this module on them.
 """
 
 import os
+import select
 import subprocess
 import sys
+import tempfile
 import threading
 
 from kapso.contracts.steps import ProcessMark
 from kapso.processes.trees import end_trees
 
-# Only built-ins, since PATH may lack everything else. A torn last line is passed over.
-_SCRIPT = 'notes=; while read -r line; do notes=$line; done; [ -z "$notes" ] || exec "$@" $notes'
+# Only built-ins, since PATH may lack everything else. The file is its standard output.
+_SCRIPT = 'read -r notes; read -r notes <&1; [ -z "$notes" ] || exec "$@" $notes'
+_ROOM = 16 << 10
+"""Bytes that the file takes at once, so that a disk which fills up later stops no note."""
 _lock = threading.Lock()
 _running: dict[str, ProcessMark] = {}
-_pipe: int | None = None
+_watchdog: "_Watchdog | None" = None
 
 
-def _start() -> int:
-    reading, writing = os.pipe()
-    command = ["sh", "-c", _SCRIPT, "kapso-watchdog", sys.executable, "-P", "-m", __name__]
-    nowhere = subprocess.DEVNULL
-    shell = subprocess.Popen(
-        command,
-        executable="/bin/sh",
-        stdin=reading,
-        stdout=nowhere,
-        stderr=nowhere,
-        start_new_session=True,
-    )
-    shell.returncode = 0  # it is meant to outlive us, so nothing is to wait for it or warn of it
-    os.close(reading)
-    return writing
+class _Watchdog:
+    def __init__(self) -> None:
+        with tempfile.TemporaryFile(buffering=0) as file:
+            os.pwrite(file.fileno(), b"\n" * _ROOM, 0)
+            self.notes = os.dup(file.fileno())
+        reading, self._pipe = os.pipe()
+        command = ["sh", "-c", _SCRIPT, "kapso-watchdog", sys.executable, "-P", "-m", __name__]
+        shell = subprocess.Popen(
+            command,
+            executable="/bin/sh",
+            stdin=reading,
+            stdout=self.notes,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        shell.returncode = 0  # it is meant to outlive us, so nothing waits for it or warns of it
+        os.close(reading)
+
+    @property
+    def is_gone(self) -> bool:
+        (poll := select.poll()).register(self._pipe, select.POLLOUT)
+        return any(event != select.POLLOUT for _, event in poll.poll(0))
+
+    def close(self) -> None:
+        os.close(self._pipe)
+        os.close(self.notes)
 
 
 def note(mark: ProcessMark, running: bool) -> None:
     """Tell the watchdog that a process is about to start, has started or is over."""
-    global _pipe
+    global _watchdog
     with _lock:
         if running:
             _running[mark.tag] = mark
         else:
             _running.pop(mark.tag, None)
+        if _watchdog is None or _watchdog.is_gone:
+            old, _watchdog = _watchdog, _Watchdog()
+            if old:
+                old.close()
         line = " ".join(f"{m.tag}:{m.pid or 0}" for m in _running.values()).encode() + b"\n"
-        if _pipe is not None:
-            try:
-                os.write(_pipe, line)
-                return
-            except BrokenPipeError:
-                os.close(_pipe)
-        _pipe = _start()
-        os.write(_pipe, line)
+        os.pwrite(_watchdog.notes, line, 0)
 
 
 def other_sessions(mark: ProcessMark) -> set[int | None]:
@@ -62,10 +74,10 @@ def other_sessions(mark: ProcessMark) -> set[int | None]:
 
 def _forget() -> None:
     """A forked child must not hold the pipe open, and gets a watchdog of its own."""
-    global _lock, _pipe
-    if _pipe is not None:
-        os.close(_pipe)
-    _lock, _pipe = threading.Lock(), None
+    global _lock, _watchdog
+    if _watchdog:
+        _watchdog.close()
+    _lock, _watchdog = threading.Lock(), None
     _running.clear()
 
 

@@ -54,7 +54,8 @@ class PrivateGit:
             for name in _FOLDERS:
                 os.mkdir(f"{self.folder}{name}")
         for name, content in files.items():
-            _write(f"{self.folder}/{name}", content, "r+b" if reused else "xb")
+            if not (reused and _holds(f"{self.folder}/{name}", content)):
+                _write(f"{self.folder}/{name}", content, "r+b" if reused else "xb")
         self._made = self._made if reused else self._layout(files)
         _write(f"{checkout}/.git", b"gitdir: " + os.fsencode(self.folder) + b"\n", "xb")
 
@@ -92,6 +93,14 @@ class PrivateGit:
         if not any(self._workspace.new_secrets(own.read(oid)[1]) for oid in new):
             for oid in new:
                 shared.write(*own.read(oid))
+
+
+def _holds(path: str, content: bytes) -> bool:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, len(content) + 1) == content
+    finally:
+        os.close(descriptor)
 
 
 def _write(path: str, content: bytes, mode: str) -> None:

@@ -29,7 +29,7 @@ REGULAR = (FileMode.BLOB, FileMode.BLOB_EXECUTABLE)
 LITTER = ("__pycache__/", "*.pyc", ".pytest_cache/", ".DS_Store", ".kapso-campaigns/")
 
 _BRANCHES = "kapso-branches"
-_CACHED_TREES, _CACHED_COMMITS = 4096, 64
+_CACHED_TREES, _CACHED_COMMITS, _CACHED_DIFFS = 4096, 64, 8
 _MAX_DIFF_BYTES, _MAX_DIFF_LINES = 12 << 20, 300_000
 
 # The user's own Git configuration must not sign, convert, hide or prune anything here.
@@ -128,6 +128,7 @@ class Workspace:
         self.path = path
         self._local = threading.local()
         self.listing = functools.lru_cache(_CACHED_TREES)(self._listing)
+        self.diff = functools.lru_cache(_CACHED_DIFFS)(self._diff)
         self._holds = functools.lru_cache(256)(self._search)
         self.known_conflicts: dict[tuple[str, str], tuple[str, ...]] = {}
         """By pair of commits, since a strategy may ask about the same before each candidate."""
@@ -199,7 +200,7 @@ class Workspace:
         names: dict[int, Any] = {DeltaStatus.ADDED: "added", DeltaStatus.DELETED: "deleted"}
         return tuple(Change(d.new_file.path, names.get(d.status, "modified")) for d in diff.deltas)
 
-    def diff(self, old: str, new: str) -> str:
+    def _diff(self, old: str, new: str) -> str:
         """Without the state folder, which older tools committed. A huge file is only named."""
         changes, parts, size = self.tree(old).diff_to_tree(self.tree(new)), [], 0
         for number, delta in enumerate(changes.deltas):

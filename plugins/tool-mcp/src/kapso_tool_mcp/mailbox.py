@@ -60,8 +60,7 @@ def answering(checkout: Path, measure: Measure) -> Iterator[None]:
             with contextlib.suppress(OSError):  # the agent may do anything to its checkout
                 _answer_one(checkout, measure)
 
-    with _opened(checkout):
-        (thread := threading.Thread(target=serve, name="kapso-tries", daemon=True)).start()
+    (thread := threading.Thread(target=serve, name="kapso-tries", daemon=True)).start()
     try:
         yield
     finally:
@@ -70,7 +69,8 @@ def answering(checkout: Path, measure: Measure) -> Iterator[None]:
 
 
 def _mailbox(start: Path) -> Path:
-    deadline = time.monotonic() + 10 * _POLL_SECONDS
+    """The campaign makes it when it first looks for a question."""
+    deadline = time.monotonic() + _GONE_SECONDS
     while time.monotonic() < deadline:
         for place in (start, *start.parents):
             if os.path.isdir(place / FOLDER):

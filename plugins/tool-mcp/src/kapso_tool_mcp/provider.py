@@ -4,13 +4,13 @@ import contextlib
 import json
 import os
 import shlex
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import attrs
 
 import kapso
+from kapso.probing import write_atomically
 from kapso.subagents import Caller
 from kapso_tool_mcp.bridge import listening
 from kapso_tool_mcp.mailbox import answering
@@ -33,10 +33,12 @@ class McpTools(kapso.ToolProvider):
     def variables(self, context: kapso.ToolContext) -> Iterator[Mapping[str, str]]:
         """Answers both the tool and the command. The `PATH` gains `kapso`, and nothing else."""
         assert context.measure
-        folder = Path(tempfile.mkdtemp(dir=context.scratch_dir))
+        folder = (context.shared_dir or context.scratch_dir) / "programs"
+        if not (program := folder / "kapso").exists():
+            folder.mkdir(exist_ok=True)
+            script = f'#!/bin/sh\nexec {shlex.join(kapso_command())} "$@"\n'
+            write_atomically(program, os.fsencode(script), mode=0o755)
         with answering(context.workdir, context.measure):
-            (folder / "kapso").write_text(f'#!/bin/sh\nexec {shlex.join(kapso_command())} "$@"\n')
-            (folder / "kapso").chmod(0o755)
             yield {"PATH": os.pathsep.join([str(folder), *os.get_exec_path()])}
 
     @contextlib.contextmanager
