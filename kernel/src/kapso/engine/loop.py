@@ -1,4 +1,4 @@
-"""The loop: keep candidates in flight, finalize each as it ends, and close the call."""
+"""The loop: keep candidates in flight, and finalize each as it ends."""
 
 import concurrent.futures as futures
 import contextlib
@@ -9,14 +9,13 @@ from collections.abc import Sequence
 import attrs
 
 from kapso.checkpoint.journal import Owner
-from kapso.contracts.errors import KapsoError, RunStoppedError
+from kapso.contracts.errors import RunStoppedError
 from kapso.contracts.events import BaselineMeasured, CallEnded, NodeFinalized, NodeRemeasured
-from kapso.contracts.nodes import BASELINE_BRANCH, SearchNode
+from kapso.contracts.nodes import SearchNode
 from kapso.contracts.plugin import blaming
 from kapso.contracts.settings import reaches_target
 from kapso.contracts.steps import StepCancelled
 from kapso.contracts.strategy import Proposal
-from kapso.contracts.text import clip
 from kapso.engine.bench import ByHand
 from kapso.engine.candidate import (
     CandidateMaker,
@@ -27,17 +26,13 @@ from kapso.engine.candidate import (
     opening_of,
     propose,
 )
-from kapso.engine.reviewing import fails_review
-from kapso.engine.stopping import Streaks, stop_detail
+from kapso.engine.closing import Closing
+from kapso.engine.stopping import Streaks, is_stalled
 from kapso.measuring.amending import apply_guards, remeasure
-from kapso.measuring.verdicts import Auditor
 from kapso.run.opened import Run
-from kapso.run.solution import Solution, solution_of
-from kapso.secrets import redact
+from kapso.run.solution import Solution
 from kapso.state.history_file import HistoryFile
-from kapso.state.locate import resume_hint
 from kapso.state.rejections import Rejections, sources_of
-from kapso.workspace.root import check_out
 
 _START_GAP = 0.1
 """More than the engine's seconds for a candidate, since workers in step wait for each other."""
@@ -62,10 +57,9 @@ class Loop:
         self.finalized, self._started_at = 0, -math.inf
         self._running: dict[futures.Future[Finished], int] = {}
         self._streaks = Streaks(self.settings.max_failures)
-        self._error: BaseException | None = None
         self._rejections = Rejections(run.folder)
         self._rejected: set[int] | None = None
-        self._concluded: bool | None = None
+        self._closing = Closing(run, self.maker, self._history)
         self.follow_rejections()
         if self.call.purpose != "amend":
             apply_guards(self.maker.assessor)
@@ -107,14 +101,13 @@ class Loop:
             with blaming(self.run.plugins.label("search_strategy")):
                 if advice := self.run.plugins.strategy.advise(self.settings.workers):
                     self.call.say(advice)
-        before, left = self.finalized, iterations
-        self._search(waiting, left)
+        before = self.finalized
+        self._search(waiting, iterations)
         # A goal that the audit takes back leaves the rest of the iterations to be made.
-        while self.kernel.ending == "goal_achieved" and not self._error:
-            self._concluded, left = self._conclude(), iterations - (self.finalized - before)
-            if self.kernel.ending or not self._concluded:
+        while self.kernel.ending == "goal_achieved" and not self.call.error:
+            if not self._closing.takes_back_goal(self.finalized):
                 break
-            self._concluded = None
+            left = iterations - (self.finalized - before)
             self._search(sorted(n for n, o in self.open.items() if not o.by_hand), left)
         return self.close()
 
@@ -141,14 +134,14 @@ class Loop:
                     stack.callback(self.call.scope.cancel)
                     if isinstance(error, Exception):
                         futures.wait(self._running)
-                        self._announce_end(error)
+                        self._closing.announce_end(self.finalized, error)
                 raise
 
     def _admit(self, waiting: list[int], most: int) -> list[int]:
         """The candidates to start now: first those that an earlier call left, then new ones."""
         running, chosen = list(self._running.values()), list[int]()
         while len(chosen) < min(most, self.settings.workers - len(running)):
-            if self.call.stopping or self.kernel.ending or self._stalled:
+            if self.call.stopping or self.kernel.ending or is_stalled(self.run):
                 break
             affordable = self._affordable(running + chosen)
             if ready := [n for n in waiting if affordable or self._unmeasured(n)]:
@@ -196,16 +189,12 @@ class Loop:
                 else:
                     self.finalize(future.result())
             elif not isinstance(error, StepCancelled):
-                self._fail(error)
+                self.call.fail(error)
 
     def run_by_hand(self, node_id: int, edit: ByHand | None) -> None:
         """Take a candidate through its workflow in this thread."""
         brief = brief_for(self.run, node_id, self.open)
         self.finalize(self.maker.make(brief, self.open[node_id], edit))
-
-    def _fail(self, error: BaseException) -> None:
-        self._error = self._error or error
-        self.call.draining = True
 
     def finalize(self, finished: Finished) -> None:
         state, call, node = self.state, self.call, finished.node
@@ -251,7 +240,7 @@ class Loop:
             if doubt := self.run.plugins.judge.warn(state.objective, state.nodes):
                 call.warn(doubt)
         if error := self._streaks.note(finished):
-            self._fail(error)
+            self.call.fail(error)
 
     def _with_rejected_twin(self, node: SearchNode) -> SearchNode:
         """The same files are rejected too, also where their result was not taken over."""
@@ -268,10 +257,6 @@ class Loop:
             return node_id in self.open
         return node.commit != self.state.diff_base(node) and node.outcome != "rejected"
 
-    @property
-    def _stalled(self) -> bool:
-        return self.kernel.stall >= (self.settings.max_stall or math.inf)
-
     def remeasure(self, node_ids: Sequence[int]) -> None:
         """Measure nodes again, until that is stopped."""
         for node_id in node_ids:
@@ -280,7 +265,7 @@ class Loop:
             except StepCancelled:
                 return
             except RunStoppedError as error:
-                self._fail(error)
+                self.call.fail(error)
                 return
             outcome = (
                 node.outcome if node.score is None else f"{self.settings.metric} {node.score:.10g}"
@@ -291,114 +276,15 @@ class Loop:
             if node is self.state.best and reaches_target(self.settings, node.score):
                 self.kernel.ending = self.kernel.ending or "goal_achieved"
 
-    def _conclude(self) -> bool:
-        """Bring the winner and its verdict up to date, and say whether that could be done."""
-        kernel, state, before = self.kernel, self.state, self.state.best
-        if kernel.ending and state.status != "completed":
-            self.run.save()
-        self.call.renew_scope()
-        self.budget.keeps_review = False
-        try:
-            if self.call.searches and not (kernel.ending or self.call.stopping):
-                self.maker.assessor.measurer.examine_last_results()
-            unjudged = not kernel.verdict_on(before) or bool(self.finalized)
-            # Without iterations, only a call that ends a search which was cut off pays an agent.
-            cut_off = unjudged and before is not None and before.node_id >= kernel.inherited_below
-            may_ask = self.call.searches and bool(self.settings.iterations or cut_off)
-            Auditor(self.maker.assessor).settle(
-                run_off=unjudged and kernel.ending != "goal_achieved",
-                fails_review=lambda: fails_review(self.run, self.maker, may_ask),
-            )
-            best, was = state.leader, before and (before.node_id, before.score)
-            if best and (best.node_id, best.score) != was:
-                self.call.emit(NodeRemeasured(node=best, is_best=True))
-        except StepCancelled:
-            return False
-        except KapsoError as error:
-            self._fail(error)
-            return False
-        return True
-
-    def _move_root(self) -> tuple[str | None, str]:
-        """Check out the best branch. Returns the branch that the root is on, and why."""
-        best, workspace = self.state.best, self.run.workspace
-        if best is None:
-            branch, why = BASELINE_BRANCH, "no candidate has a score"
-        elif not self.state.winner and best.merit != self.kernel.baseline_score:
-            branch, why = BASELINE_BRANCH, "the baseline is better than every candidate"
-        else:
-            branch, why = best.branch_name, "it is the best candidate"
-        if check_out(workspace, branch):
-            return branch, f"The campaign folder is on {branch}, because {why}."
-        note = f"The campaign folder was not moved to {branch}: that would overwrite a file in it."
-        self.call.warn(note)
-        return None if workspace.repo.head_is_detached else workspace.repo.head.shorthand, note
-
-    def _settle_status(self) -> None:
-        """Take the verdict, and note how the call ends."""
-        kernel, over = self.kernel, self.state.status == "completed"
-        spent = None if self.call.stopping or self.call.purpose == "amend" else self.budget.spent()
-        if spent and not kernel.ending and not any(map(self._unmeasured, self.open)):
-            kernel.ending, kernel.spent_budget = "budget_exhausted", spent
-        if kernel.ending and isinstance(self._error, RunStoppedError) and not over:
-            # Another worker's trouble is no reason to withhold a goal that was reached.
-            self.call.warn(str(self._error))
-            self._error, self.call.draining = None, False
-        concluded = self._conclude() if self._concluded is None else self._concluded
-        if over:
-            return
-        if kernel.ending and concluded:
-            self.state.status, reason = "completed", str(kernel.ending)
-        elif self._error:
-            reason = "error"
-        elif self.call.stopping:
-            reason = "interrupted"
-        elif self.call.purpose == "amend":
-            return
-        elif self._stalled and self.call.searches:
-            reason, kernel.stall = "no_progress", 0
-            self.run.plan(0)
-        else:
-            reason = "max_iterations"
-        kernel.stopped_reason = reason
-        kernel.stop_detail = redact(stop_detail(self.run, reason, self._error))
-
-    def _announce_end(self, error: BaseException | None) -> None:
-        status = solution_of(self.run, self.finalized, None, "").metadata
-        if error and not isinstance(error, RunStoppedError):  # which is in the checkpoint
-            status |= {"stopped_reason": "error", "stop_detail": redact(clip(str(error), 2000))}
-        with contextlib.suppress(KapsoError):
-            self.call.emit(CallEnded(status=status))
-
     def close(self) -> Solution:
         try:
-            solution = self._close()
+            self.follow_rejections()
+            solution = self._closing.finish(self.finalized, any(map(self._unmeasured, self.open)))
         except Exception as error:
-            self._announce_end(error)
+            self._closing.announce_end(self.finalized, error)
             raise
         self.call.emit(CallEnded(status=solution.metadata))
         return solution
-
-    def _close(self) -> Solution:
-        self.follow_rejections()
-        self._settle_status()
-        try:
-            self.run.workspace.configure(())  # which an agent's `git config` can reach
-            self.run.branches.restore(thorough=True)
-            # The root moves first, since a completed campaign is never opened again.
-            root = self._move_root()
-            self._history.update(last=True)
-            self.run.save()
-        except KapsoError as error:
-            raise self._error or error from None
-        if isinstance(self._error, RunStoppedError):
-            if not self.call.searches:
-                raise RunStoppedError(f"{self._error}\nThen give the same command again.")
-            hint = resume_hint(self.run.folder, remaining=True)
-            raise RunStoppedError(f"{self._error}\nThen go on with: {hint}")
-        if self._error:
-            raise self._error
-        return solution_of(self.run, self.finalized, *root)
 
     def _unmeasured(self, node_id: int) -> bool:
         """Whether an open candidate has an edit that was paid for."""

@@ -37,6 +37,10 @@ class Streaks:
         return None
 
 
+def is_stalled(run: Run) -> bool:
+    return bool(run.settings.max_stall and run.state.kernel.stall >= run.settings.max_stall)
+
+
 def stop_detail(run: Run, reason: str, error: BaseException | None) -> str:
     settings, budget = run.settings, run.budget
     if reason == "error":

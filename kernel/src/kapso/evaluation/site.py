@@ -135,10 +135,11 @@ def _vetted(result: EvaluationResult, job: EvaluationJob) -> EvaluationResult:
         cases = _cases(result.cases, secrets)
     except ValueError as problem:
         cases, error = {}, error or str(problem)
+    unit = next((case["unit"] for case in cases.values() if "unit" in case), result.unit)
     return attrs.evolve(
         result,
         cases=cases,
-        unit=next((c["unit"] for c in cases.values() if "unit" in c), result.unit)[:40],
+        unit=redact(unit, secrets)[:40],
         rows={name: case["score"] for name, case in cases.items() if "unit" in case},
         metrics={n if n == job.metric else redact(n, secrets): metrics[n] for n in names},
         warnings=tuple(clip(redact(text, secrets), 1000) for text in warnings[:10]),

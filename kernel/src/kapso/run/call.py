@@ -80,6 +80,8 @@ class Call:
         self.scope = StepScope(stop._scope)
         self.draining = False
         """Set when an error or the end of the campaign lets no further step start."""
+        self.error: BaseException | None = None
+        """The first that a step has raised. The call ends with it."""
         self.subscribers: list[Callable[[Event], object]] = []
         """Besides the caller's. They neither wait nor raise."""
         self._on_event, self._emitting = on_event, threading.RLock()
@@ -88,6 +90,9 @@ class Call:
         remove_abandoned()
         with writing(parent := lasting_parent()):
             self.scratch = stack.enter_context(temporary_folder(parent))
+
+    def fail(self, error: BaseException) -> None:
+        self.error, self.draining = self.error or error, True
 
     def renew_scope(self) -> None:
         """Let steps run again after the candidates in flight were cancelled."""
