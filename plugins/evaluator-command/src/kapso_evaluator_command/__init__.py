@@ -11,7 +11,7 @@ import attrs
 import kapso
 from kapso_evaluator_command.output import Output
 from kapso_evaluator_command.scores import Form
-from kapso_plugin_support.pipes import WatchedCommand
+from kapso_plugin_support.hidden_failures import WatchedCommand, new_failure
 
 __all__ = ["CommandEvaluator"]
 
@@ -46,10 +46,11 @@ class CommandEvaluator(kapso.Evaluator):
                 raise ValueError("'command' must not be empty")
 
     State = Form
-    state_version = 3
+    state_version = 4
 
     def upgrade_state(self, state: Any, version: int) -> Any:
-        return state  # the defaults of the newer fields say that they are not known
+        """The defaults of the newer fields say that they are not known."""
+        return {key: value for key, value in state.items() if key in attrs.fields_dict(Form)}
 
     def commands(self) -> Sequence[str]:
         return (self.params.command,)
@@ -71,24 +72,28 @@ class CommandEvaluator(kapso.Evaluator):
             raw=True,
             defer=True,
         )
-        hidden, baseline = command.hidden_status(), request.baseline_state
-        if baseline and baseline.pipes_pass:
-            done = attrs.evolve(done, returncode=done.returncode or hidden)
+        failures, baseline, cause = command.failures(), request.baseline_state, ""
+        if baseline and not done.failure:
+            status, cause = new_failure(failures, baseline.failing_parts)
+            done = attrs.evolve(done, returncode=status)
         written = output.from_file(result_path, self.params.cases)
         result = (not done.failure and written) or (not written and output.from_stream(done))
-        result = result or _failed(written or kapso.EvaluationResult(), done)
-        if command.has_pipe and result.state and not baseline:
-            result = attrs.evolve(result, state=attrs.evolve(result.state, pipes_pass=not hidden))
+        result = result or _failed(written or kapso.EvaluationResult(), done, cause)
+        if command.is_watched and result.state and not baseline:
+            state = attrs.evolve(result.state, failing_parts=tuple(failures))
+            result = attrs.evolve(result, state=state)
         return attrs.evolve(result, output=done.output, timed_out=done.timed_out)
 
 
-def _failed(written: kapso.EvaluationResult, done: kapso.ProcessResult) -> kapso.EvaluationResult:
+def _failed(
+    written: kapso.EvaluationResult, done: kapso.ProcessResult, cause: str
+) -> kapso.EvaluationResult:
     asks_to_wait = done.returncode == os.EX_TEMPFAIL and not done.timed_out
     return attrs.evolve(
         written,
         metrics={},
         cases={},
         state=None,
-        error=f"The evaluation {done.failure}. {written.error or ''}".strip(),
+        error=" ".join(filter(None, [f"The evaluation {done.failure}.", cause, written.error])),
         retry=written.retry or asks_to_wait,
     )

@@ -35,8 +35,8 @@ class Form:
     count: Count | None = None
     is_written: bool = False
     """True if the score stood in the result file."""
-    pipes_pass: bool = False
-    """True if every program in its pipes succeeded, as they then have to for a candidate."""
+    failing_parts: tuple[str, ...] | None = None
+    """Of the command, where that is known. All others have to succeed for a candidate."""
 
     @property
     def has_score(self) -> bool:

@@ -12,7 +12,7 @@ from attrs.validators import ge
 import kapso
 from kapso.folders import remove, temporary_folder
 from kapso_evaluator_timing.snapshot import NotRestorable, Snapshot
-from kapso_plugin_support.pipes import WatchedCommand
+from kapso_plugin_support.hidden_failures import WatchedCommand, new_failure
 
 __all__ = ["TimingEvaluator"]
 
@@ -42,14 +42,18 @@ class TimingEvaluator(kapso.Evaluator):
 
     @attrs.frozen
     class State:
-        pipes_pass: bool = False
-        """True if every program in the command's pipes succeeded, which the baseline decides."""
+        failing_parts: tuple[str, ...] | None = None
+        """Of the command, on the baseline. All others have to succeed for a candidate."""
 
+    state_version = 2
     default_metric = "seconds"
     default_direction = "minimize"
     exclusive = True
     noisy = True
     private_temp = True
+
+    def upgrade_state(self, state: object, version: int) -> object:
+        return {}
 
     def commands(self) -> Sequence[str]:
         return (self.params.command,)
@@ -86,7 +90,7 @@ class TimingEvaluator(kapso.Evaluator):
         added: set[str] = set()
         runs = self.params.warmup + self.params.repeats
         command = WatchedCommand(self.params.command, request.scratch_dir)
-        baseline, pipes_pass = request.baseline_state, True
+        baseline, failures, cause = request.baseline_state, dict[str, int](), ""
         for run in range(1, runs + 1):
             for snapshot in snapshots if times else ():
                 added.update(snapshot.restore())
@@ -100,13 +104,14 @@ class TimingEvaluator(kapso.Evaluator):
                 timeout=request.timeout and request.timeout - sum(times),
                 log_path=request.log_path,
             )
-            if hidden := command.hidden_status():
-                pipes_pass = False
-                if baseline and baseline.pipes_pass:
-                    done = attrs.evolve(done, returncode=done.returncode or hidden)
+            failures |= command.failures()
+            if baseline and not done.failure:
+                status, cause = new_failure(failures, baseline.failing_parts)
+                done = attrs.evolve(done, returncode=status)
             if done.failure:
+                error = f"Run {run} of {runs} of the timed command {done.failure}. {cause}"
                 return kapso.EvaluationResult(
-                    error=f"Run {run} of {runs} of the timed command {done.failure}.",
+                    error=error.strip(),
                     output=done.output,
                     timed_out=done.timed_out,
                     retry=done.returncode == os.EX_TEMPFAIL and not done.timed_out,
@@ -121,7 +126,7 @@ class TimingEvaluator(kapso.Evaluator):
             },
             output=done.output,
             warnings=_about_builds(added),
-            state=self.State(pipes_pass) if command.has_pipe else None,
+            state=self.State(tuple(failures)) if command.is_watched else None,
         )
         return _with_first_run(result, times, request.node_id)
 

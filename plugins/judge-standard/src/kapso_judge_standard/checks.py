@@ -10,7 +10,7 @@ from kapso.judging import Proof
 from kapso.probing import Subject
 from kapso_judge_standard.samples import fails_alike, failure
 from kapso_judge_standard.test_counts import COUNTING, tests_passed
-from kapso_plugin_support.pipes import PIPE
+from kapso_plugin_support.hidden_failures import PIPE
 
 _SEVERAL_PARTS = re.compile(rf"{PIPE.pattern}|[;\n]\s*\S")
 _TAIL = re.compile(r"\|\s*tail(?:\s+(?:-[nc]\s*|-|--lines=)\d+)?(?=\s*(?:$|;|&&|\|\|))")

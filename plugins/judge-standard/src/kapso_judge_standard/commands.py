@@ -3,7 +3,9 @@
 import posixpath
 import re
 import shlex
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+
+from kapso_judge_standard.tasks import TASK_FILES, Task, commands_of
 
 _HERE = re.compile(r"\$PWD/|\$\{PWD\}/|\$\(pwd\)/")
 _RUNS_NEXT = re.compile(
@@ -39,10 +41,15 @@ class Names:
     """What some commands name. The paths are normalized, and need not exist.
 
     Of the commands in `scripts_only`, it takes the scripts and tests that they run. Their other
-    arguments are too often the very file to improve, as in `ruff check solve.py`.
+    arguments are too often the very file to improve, as in `ruff check solve.py`. So it does of
+    the tasks that `files` define for them.
     """
 
-    def __init__(self, commands: Iterable[str], scripts_only: Collection[str]) -> None:
+    def __init__(
+        self, commands: Iterable[str], scripts_only: Collection[str], files: Mapping[str, bytes]
+    ) -> None:
+        self._files = files
+        self.tasks: dict[Task, list[str]] = {}
         self.paths: set[str] = set()
         self.modules: set[str] = set()
         """The top-level names of the modules that are run with `-m`."""
@@ -53,7 +60,7 @@ class Names:
 
     def _read(self, command: str, everything: bool, folders: list[str], depth: int) -> None:
         words, runs_next = _words(command), True
-        in_pytest = False
+        in_pytest, runner = False, ""
         for before, word in zip(["", *words], words, strict=False):
             self.words.add(name := posixpath.basename(word))
             if in_pytest and (option := _PYTEST_OPTION.fullmatch(f"{before} {word}")):
@@ -61,7 +68,11 @@ class Names:
                 if option["plugin"]:
                     self._add_module(option["plugin"], folders)
             in_pytest = bool(PYTEST.fullmatch(name)) or (in_pytest and word[:1] not in ";|&")
-            if before == "cd":
+            if runner and word[:1] not in ";|&":
+                self._add_task(runner, word, folders)
+            else:
+                runner = name if name in TASK_FILES else ""
+            if before == "cd" or (runner and before in ("-C", "--prefix", "--dir", "--cwd")):
                 folders = [*folders, posixpath.join(folders[-1], word)]
             elif before == "-m":
                 self._add_module(word, folders)
@@ -73,6 +84,13 @@ class Names:
                     self._read(word, everything, folders, depth + 1)
             if not re.match(r"-|\w+=", word):
                 runs_next = bool(_RUNS_NEXT.fullmatch(name))
+
+    def _add_task(self, program: str, name: str, folders: list[str]) -> None:
+        for task in (Task(program, posixpath.normpath(folder), name) for folder in folders):
+            if task not in self.tasks and (commands := commands_of(task, self._files)):
+                self.tasks[task] = commands
+                for command in commands:
+                    self._read(_HERE.sub("./", command), False, [task.folder], 0)
 
     def _add_module(self, module: str, folders: list[str]) -> None:
         self.modules.add(module.partition(".")[0])

@@ -5,12 +5,14 @@ import posixpath
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
 import kapso
 from kapso_judge_standard import markers, pytest_files
 from kapso_judge_standard.commands import TEST_RUNNER, Names
 from kapso_judge_standard.environment import module_at
+from kapso_judge_standard.tasks import TASK_FILES, Task, commands_of
 from kapso_plugin_support.projects.tests import TEST_FILES
 
 SUITE = f"{kapso.EVALUATION_FOLDER}/"
@@ -49,6 +51,10 @@ def _listed(items: Sequence[str], separator: str = ", ") -> str:
     return separator.join(shown)
 
 
+def _spelled(task: Task) -> str:
+    return f"`{task.program} {task.name}`"
+
+
 class Guards:
     """The rules that follow from one survey. Asking them costs time per change, not per file."""
 
@@ -63,10 +69,11 @@ class Guards:
         # A command that is listed twice is the evaluator's as well.
         others = Counter(survey.commands) - Counter([*settings.check, *survey.probe_commands])
         self.scripts_only = set(survey.commands) - set(others)
-        names = Names(survey.commands, self.scripts_only)
-        self.named = self._guarded(names)
+        names = Names(survey.commands, self.scripts_only, self.files)
+        self.named, self.tasks = self._guarded(names), names.tasks
         self.runs_pytest = self._runs_pytest(survey.commands)
-        self.runs_tests = any(map(TEST_RUNNER.search, survey.commands))
+        started = chain(survey.commands, *self.tasks.values())
+        self.runs_tests = any(map(TEST_RUNNER.search, started))
         # Python imports these by itself, or would find them before the ones that are meant.
         self.reserved = {"sitecustomize", "usercustomize", "pytest", *sys.stdlib_module_names}
         self.reserved.update(
@@ -77,7 +84,7 @@ class Guards:
         evaluator = self.survey.settings.evaluator
         if evaluator and evaluator.type == "pytest":  # its own parameter says what it protects
             commands = [command for command in commands if command in self.scripts_only]
-        return pytest_files.runs_pytest(Names(commands, self.scripts_only), self.files)
+        return pytest_files.runs_pytest(Names(commands, self.scripts_only, self.files), self.files)
 
     def _original(self, path: str) -> str:
         """Where a path leads in the user's folder, through symbolic links or from `/`."""
@@ -103,7 +110,7 @@ class Guards:
     def notes(self, for_agents: bool = False) -> list[str]:
         """They give nothing of a private command away. Agents get only what binds them."""
         public = [c for c in self.survey.commands if c not in self.survey.private_commands]
-        names, notes = Names(public, self.scripts_only), []
+        names, notes = Names(public, self.scripts_only, self.files), []
         narrow = for_agents and bool(self.editable)
 
         def in_reach(paths: Iterable[str]) -> list[str]:
@@ -129,7 +136,10 @@ class Guards:
                 "A command runs pytest, so the existing tests are protected, and no conftest.py "
                 "or pytest setting may be changed or added."
             )
-        if any(map(TEST_RUNNER.search, public)) and any(kapso.matches(p, _TESTS) for p in reach):
+        if not self.editable and (tasks := sorted({_spelled(task) for task in names.tasks})):
+            notes.append(f"What these tasks run is protected: {_listed(tasks)}.")
+        started = chain(public, *names.tasks.values())
+        if any(map(TEST_RUNNER.search, started)) and any(kapso.matches(p, _TESTS) for p in reach):
             notes.append(
                 "Files of tests and benchmarks may gain lines, but not lose or change any."
             )
@@ -191,6 +201,11 @@ class Guards:
             return f", but --editable allows only {', '.join(self.editable)}. Undo that."
         if self.runs_pytest and (why := self._pytest_objection(change, trial)):
             return why
+        if self._changes_task(path, trial):
+            return (
+                ", but that changes what a command of the evaluation runs, so it is protected. "
+                "Undo that; the user can allow it with --editable."
+            )
         if added:
             hidden = {module_at(path, folder) for folder in self.python_path} & self.reserved
             if hidden and path not in self.editable:
@@ -213,6 +228,14 @@ class Guards:
                     "EVOLVE-BLOCK-END comments may change. Undo that."
                 )
         return None
+
+    def _changes_task(self, path: str, trial: kapso.Trial) -> bool:
+        folder, name = posixpath.split(path)
+        own = (
+            t for t in self.tasks if name in TASK_FILES[t.program] and t.folder == (folder or ".")
+        )
+        changed = any(commands_of(task, trial.files) != self.tasks[task] for task in own)
+        return changed and not kapso.matches(path, self.editable)
 
     def _pytest_objection(self, change: kapso.Change, trial: kapso.Trial) -> str | None:
         path = change.path

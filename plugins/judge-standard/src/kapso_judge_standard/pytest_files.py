@@ -8,14 +8,14 @@ from typing import Any
 
 import kapso
 from kapso_judge_standard.commands import PYTEST, Names
+from kapso_judge_standard.tasks import TASK_FILES
 
 TESTS = ("tests/", "test/", "test_*.py", "*_test.py")
 
 _OWN_FILES = ("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml")
 _SHARED_FILES = ("pyproject.toml", "tox.ini", "setup.cfg", "entry_points.txt")
 _TASK_FILES = {
-    "make": ("Makefile", "makefile", "GNUmakefile"),
-    "just": ("justfile", "Justfile"),
+    **{program: TASK_FILES[program] for program in ("make", "just")},
     "tox": ("tox.ini", "tox.toml", "pyproject.toml", "setup.cfg"),
     "nox": ("noxfile.py",),
     **dict.fromkeys(("hatch", "pdm", "poe"), ("pyproject.toml",)),
