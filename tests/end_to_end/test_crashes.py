@@ -20,6 +20,7 @@ from support import (
     COUNTER,
     EVALUATE,
     MEASURE_ONCE,
+    campaigns,
     crashing,
     make_repo,
     snapshot,
@@ -209,6 +210,15 @@ def test_steps_end_with_their_driver_and_show_as_interrupted(sleeper, tmp_path, 
     assert [node.score for node in nodes()] == [1, 1]
     assert (status()["driver"], status()["interrupted_steps"]) == ("stopped", cut)
     crashing.assert_tidy(tmp_path / "campaign")
+
+
+def test_the_cost_that_an_agent_command_has_written_outlasts_a_kill():
+    command = """echo '{"cost": 0.25}' > "$KAPSO_RESULT"; sleep 60"""
+    driver = fork(lambda: campaigns.evolve(agent_command=command))
+    journal = Path("campaign/.kapso/steps/0.jsonl")
+    wait_for(lambda: journal.exists() and '"usage"' in journal.read_text())
+    kill(driver)
+    assert status()["interrupted_steps"] == [{"node_id": 0, "step": "implement", "cost": 0.25}]
 
 
 def test_the_cost_that_a_killed_step_had_reported_is_counted_once():

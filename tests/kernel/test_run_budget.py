@@ -74,6 +74,16 @@ def test_a_call_that_was_killed_before_it_named_its_cost_counts_as_much_as_other
     assert "$4.00 of $6.00 are used, and about $2.00 for steps" in result.metadata["stop_detail"]
 
 
+def test_so_does_one_that_a_resume_finds_with_no_other_call_to_go_by():
+    def die_in_the_third(request):
+        return crashing.die() if request.node_id == 2 else None
+
+    doomed = fork(lambda: evolve(Adder(die_in_the_third), iterations=9, cost_budget=3))
+    assert exit_status(doomed) == -signal.SIGKILL
+    assert ending(evolve(agent := Adder(), iterations=9)) == ("completed", "budget_exhausted", 2)
+    assert agent.calls == []
+
+
 def test_the_edit_that_spends_the_budget_is_measured_but_not_reviewed():
     agent = Adder(roles=("ideate", "implement", "review"))
     assert ending(evolve(agent, cost_budget=2.5)) == ("completed", "budget_exhausted", 2)
@@ -133,6 +143,25 @@ def test_calls_of_a_steady_price_never_overrun_beside_free_merges(workers, budge
     result = evolve(agent, Files(), iterations=99, **options, **MEASURE_ONCE)
     assert ending(result) == ("completed", "budget_exhausted", int(budget))
     assert workers == 1 or any(node.merged_from for node in nodes())
+
+
+@pytest.mark.parametrize("budget", [12, 15.5, 20])
+def test_nor_do_they_beside_paid_measurements_of_other_workers(budget):
+    def edit(request):
+        time.sleep(0.03 * (request.node_id % 4))
+        (request.workdir / f"{request.node_id}.gain").touch()
+
+    class Paid(kapso.Evaluator):
+        def evaluate(self, request):
+            time.sleep(0.02)
+            score = len([*request.workdir.glob("*.gain")])
+            return kapso.EvaluationResult(metrics={"score": score}, cost=0.5)
+
+    agent = Scripted(1.0, ideate=lambda _: "Add.", implement=edit, review=lambda _: "Fair.")
+    options = {"workers": 4, "cost_budget": budget, "strategy": "tree"}
+    result = evolve(agent, Paid(), iterations=99, **options, **MEASURE_ONCE)
+    assert budget - 3 <= result.metadata["cumulative_cost"] <= budget
+    assert result.metadata["stopped_reason"] == "budget_exhausted"
 
 
 def test_a_dollar_cap_is_what_is_left_and_there_is_none_without_a_budget():

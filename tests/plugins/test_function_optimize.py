@@ -1,6 +1,8 @@
 """`kapso.optimize`."""
 
 import threading
+import time
+from fractions import Fraction
 from pathlib import Path
 
 import pytest
@@ -128,3 +130,33 @@ def test_bad_input_is_refused_and_leaves_no_campaign(options, words):
     with pytest.raises(kapso.KapsoError, match=words):
         optimize(**options)
     assert optimize(max_iterations=0).text == "a"
+
+
+@pytest.mark.parametrize("resume", [False, True])
+def test_a_baseline_that_was_cut_off_is_not_paid_for_again(resume):
+    stop, scored = kapso.StopToken(), []
+
+    def score(text):
+        scored.append(text)
+        if len(scored) == 2:
+            stop.stop()
+        return len(text)
+
+    with pytest.raises(kapso.RunStoppedError):
+        optimize(score=score, stop=stop)
+    time.sleep(1.1)  # files are written in another second
+    optimize(score=score, resume=resume, max_iterations=0)
+    assert scored == ["a"] * 3
+
+
+@pytest.mark.parametrize("shape", [lambda scores: scores.values(), lambda scores: scores])
+def test_cases_may_be_any_collection_with_any_keys(shape):
+    scores = {number: number % 2 for number in map(Fraction, range(3))}
+    optimize(score=lambda text: {"score": len(text), "cases": shape(scores)}, max_iterations=0)
+    cases = kapso.CampaignView("campaign").cases(None)
+    assert {name: case["score"] for name, case in cases.items()} == {"0": 0, "1": 1, "2": 0}
+
+
+def test_a_warning_is_logged_if_nobody_takes_the_events(caplog):
+    optimize(score=lambda text: {"score": 1, "cases": [{"passed": True}]}, max_iterations=0)
+    assert "'cases' holds no case" in caplog.text

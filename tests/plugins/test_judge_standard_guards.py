@@ -303,3 +303,19 @@ def test_the_files_of_a_private_command_are_counted_in_words():
     files, holdout = {"train.py": "", "score.py": ""}, "python score.py"
     note = prepared("python train.py", holdout, files=files, holdout=holdout)[1].notes[0]
     assert "train.py, and 1 file of a command that agents are not told about." in note
+
+
+@pytest.mark.parametrize(
+    ("path", "editable", "protected"),
+    [
+        ("data/test.tsv", (), True),
+        ("gold/7.txt", (), True),
+        ("data/test.tsv", ("data/",), False),
+        ("data/weights.tsv", (), False),
+        ("requirements-dev.txt", (), False),
+    ],
+)
+def test_the_test_data_that_a_script_names_is_protected(path, editable, protected):
+    files = {"run.py": "open('data/test.tsv'); glob('gold/*'); open('data/weights.tsv')", path: ""}
+    judge, _ = prepared("python run.py", files=files, editable=editable)
+    assert bool(objection(judge, path, status="modified")) == protected

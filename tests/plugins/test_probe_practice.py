@@ -1,5 +1,6 @@
 """The editor learns from practice, and hears nothing of the cases that choose the winner."""
 
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -112,6 +113,51 @@ def test_data_is_withheld_however_the_evaluation_finds_it(editable, path, script
     assert {path, "run.py"} <= withheld <= {path, "run.py", "drill/rows.tsv"}
 
 
+LISTED = f"TEST = {[f'message {n}' for n in range(9)]}\n"
+LOADS = f"{LISTED}def load():\n    return TEST\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "editable", "files", "withheld"),
+    [
+        ("make eval", (), {"Makefile": "eval:\n\t$(PYTHON) -u run.py"}, "Makefile"),
+        ("sh go.sh", (), {"go.sh": "python3 run.py $1"}, "go.sh"),
+        ("python run.py", (), {"tickets.py": LISTED}, "tickets.py"),
+        ("python run.py", ("src/",), {"src/dataset.py": LOADS}, "src/dataset.py"),
+        ("python run.py", ("src/",), {"src/tickets.txt": ""}, "src/tickets.txt"),
+        ("python run.py", ("*.md",), {"data/test.md": ""}, "data/test.md"),
+        ("python run.py", ("src/",), {"src/prompts/question_answering.md": ""}, ""),
+        ("python run.py", ("src/",), {"src/prompts/few_shot.json": ""}, ""),
+        ("python run.py", (), {"rules.json": "", "messages.csv": ""}, "messages.csv"),
+    ],
+)
+def test_usual_layouts_hide_the_cases_and_show_what_is_edited(command, editable, files, withheld):
+    files = files | {"src/prompt.md": "", "run.py": "open('prompt.md'); open('tickets.txt')"}
+    survey = SimpleNamespace(
+        settings=kapso.Settings(goal="Improve rules.json on messages.csv", editable=editable),
+        files={path: text.encode() for path, text in files.items()},
+        commands=(command, "true"),
+    )
+    assert {*of_the_evaluation(survey, "true")} == {"run.py", *withheld.split()}
+
+
+def test_neither_metrics_nor_a_reviewers_script_tell_of_the_cases():
+    script = '{"feedback": "Fair.", "compare": "cat value.txt a.tsv b.tsv | xargs echo"}'
+    agent = Scripted(review=lambda _: script)
+    printing = 'echo "$(cat a.tsv)_case: 0"; echo "size: 3"; echo "score: $(cat value.txt)"'
+    run(agent, eval_command=printing, constraint="size <= 9")
+    told = "\n".join(request.prompt for request in agent.requests)
+    assert "1 drill" in told and "size 3" in told and not re.search(r"exam(_case|drill)", told)
+    assert "exam_case" in nodes()[0].metrics
+
+
+def test_nor_does_the_output_of_a_timed_command():
+    timing = {"type": "timing", "params": {"command": "cat a.tsv value.txt", "repeats": 1}}
+    run(agent := Scripted(repair=lambda _: ""), evaluator=timing, eval_command=None)
+    assert not any("exam0" in request.prompt for request in agent.requests)
+    assert not re.search("exam[01]", repr(nodes())) and nodes()[0].outcome == "output_changed"
+
+
 def test_the_user_hears_what_is_withheld_and_editable_shows_a_file():
     make_repo("repo", {"value.txt": "0", "evaluate.sh": "cat value.txt", "q.txt": "exam"})
     for name, editable in {"guessed": [], "stated": ["value.txt"]}.items():
@@ -133,6 +179,18 @@ def test_llm_neither_shows_nor_sends_a_withheld_file(tmp_path, monkeypatch):
         rig.run(["READ exam.tsv\nREAD run.py", "NO CHANGE"], files, **given)
     assert "x = 1" in rig.calls[1].text and "There is no file 'exam.tsv'" in rig.calls[1].text
     assert "THE ANSWERS" not in rig.calls[1].text and "THE EVALUATOR" not in rig.calls[1].text
+
+
+@pytest.mark.parametrize(
+    "block",
+    ["<<<<<<< FILE\nmine\n>>>>>>> END", "<<<<<<< SEARCH\nTHE ANSWER\n=======\n>>>>>>> REPLACE"],
+)
+def test_nor_does_it_change_or_quote_one(block, tmp_path, monkeypatch):
+    with Rig("llm", tmp_path, monkeypatch) as rig:
+        files = {"a.py": "x = 1\n", "exam.tsv": "THE ANSWERS\n"}
+        rig.run([f"exam.tsv\n{block}", "NO CHANGE"], files, withheld=("exam.tsv",))
+    assert "exam.tsv may not be changed" in rig.calls[1].text
+    assert "THE ANSWERS" not in rig.calls[1].text
 
 
 def test_the_map_of_the_repository_leaves_out_a_withheld_file():

@@ -39,13 +39,14 @@ class Subject(Protocol):
         repeat_failure: bool = False,
         timeout: float | None = None,
         lines: str = "",
+        without: Sequence[str] = (),
     ) -> EvaluationResult:
         """Run shell commands, an evaluator, or with None the campaign's, under any metrics.
 
         The same job with the same seed runs once, or else the same `step` and `name`. With
         `artifacts` the checkout has those of the commit's evaluation. With `repeat_failure`
         a failed job runs again when it is next asked for. Of commands that pass, `output` has
-        the lines that the pattern `lines` finds.
+        the lines that the pattern `lines` finds. The checkout lacks the files in `without`.
         """
 
     def call(self, step: str, function: Callable[[Path], Any], repeat_failure: bool = False) -> Any:
@@ -109,6 +110,8 @@ class ProbeRequest:
     asked: Any = None
     """On `asked`: the workflow's JSON."""
     functions: Mapping[str, Callable[..., Any]] = attrs.field(factory=dict)
+    withheld: tuple[str, ...] | None = None
+    """If agents are to hear nothing of what the evaluation prints: its files."""
 
 
 class Probe(Plugin, abc.ABC):

@@ -218,7 +218,8 @@ class CandidateBench:
         return remains
 
     def measure(self) -> Assessment:
-        return self.finding().assessment
+        found = self.finding().assessment
+        return attrs.evolve(found, metrics=self._run.jobs.for_agents(found.metrics))
 
     def diff(
         self, node: SearchNode | None = None, since: SearchNode | None = None, whole: bool = False

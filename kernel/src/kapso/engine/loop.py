@@ -29,6 +29,7 @@ from kapso.engine.candidate import (
 from kapso.engine.closing import Closing
 from kapso.engine.stopping import Streaks, is_stalled
 from kapso.measuring.amending import apply_guards, remeasure
+from kapso.run.budget import RECENT
 from kapso.run.opened import Run
 from kapso.run.solution import Solution
 from kapso.state.history_file import HistoryFile
@@ -84,7 +85,7 @@ class Loop:
     def _affordable(self, in_flight: list[int]) -> bool:
         costs = [
             node.cost or 0.0
-            for node in self.state.nodes[-20:]
+            for node in self.state.nodes[-RECENT:]
             if node.node_id >= self.kernel.inherited_below and node.outcome != "agent_failed"
             if node.cost or not node.merged_from  # a free merge says nothing of an edit's price
         ]
@@ -148,7 +149,8 @@ class Loop:
                 waiting.remove(ready[0])
                 chosen.append(ready[0])
                 continue
-            may_merge = self.run.plugins.strategy.proposes_merges and self.budget.affords(1)
+            may_merge = self.run.plugins.strategy.proposes_merges
+            may_merge = may_merge and self.budget.affords(1, len(running + chosen))
             if (
                 not (affordable or may_merge)
                 or (node_id := self.open_candidate(affordable)) is None

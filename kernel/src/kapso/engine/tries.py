@@ -75,7 +75,7 @@ class Tries:
             self._waits = self.waited(), None
         words = (found.error, found.feedback, found.output[-2000:])
         reply = self._reply(found.outcome, clip("\n".join(filter(None, words)), 8000))
-        return reply | {"score": found.score, "metrics": dict(found.metrics)}
+        return reply | {"score": found.score, "metrics": self._run.jobs.for_agents(found.metrics)}
 
     def _reply(self, outcome: str, feedback: str, left: int | None = None) -> dict[str, Any]:
         left = max(0, self.limit - len(self.commits())) if left is None else left

@@ -83,10 +83,19 @@ class Jobs:
         written = (name for name in self.kernel.baseline.artifacts if name not in self._committed)
         return [".kapso", *self.links, *kept, *written, *(self.kernel.outputs or ())]
 
+    @property
+    def other_metrics(self) -> tuple[str, ...]:
+        settings = self.plugins.settings
+        return *(Constraint.parse(rule).metric for rule in settings.constraint), *settings.trade_off
+
+    def for_agents(self, metrics: Mapping[str, float]) -> Mapping[str, float]:
+        """Beside a `substitute`, only those that the settings name. Others may be named by case."""
+        named = (self.plugins.settings.metric, *self.other_metrics)
+        return {k: v for k, v in metrics.items() if k in named or not self.substitute}
+
     def job(self, commit: str, node_id: int | None, seed: int, **fields: Any) -> EvaluationJob:
         """A job for the campaign's evaluator, unless `fields` say otherwise."""
         settings = self.plugins.settings
-        limited = (Constraint.parse(rule).metric for rule in settings.constraint)
         usual: dict[str, Any] = {
             "evaluator": settings.evaluator,
             "exclusive": bool(self.plugins.evaluator and self.plugins.evaluator.exclusive),
@@ -105,7 +114,7 @@ class Jobs:
             environment=self.rules.environment,
             metric=settings.metric,
             direction=settings.direction,
-            other_metrics=(*limited, *settings.trade_off),
+            other_metrics=self.other_metrics,
             fence=fence_mode(self.plugins),
             **(usual | fields),
         )

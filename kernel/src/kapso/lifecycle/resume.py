@@ -1,12 +1,13 @@
 """Opens an existing campaign. Everything is validated before anything is written."""
 
+import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import attrs
 
-from kapso.checkpoint.journal import Journal, journal_owners
+from kapso.checkpoint.journal import Journal, Owner, journal_owners
 from kapso.checkpoint.lock import WriterLock
 from kapso.checkpoint.store import CheckpointStore, RunCheckpoint
 from kapso.checkpoint.validation import validate_resume
@@ -17,6 +18,7 @@ from kapso.contracts.errors import (
     ConfigurationError,
     KapsoError,
     RunCheckpointCompletedError,
+    RunCheckpointCorruptError,
     RunCheckpointError,
     RunCheckpointIncompatibleError,
     RunCheckpointMissingError,
@@ -26,7 +28,7 @@ from kapso.engine.candidate import opening_of
 from kapso.lifecycle.migrate import migrate, retire_old_files
 from kapso.lifecycle.preflight import check_surroundings, warn_of_changed_files, warn_of_unread_file
 from kapso.measuring.measurer import Measurer
-from kapso.run.budget import Budget
+from kapso.run.budget import RECENT, Budget
 from kapso.run.call import Call
 from kapso.run.opened import Run, open_run
 from kapso.run.takeover import hold
@@ -102,6 +104,10 @@ def _budget(call: Call, lock: WriterLock, stored: Stored, state: CampaignState) 
         assumed_cost=stored.kernel.assumed_cost,
         seconds=max(stored.kernel.seconds, lock.holder().seconds),
     )
+    for node in state.nodes[-RECENT:]:
+        if node.node_id >= stored.kernel.inherited_below:
+            with contextlib.suppress(RunCheckpointCorruptError):  # its node is in the checkpoint
+                budget.learn_prices(Journal(lock.campaign, Owner("node", node.node_id)))
     for owner in journal_owners(lock.campaign):
         if owner.candidate not in state.by_id:
             opening = opening_of(budget.track(Journal(lock.campaign, owner)))

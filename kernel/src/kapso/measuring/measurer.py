@@ -279,7 +279,8 @@ class Measurer:
         known, job = self._state.kernel.outputs, order.job
         first = self.created is not None or (known is None and order.step in MEASUREMENTS)
         learns = first and job.node_id is None
-        job = attrs.evolve(job, scratch=str(scratch), outputs=None if learns else known or ())
+        absent = None if learns and not job.outputs else (*(known or ()), *(job.outputs or ()))
+        job = attrs.evolve(job, scratch=str(scratch), outputs=absent)
         if job.node_id is not None:
             step = "measure" if order.step in MEASUREMENTS else order.step
             limit = self.run.time_limit(step, self.time_limits)

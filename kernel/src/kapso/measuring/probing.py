@@ -64,6 +64,7 @@ class Probes:
                 nodes=state.by_id,
                 cases_id=record.cases,
                 functions={k: f for k, f in run.call.functions.items() if k in probe.functions},
+                withheld=run.jobs.withheld if run.jobs.substitute else None,
                 **told,
             )
             with blaming(label := f"probe {name!r}"):

@@ -1,6 +1,6 @@
 """A commit as the judge and the probes run their own jobs on it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +54,7 @@ class CommitSubject:
         repeat_failure: bool = False,
         timeout: float | None = None,
         lines: str = "",
+        without: Sequence[str] = (),
     ) -> EvaluationResult:
         run, kernel, fields = self.measurer.run, self.measurer.run.state.kernel, dict(self.fields)
         state_name = f"{step}{name or ''}"
@@ -76,7 +77,7 @@ class CommitSubject:
             fields["timeout"] = min(timeout, run.settings.eval_timeout)
         detail = fingerprint({"job": unstructure(job), "seed": seed})[:12] if name is None else name
         key = f"{step}.{self.commit[:12]}{f'-{detail}' * bool(detail)}.1"
-        full = run.jobs.job(self.commit, self.node_id, seed, **fields)
+        full = run.jobs.job(self.commit, self.node_id, seed, outputs=tuple(without), **fields)
         order = Order(self.steps, key, full, keeps_outputs=step not in _JUDGED)
         order = attrs.evolve(order, finishes=succeeded) if repeat_failure else order
         if self.node_id is None:

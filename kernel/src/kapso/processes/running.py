@@ -164,14 +164,15 @@ def run_process(
     raw: bool = False,
     defer: bool = False,
     errors: str = "replace",
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> ProcessResult:
     """Run a shell command or an argument list to its end, and leave nothing of it running.
 
     `on_line` gets each line of standard output, decoded with these `errors`; with `defer`, only
     after the program's end or 128 MiB, so that reading does not slow it. With `raw`, those lines
     and the result's `stdout` are not masked, so that they can be parsed: mask what you show of
-    them. `log_path` is appended to. Raises StepCancelled if the current step is cancelled, and
-    OSError if the program cannot start.
+    them. `log_path` is appended to. `meanwhile` is called often while the program runs. Raises
+    StepCancelled if the current step is cancelled, and OSError if the program cannot start.
     """
     step, log = current_step(), Log(log_path)
     secrets = secrets_in(os.environ) | secrets_in(env or {})
@@ -205,6 +206,7 @@ def run_process(
                 if step.cancelled or pump.error:
                     break
                 pump(0.05 if pump.selector.get_map() else 0.001)
+                meanwhile()
             seconds, finished = step.clock() - began, process.poll() is not None
         # Bounded, in case something that we could not find still writes to a pipe.
         for _ in range(64):

@@ -13,6 +13,8 @@ from kapso.contracts.agent import ROLES
 from kapso.contracts.errors import ConfigurationError
 from kapso.contracts.settings import Settings
 
+RECENT = 20
+"""How many of the last steps, or candidates, give the price of the next."""
 _EPSILON = 1e-9
 _LEAST_CAP = 0.01
 _VERDICT_SHARE = 1 / 3
@@ -63,7 +65,7 @@ class Budget:
         """How many to keep back."""
         self.keeps_review = False
         """Whether to keep back what a review costs, for a winner that nobody has read."""
-        self._recent: dict[str, deque[StepRecord]] = defaultdict(lambda: deque(maxlen=20))
+        self._recent: dict[str, deque[StepRecord]] = defaultdict(lambda: deque(maxlen=RECENT))
         self._in_flight = 1
         self._ceilings: dict[Journal, float] = {}
         self._expected: dict[Journal, float] = {}
@@ -74,12 +76,15 @@ class Budget:
         with self._lock:
             return self.journals.setdefault(journal.owner, journal)
 
+    def learn_prices(self, journal: Journal) -> None:
+        for step in filter(_succeeded, journal.steps):
+            self._recent[step.step].append(step)
+
     def settle(self, journal: Journal) -> None:
         """Count a journal's cost for good."""
         with self._lock:
             self.journals.pop(journal.owner, None)
-            for step in filter(_succeeded, journal.steps):
-                self._recent[step.step].append(step)
+            self.learn_prices(journal)
             self.settled = round(self.settled + journal.cost, 10)
             self.settled_unpriced += journal.unpriced_calls
             self.settled_assumed = round(self.settled_assumed + self._assumed(journal), 10)
@@ -149,12 +154,19 @@ class Budget:
                 return account.key
         return None
 
-    def affords(self, measurements: int) -> bool:
-        """Whether the search has room for these, beside the first of every other candidate."""
+    def _owed(self, others: int | None = None) -> float:
+        """The dollars that the running calls should still cost, and the `others`' evaluations."""
+        with self._lock:
+            running = sum(max(0, end - journal.cost) for journal, end in self._expected.items())
+        evaluation = next(self._accounts()).evaluation if self._cost_limit else 0.0
+        return running + (self._in_flight - 1 if others is None else others) * evaluation
+
+    def affords(self, measurements: int, others: int | None = None) -> bool:
+        """Whether the search has room for these, beside what the other candidates are owed."""
         return measurements <= 0 or all(
             measurements * a.measurement
             + (a.evaluation - a.measurement)
-            + (self._in_flight - 1) * a.evaluation * (a.key == "cost_budget")
+            + self._owed(others) * (a.key == "cost_budget")
             <= a.left + _EPSILON
             for a in self._accounts()
             if a.measurement
@@ -217,6 +229,7 @@ class Budget:
             max(max(usual, self._expected.get(journal, 0)) - journal.cost, self._promised(journal))
             for journal in in_flight
         )
+        reserved = max(reserved, self._owed(len(in_flight)))
         return not self.spent(reserved + (self._price("implement") or usual))
 
     def share_among(self, candidates: int) -> None:
@@ -242,11 +255,9 @@ class Budget:
         """Gives a call's cap and holds those dollars for it, or None if its price has no room."""
         with self._lock:
             price = self._price(role)
-            running = sum(max(0, end - other.cost) for other, end in self._expected.items())
             edit = self._price("implement") if role == "ideate" else 0  # ideas alone are no use
-            if (
-                cap := None if self.spent(running + price + edit) else self.cap(journal)
-            ) is not None:
+            cap = None if self.spent(self._owed() + price + edit) else self.cap(journal)
+            if cap is not None:
                 self._ceilings[journal] = journal.cost + cap
                 self._expected[journal] = journal.cost + price
         try:

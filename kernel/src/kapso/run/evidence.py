@@ -46,7 +46,7 @@ def evidence_of(run: Run, node: SearchNode | None, probes: Mapping[str, ProbeRes
     else:
         feedback, output, cases = *(_words(run, node) or ("", "")), record.cases
     return Evidence(
-        metrics=node.metrics if node else run.state.kernel.baseline_metrics,
+        metrics=run.jobs.for_agents(node.metrics if node else run.state.kernel.baseline_metrics),
         samples=record.samples,
         seconds=record.measuring_seconds / record.measurements if record.measurements else None,
         feedback=feedback,

@@ -224,7 +224,8 @@ def open_run(
         undo_side_effects=call.stack.enter_context(watch),
         resumed=resumed,
     )
-    budget.other_steps += [name for name, p in jobs.probes.items() if "finalized" in p.occasions]
+    each_node = {"finalized", "parent"}
+    budget.other_steps += [name for name, p in jobs.probes.items() if each_node & {*p.occasions}]
     kernel.doubts = list(jobs.rules.doubts)
     for doubt in kernel.doubts:
         call.say(doubt, warning=True, topic="doubt")

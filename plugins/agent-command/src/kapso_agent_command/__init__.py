@@ -20,6 +20,7 @@ __all__ = ["CommandAgent"]
 
 _OUTPUT_IN_ERROR = 4000
 _TRY_LATER = 75
+_REPORT_SECONDS = 0.2
 _DOLLARS: Any = [ge(0), le(MAX_COST)]
 
 
@@ -132,6 +133,16 @@ class CommandAgent(kapso.Agent):
     def run(self, request: AgentRequest) -> AgentResult:
         result_path = request.scratch_dir / "result.json"
         env = _environment(request, result_path)
+        due, told = time.monotonic() + _REPORT_SECONDS, Usage()
+
+        def report_spend() -> None:
+            """So that it counts after a kill too."""
+            nonlocal due, told
+            if (now := time.monotonic()) >= due:
+                due, usage = now + _REPORT_SECONDS, _read_report(result_path)[0].usage
+                if usage not in (told, Usage()):
+                    kapso.current_step().report(told := usage)
+
         try:
             with keeping_state(request, programs_in(self.params.command, request.workdir)):
                 done = kapso.run_process(
@@ -142,6 +153,7 @@ class CommandAgent(kapso.Agent):
                     timeout=request.timeout,
                     log_path=request.log_path,
                     raw=True,
+                    meanwhile=report_spend,
                 )
         except OSError as error:
             return AgentResult(

@@ -191,7 +191,8 @@ def _carry_out(
     declines = "NO CHANGE" in (line.strip(" *`.") for line in words.splitlines())
     if not changes and not declines and request.role != "subagent":
         raise edits.EditError("The reply has no SEARCH, FILE or DELETE block.")
-    edits.apply(changes, request.workdir, may_edit, unseen)
+    withheld = {*request.withheld}
+    edits.apply(changes, request.workdir, lambda p: may_edit(p) and p not in withheld, unseen)
     return words
 
 

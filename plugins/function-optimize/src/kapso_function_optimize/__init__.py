@@ -1,5 +1,7 @@
 """`kapso.optimize`: a campaign on a repository that holds nothing but the caller's text."""
 
+import logging
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,8 @@ __all__ = ["Optimized", "optimize"]
 
 _DEFAULTS = {("output_path", "output"): "campaign", ("max_iterations", "iterations"): 20}
 _REPLACED = ("initial_repo", "editable", "evaluator", "eval", "eval_command")
+_WRITTEN = 1_000_000_000
+"""The time of the files, and so of the baseline, by which a set-up that was cut off is known."""
 _AGENT_KEYS = ("coding_agent", "model", "agent_command")
 
 
@@ -33,6 +37,11 @@ class Optimized:
 def _refuse(options: Mapping[str, Any], keys: tuple[str, ...], reason: str) -> None:
     if given := [key for key in keys if key in options]:
         raise kapso.ConfigurationError(f"{given[0]!r} cannot be given, since {reason}.")
+
+
+def _log_warning(event: kapso.Event) -> None:
+    if isinstance(event, kapso.Notice) and event.warning:
+        logging.getLogger("kapso").warning("%s", event.text)
 
 
 def _stored(campaign: Path, commit: str) -> dict[str, bytes]:
@@ -77,9 +86,12 @@ def optimize(
             options[key] = Scorer(key, options[key], texts)
     options |= {keys[0]: value for keys, value in _DEFAULTS.items() if not options.keys() & keys}
     output = Path(options.get("output_path", options.get("output", "")))
-    if options.get("resume"):
+    if not kapso.CheckpointStore(output).path.exists():
+        if (output / ".kapso" / "setup").exists():  # which a new start takes up
+            options.pop("resume", None)
+    elif options.get("resume"):
         _check_first_text(output, files)
-    elif kapso.CheckpointStore(output).path.exists():
+    else:
         raise kapso.RunCheckpointIncompatibleError(
             f"{output} holds a campaign already. Pass resume=True, or another output_path."
         )
@@ -87,9 +99,11 @@ def optimize(
         (source := folder / "text").mkdir()
         for path, content in files.items():
             (source / path).write_bytes(content)
+            os.utime(source / path, (_WRITTEN, _WRITTEN))
         # In place of a kapso.yaml in the current folder, which is about other code.
         (folder / "kapso.yaml").touch()
         options.setdefault("config_path", folder / "kapso.yaml")
+        options.setdefault("on_event", _log_warning)
         evaluator = Scorer("score", score, texts)
         solution = kapso.evolve(
             initial_repo=source, editable=[f"/{p}" for p in files], evaluator=evaluator, **options

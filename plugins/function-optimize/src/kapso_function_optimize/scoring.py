@@ -3,7 +3,7 @@
 import json
 import reprlib
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import attrs
@@ -13,16 +13,24 @@ from kapso import EvaluationRequest, EvaluationResult
 from kapso_function_optimize.calling import Failed, call, name_of
 from kapso_function_optimize.texts import Texts
 
+_CASE_FIELDS = ("name", "id", "score", "feedback", "unit")
+
 
 def _plain(value: Any) -> Any:
-    """What JSON lacks: the values of NumPy and PyTorch, other numbers, and records."""
+    """As JSON, also the values of NumPy and PyTorch, other numbers, collections and records."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Mapping):
+        keys = (key if isinstance(key, str) else str(key) for key in value)
+        return dict(zip(keys, map(_plain, value.values()), strict=True))
     if hasattr(value, "tolist"):
-        return value.tolist()
+        return _plain(value.tolist())
     if hasattr(value, "__float__"):
         return float(value)
-    if isinstance(value, Mapping):
-        return dict(value)
-    return vars(value) if hasattr(value, "score") else str(value)
+    if hasattr(value, "score"):
+        return _plain({name: getattr(value, name) for name in _CASE_FIELDS if hasattr(value, name)})
+    is_list = isinstance(value, Iterable) and not isinstance(value, bytes)
+    return [*map(_plain, value)] if is_list else str(value)
 
 
 class Scorer(kapso.Evaluator):
@@ -55,9 +63,7 @@ class Scorer(kapso.Evaluator):
 
     def _read(self, returned: Mapping[str, Any], request: EvaluationRequest) -> EvaluationResult:
         """The evaluator `command` reads it, so it means just what a result file would."""
-        (file := request.scratch_dir / "returned.json").write_text(
-            json.dumps(returned, default=_plain)
-        )
+        (file := request.scratch_dir / "returned.json").write_text(json.dumps(_plain(returned)))
         copy = f'cat {shlex.quote(str(file))} > "$KAPSO_RESULT"'
         spec = kapso.structure({"type": "command", "params": {"command": copy}}, kapso.PluginSpec)
         reader = kapso.build_plugin("evaluator", spec)

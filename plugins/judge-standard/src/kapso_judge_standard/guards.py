@@ -1,5 +1,6 @@
 """Decides which changes a candidate may make."""
 
+import functools
 import os
 import posixpath
 import sys
@@ -13,6 +14,7 @@ from kapso_judge_standard import markers, pytest_files
 from kapso_judge_standard.commands import TEST_RUNNER, Names
 from kapso_judge_standard.environment import module_at
 from kapso_judge_standard.tasks import TASK_FILES, Task, commands_of
+from kapso_plugin_support.projects.data import TEST_DATA, is_named, words_in
 from kapso_plugin_support.projects.tests import TEST_FILES
 
 SUITE = f"{kapso.EVALUATION_FOLDER}/"
@@ -219,6 +221,8 @@ class Guards:
                 ", but an evaluation command names it, so it is protected. Undo that; if it is "
                 "the file to improve, the user can allow it with --editable."
             )
+        if self._is_test_data(path):
+            return ", but it is the evaluation's data. Undo that; --editable can allow it."
         if markers.has_blocks(path, old := self.files.get(path, b"")):
             if (new := trial.files.get(path)) is None:
                 return ", but it must stay a file: only its EVOLVE-BLOCK parts may change."
@@ -228,6 +232,17 @@ class Guards:
                     "EVOLVE-BLOCK-END comments may change. Undo that."
                 )
         return None
+
+    @functools.cached_property
+    def _words_of_scripts(self) -> set[str]:
+        scripts = (p for p in self.named if _is_source(p, self.files.get(p, b"")))
+        return words_in("\n".join(self.files[p].decode(errors="replace") for p in scripts))
+
+    def _is_test_data(self, path: str) -> bool:
+        """Whether a protected script names it or its folder, and its name says what it is."""
+        if not TEST_DATA.search(path) or _is_source(path, self.files.get(path)):
+            return False
+        return is_named(path, self._words_of_scripts, True) and not self._is_to_improve(path)
 
     def _changes_task(self, path: str, trial: kapso.Trial) -> bool:
         folder, name = posixpath.split(path)

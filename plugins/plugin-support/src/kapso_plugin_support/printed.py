@@ -31,10 +31,12 @@ def printed(
     step: str = "output",
     script: bool = False,
     timeout: float | None = None,
+    without: Sequence[str] = (),
 ) -> list[Printed]:
     """One run for each seed, or fewer if the last of them failed."""
     params: dict[str, Any] = {"command": command, "seeds": list(seeds), "script": script}
-    result = subject.run(step, kapso.PluginSpec("output", params), seeds[0], timeout=timeout)
+    spec = kapso.PluginSpec("output", params)
+    result = subject.run(step, spec, seeds[0], timeout=timeout, without=without)
     if result.error:
         return [Printed(failure=f"did not run. {result.error}\n{result.output[-1500:]}")]
     return [

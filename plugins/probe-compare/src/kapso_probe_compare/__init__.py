@@ -14,6 +14,7 @@ from kapso_probe_compare.timed import timed_command
 __all__ = ["CompareProbe"]
 
 AUDIT_SEEDS = 3
+_TIMED = "the timed command"
 _MEASUREMENT = {"kind": "measurement"}
 
 
@@ -122,11 +123,12 @@ class CompareProbe(Probe):
             return
         ways = [(f"`{c}`", self._of(request, c).exact) for c in self.params.compare]
         if command := timed_command(request.settings):
-            ways.append(("the timed command", self._of(request, command, "timed_output").timed))
+            ways.append((_TIMED, self._of(request, command, "timed_output").timed))
         for name, compare in ways:
             for seeds in _seeds(request):
                 if (found := compare(seeds)).differs:
-                    yield _failure(name, found)
+                    hidden = name == _TIMED and request.withheld is not None
+                    yield _failure(name, attrs.evolve(found, differs="") if hidden else found)
             if found.void:
                 text = f"{name} was not compared: {kapso.clip(found.void, 300)}"
                 request.say(text, warning=True)

@@ -37,7 +37,10 @@ class Comparison:
 
     def _runs(self, subject: Subject, seeds: Sequence[int], again: str = "") -> list[Printed]:
         timeout = SCRIPT_SECONDS if self.script else None
-        return printed(subject, self.command, seeds, self.step + again, self.script, timeout)
+        # Its author is an agent, who could print the evaluation's cases with it.
+        without = (self.request.withheld or ()) if self.script else ()
+        step = self.step + again
+        return printed(subject, self.command, seeds, step, self.script, timeout, without)
 
     def flaw(self, seeds: Sequence[int], place: int = 0) -> str:
         """Why the baseline's output for one of these seeds is no standard, if it is none."""

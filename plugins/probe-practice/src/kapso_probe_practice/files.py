@@ -6,10 +6,10 @@ something else: what the editor may change, code that the evaluation does not na
 
 import re
 from collections import Counter
-from collections.abc import Mapping
-from pathlib import PurePosixPath
+from collections.abc import Iterable, Mapping
 
 import kapso
+from kapso_plugin_support.projects.data import TEST_DATA, is_named, words_in
 
 _FOLDERS = (f"{kapso.EVALUATION_FOLDER}/", f"{kapso.DATA_FOLDER}/")
 _TABLE = re.compile(r"(?<!package)(?<!config)\.([ct]sv|(nd)?jsonl?)$")
@@ -21,59 +21,88 @@ _PROJECT = re.compile(
     r"(^|/)(README[^/]*|Makefile|CMakeLists\.txt|go\.mod|package\.json|(Cargo|pyproject)\.toml)$"
 )
 _DEFINITION = re.compile(rb"\b(def|fn|func|function|class)\b|=>|\)\s*\{")
-_DATA_WORD = re.compile(
-    r"(?i)(?<![a-z])(data(set)?|case|exam|gold(en)?|label|answer|expected|question|fixture|test"
-    r"|eval|val(id|idation)?|dev)s?(?![a-z])"
-)
+_TEXT = re.compile(rb"""\"[^"\n]*"|'[^'\n]*'""")
+_MAYBE_DATA = re.compile(r"(?i)(?<![a-z])(data|answer|question)s?(?![a-z])")
 _USUALLY_EDITED = re.compile(r"(?i)prompt|instruction|system|template|skill|config|param")
+_AS_INPUT = re.compile(r"(?i)\b(?:on|against|from|with|over|using|for)\s+(?:the\s+)?\S+")
+_WRAPPER = re.compile(r"(^|/)(Makefile|[jJ]ustfile|package\.json|[^/]*\.(ba)?sh)$")
+_RUNS = re.compile(
+    r"(?i)\b(?:python[\d.]*|(?:ba)?sh|node|tsx|ruby|perl|Rscript)[)}]?(?: +-\w+)* +([\w./-]+)"
+)
+_TASK_FILES = {"make": "Makefile", "just": "justfile", "npm": "package.json"}
 _TESTS = ("test/", "tests/", "test_*", "*_test.*", "*.test.*")
 
 
-def _words(text: str) -> set[str]:
-    """What may be the name of a file, a folder or a module."""
-    return {*re.findall(r"[\w.-]+", text), *re.findall(r"\w+", text)}
+def _text_of(paths: Iterable[str], files: Mapping[str, bytes]) -> str:
+    return "\n".join(files[path].decode(errors="replace") for path in paths)
 
 
-def _is_named(path: str, words: set[str], loosely: bool = False) -> bool:
-    file = PurePosixPath(path)
-    as_module = file.suffix == ".py" and file.stem in words
-    return file.name in words or as_module or (loosely and file.parent.name in words)
+def _lists_texts(code: bytes) -> bool:
+    texts = [text for text in _TEXT.findall(code) if len(text) > 2]
+    return len(texts) >= 6 and sum(map(len, texts)) > 0.4 * len(code)
 
 
 def _looks_like_data(path: str, files: Mapping[str, bytes]) -> bool:
-    if path.startswith(_FOLDERS) or _TABLE.search(path):
+    if path.startswith(_FOLDERS):
         return True
-    return bool(_DATA_WORD.search(path)) and not (
-        _CODE.search(path) and _DEFINITION.search(files[path])
-    )
+    surely, maybe = bool(TEST_DATA.search(path)), bool(_MAYBE_DATA.search(path))
+    edited, table = bool(_USUALLY_EDITED.search(path)), bool(_TABLE.search(path))
+    if not _CODE.search(path):
+        return surely or (maybe and table if edited else maybe or table)
+    if _lists_texts(files[path]):
+        return surely or not edited
+    return (surely or maybe) and not _DEFINITION.search(files[path])
 
 
-def _to_be_edited(survey: kapso.Survey, named: set[str]) -> set[str]:
+def _started(commands: str, files: Mapping[str, bytes]) -> set[str]:
+    """The files that the commands name, and the scripts that their wrappers and tasks start."""
+    words, runs_tests = words_in(commands), re.search(r"(py|vi|\b)test\b|\bjest\b", commands)
+    words |= {name for program, name in _TASK_FILES.items() if program in words}
+    new = found = {
+        p for p in files if is_named(p, words) or (runs_tests and kapso.matches(p, _TESTS))
+    }
+    while new:
+        words = words_in(" ".join(_RUNS.findall(_text_of(filter(_WRAPPER.search, new), files))))
+        new = {path for path in files.keys() - found if is_named(path, words)}
+        found = found | new
+    return found
+
+
+def _reached(start: set[str], among: set[str], files: Mapping[str, bytes]) -> set[str]:
+    """With all that these name, and so on."""
+    new = reached = start
+    while new:
+        words = words_in(_text_of((p for p in new if _CODE.search(p) or _WRAPPER.search(p)), files))
+        new = {path for path in among - reached if is_named(path, words, True)}
+        reached = reached | new
+    return reached
+
+
+def _to_be_edited(survey: kapso.Survey, started: set[str]) -> set[str]:
     """A pattern such as `src/` says nothing of the data in it, and with none it takes a guess."""
-    editable, files, goal = survey.settings.editable, survey.files, _words(survey.settings.goal)
-    stated = [
-        p for p in editable if p[:1] == "!" or PurePosixPath(p).suffix or p.strip("/") in files
-    ]
+    editable, files = survey.settings.editable, survey.files
+    goal = words_in(_AS_INPUT.sub("", survey.settings.goal))
     if editable:
         likely = {path for path in files if kapso.matches(path, editable)}
     else:
         likely = {p for p in files if _CODE.search(p) or _USUALLY_EDITED.search(p)}
-        likely = (likely | {path for path in files if _is_named(path, goal)}) - named
-    return {p for p in likely if kapso.matches(p, stated) or not _looks_like_data(p, files)}
+        likely = (likely | {path for path in files if is_named(path, goal)}) - started
+    spelled = {pattern.removeprefix("./").strip("/") for pattern in editable}
+    sure = {p for p in likely if p in spelled or p.rpartition("/")[2] in spelled}
+    sure |= {p for p in likely if p.rpartition("/")[2] in goal and not TEST_DATA.search(p)}
+    likely = sure | {path for path in likely if not _looks_like_data(path, files)}
+    # What the evaluation itself reads is its data, if anything else is there to be edited.
+    other = {p for p in likely - sure if not (_CODE.search(p) or _USUALLY_EDITED.search(p))}
+    words = words_in(_text_of(filter(_CODE.search, started), files))
+    return likely - {path for path in other if is_named(path, words)} or likely
 
 
 def of_the_evaluation(survey: kapso.Survey, practice: str) -> list[str]:
     files = survey.files
     commands = "\n".join(Counter(survey.commands) - Counter([practice, *survey.settings.check]))
-    words, runs_tests = _words(commands), re.search(r"(py|vi|\b)test\b|\bjest\b", commands)
-    named = {p for p in files if _is_named(p, words) or (runs_tests and kapso.matches(p, _TESTS))}
-    fixed = files.keys() - _to_be_edited(survey, named)
-    new = reached = {path for path in fixed if path in named or _is_named(path, words, True)}
-    while new:
-        scripts = (p for p in new if _CODE.search(p) or p.endswith("Makefile"))
-        words = {word for p in scripts for word in _words(files[p].decode(errors="replace"))}
-        new = {path for path in fixed - reached if _is_named(path, words, True)}
-        reached = reached | new
+    started, words = _started(commands, files), words_in(commands)
+    fixed = files.keys() - _to_be_edited(survey, started)
+    reached = _reached({p for p in fixed if p in started or is_named(p, words, True)}, fixed, files)
     own = {word.removeprefix("./") for word in re.findall(r"[\w./-]+", practice)}
     plain = {p for p in fixed if _CODE.search(p) or _PROJECT.search(p)}
     shown = own | {path for path in plain if not _looks_like_data(path, files)}

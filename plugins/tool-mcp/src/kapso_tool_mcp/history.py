@@ -30,6 +30,7 @@ class History:
     campaign: Path | None
     root: Path
     """With no `campaign`, the newest one under this folder is read."""
+    shows_metrics: bool = True
 
     def history_best(self, limit: int = 5) -> dict[str, Any]:
         """The valid experiments with the best scores, best first, and the baseline's score."""
@@ -67,7 +68,7 @@ class History:
             raise kapso.KapsoError("'diff_offset' cannot be negative.")
         node, diff, end = view.node(node_id), view.diff(node_id), diff_offset + _DIFF_PAGE
         return _describe(node, 4000) | {
-            "metrics": dict(node.metrics),
+            "metrics": dict(node.metrics) if self.shows_metrics else {},
             "diff": diff[diff_offset:end],
             "next_diff_offset": end if end < len(diff) else None,
         }
