@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import attrs
 import pytest
 
 import kapso
@@ -54,3 +55,16 @@ def test_on_the_baseline_it_refuses_the_campaign():
     source = write_files("source", {"value.txt": "1"})
     with pytest.raises(kapso.PluginError, match="ZeroDivisionError"):
         evolve(evaluator=Inverse(), initial_repo=source)
+
+
+def test_an_evaluator_whose_state_changed_shape_is_told_so():
+    class Counting(kapso.Evaluator):
+        State = attrs.make_class("State", {"seen": attrs.field(type=int, default=0)})
+
+        def evaluate(self, request):
+            return kapso.EvaluationResult(metrics={"score": 1}, state=self.State())
+
+    evolve(evaluator=Counting())
+    Counting.State = attrs.make_class("State", {"saw": attrs.field(type=int, default=0)})
+    with pytest.raises(kapso.RunCheckpointIncompatibleError, match=r"Counting.*state_version"):
+        kapso.Kapso().confirm("campaign", evaluator=Counting())

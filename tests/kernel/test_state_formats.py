@@ -90,3 +90,10 @@ def test_format_3_keeps_adjusted_scores_probes_reviews_and_the_reviewers_scripts
     assert (result["best_node_id"], result["verdict"]) == (4, "improved")
     steps = [step.step for step in kapso.CampaignView("campaign").steps(4)]
     assert [steps.count(step) for step in ("implement", "check", "stage")] == [1, 1, 1]
+
+
+def test_a_campaign_from_before_confirm_has_its_winner_measured_afresh():
+    unpack("campaign-1-generic")
+    result = kapso.Kapso().resume("campaign", iterations=2).metadata
+    assert (result["verdict"], result["best_node_id"] >= 4) == ("improved", True)
+    assert "In 12 fresh pairs" in result["verdict_note"]

@@ -1,10 +1,12 @@
 """An evaluation gives no score if a program in it crashes, whatever status the shell gives."""
 
+import re
 import subprocess
+from random import Random
 
 import pytest
 
-import kapso
+from kapso_plugin_support.hidden_failures import WatchedCommand
 from support import COUNTER, INCREMENT, make_repo
 from support.campaigns import evolve, nodes
 
@@ -29,6 +31,15 @@ CRASHING = {"run.sh": 'read n < value.txt; echo "score: $n"; test $n = 0\n'}
         ("(sh run.sh; echo) > log; cat log", "eval_failed"),
         ("cd . && sh run.sh > log; tail log", "eval_failed"),
         ("for i in 1 2; do sh run.sh && echo passed; done | wc -l", "scored"),
+        ('echo "score: $(sh run.sh | wc -l)"', "eval_failed"),
+        ('sh run.sh | tee log; echo "score: $(grep ERR log | wc -l)"', "eval_failed"),
+        ("sh <<END > log\nsh run.sh\nEND\ntail log", "eval_failed"),
+        ("sh run.sh | tee log || true", "scored"),
+        ("(sh run.sh; true) > log ||\n true; cat log", "scored"),
+        ("if sh run.sh | grep -q 0; then echo 0; else echo 1; fi", "scored"),
+        ("echo value.txt | xargs grep -x 0 | wc -l", "scored"),
+        ("touch $(cat value.txt).bad; ls 0.bad 2>/dev/null | wc -l", "scored"),
+        ("cat value.txt | grep -x 0 | tee errors; wc -l < errors", "scored"),
         ("sh run.sh || true", "scored"),
         ("sh run.sh > log || true; tail log", "scored"),
         ("out=$(sh run.sh) || true; echo $out", "scored"),
@@ -54,7 +65,7 @@ def test_an_evaluation_fails_with_a_program_that_passes_on_the_baseline(command,
 @pytest.mark.parametrize(
     ("command", "outcome"),
     [
-        ("sh run.sh | tail -0", "eval_failed"),
+        ("sh run.sh | wc -l", "eval_failed"),
         ("sh run.sh > log; true", "eval_failed"),
         ("false | cat", "scored"),
     ],
@@ -66,11 +77,55 @@ def test_so_does_a_timed_command(command, outcome):
     assert nodes()[0].outcome == outcome
 
 
-def test_the_failure_names_its_program_and_echo_is_that_of_sh():
+def test_the_failure_names_its_program():
     make_repo("repo", COUNTER | CRASHING)
-    command = r'sh run.sh > log; echo "size: 7\n$(cat log)"'
-    result = evolve(eval_command=command, agent_command=INCREMENT, editable="value.txt")
+    evolve(eval_command="sh run.sh > log; cat log", editable="value.txt")
     assert "`sh run.sh > log`, which succeeds on the baseline" in nodes()[0].error
-    printed = subprocess.check_output(r'echo "a\nb"', shell=True, text=True)
-    metrics = kapso.CampaignView(result.code_path).baseline_metrics
-    assert printed != "a\nb\n" or metrics == {"size": 7, "score": 0}
+
+
+SIMPLE = [
+    *("cat", "sh -c 'echo \"a; b\"; exit 3'", "env echo 1 2>&1", "X=1 printenv X", "false", "y=2"),
+    *(
+        r'echo "a\nb" {1,2} $((1 + (2))) ${y:-z} $?',
+        r"env echo \; '#' a#b",
+        ">f env echo x",
+        "! false",
+    ),
+]
+FORMS = [
+    *("A; B", "A | B", "A && B", "A || B", "A |\n B", "A # c | d\nB", "(A); B", "{ A; } 2>&1 | B"),
+    *('echo "$( A )" x; B', "v=$( A ); echo $v", "if A; then B; elif B; then A; else A; fi"),
+    *(
+        "for i in 1 2; do A; done",
+        "while A; do B; break; done",
+        "set -e; A",
+        "env echo `false | cat`",
+    ),
+    *(
+        "(cat <<'E' | sort\na; b |\nE\nA)",
+        "case x in x) A;; esac",
+        "f() { A; }; f",
+        "{ A; } >f & wait",
+    ),
+]
+
+
+def drawn(random, depth):
+    if not depth:
+        return random.choice(SIMPLE)
+    return re.sub("[AB]", lambda _: drawn(random, random.randrange(depth)), random.choice(FORMS))
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+def test_a_watched_command_prints_and_ends_as_it_does_by_itself(shell, tmp_path):
+    random, changed = Random(0), 0
+    for _ in range(120):
+        command = drawn(random, 3)
+        watched = WatchedCommand(command, tmp_path, None).text
+        runs = [
+            subprocess.run([shell, "-c", text], input=b"", capture_output=True)
+            for text in (command, watched)
+        ]
+        changed += watched != command
+        assert len({(run.returncode, run.stdout) for run in runs}) == 1, command
+    assert changed > 40

@@ -36,6 +36,8 @@ class Survey:
     """The user's own folder, from which the baseline was read."""
     direction_stated: bool = False
     """Whether the user gave `direction`, or it is a default."""
+    defaults: tuple[str, ...] = ()
+    """The dotted keys of the settings that the user did not give."""
 
 
 @attrs.frozen(kw_only=True)

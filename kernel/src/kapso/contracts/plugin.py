@@ -88,6 +88,14 @@ def save_state(plugin: Plugin, state: Any) -> SavedState | None:
     return SavedState(plugin.state_version, plain_json(unstructure(state)))
 
 
+def changed_shape(label: str, cause: object) -> RunCheckpointIncompatibleError:
+    return RunCheckpointIncompatibleError(
+        f"The {label} cannot load the state that it stored. {cause} If its State has changed "
+        "shape, it has to raise its state_version and convert the old shape in upgrade_state. "
+        "Until then, use the release that began the campaign."
+    )
+
+
 def restore_state(plugin: Plugin, saved: SavedState | None) -> Any:
     """The `State` that `save_state` was given; plain JSON if the plugin declares no `State`."""
     if saved is None:
@@ -95,7 +103,10 @@ def restore_state(plugin: Plugin, saved: SavedState | None) -> Any:
     value = saved.value
     if saved.version < plugin.state_version:
         value = plugin.upgrade_state(value, saved.version)
-    return value if plugin.State is Nothing else structure(value, plugin.State, "state")
+    try:
+        return value if plugin.State is Nothing else structure(value, plugin.State, "state")
+    except ConfigurationError as error:
+        raise changed_shape(f"plugin {plugin.identity}", error) from None
 
 
 @contextmanager

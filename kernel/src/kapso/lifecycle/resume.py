@@ -24,6 +24,7 @@ from kapso.contracts.errors import (
     RunCheckpointMissingError,
 )
 from kapso.contracts.nodes import BASELINE_BRANCH, SearchNode
+from kapso.contracts.plugin import changed_shape
 from kapso.engine.candidate import opening_of
 from kapso.lifecycle.migrate import migrate, retire_old_files
 from kapso.lifecycle.preflight import check_surroundings, warn_of_changed_files, warn_of_unread_file
@@ -74,11 +75,7 @@ def _load_strategy(stored: Stored, plugins: PluginSet) -> list[SearchNode]:
         label = plugins.label("search_strategy")
         was, now = stored.kernel.plugins["search_strategy"], plugins.records["search_strategy"]
         if was.state_version == now.state_version and _has_other_shape(stored, strategy, was, now):
-            raise RunCheckpointIncompatibleError(
-                f"The {label} cannot load the state that it stored. {cause} If its State has "
-                "changed shape, it has to raise its state_version and convert the old shape in "
-                "upgrade_state. Until then, use the release that began the campaign."
-            ) from error
+            raise changed_shape(label, cause) from error
         raise stored.store.corrupt(f"the {label} cannot load its state. {cause}") from error
     return stored.ordered(nodes)
 

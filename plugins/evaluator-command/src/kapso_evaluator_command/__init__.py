@@ -11,7 +11,7 @@ import attrs
 import kapso
 from kapso_evaluator_command.output import Output
 from kapso_evaluator_command.scores import Form
-from kapso_plugin_support.hidden_failures import WatchedCommand, new_failure
+from kapso_plugin_support.hidden_failures import WatchedCommand
 
 __all__ = ["CommandEvaluator"]
 
@@ -61,7 +61,9 @@ class CommandEvaluator(kapso.Evaluator):
     def evaluate(self, request: kapso.EvaluationRequest) -> kapso.EvaluationResult:
         output = Output(request, self.params.pattern, self.params.rows)
         result_path = Path(request.env.get("KAPSO_RESULT") or request.scratch_dir / "result.json")
-        command = WatchedCommand(self.params.command, request.scratch_dir)
+        baseline = request.baseline_state
+        usual = baseline.failing_parts if baseline else None
+        command = WatchedCommand(self.params.command, request.scratch_dir, usual)
         done = kapso.run_process(
             command.text,
             cwd=request.workdir,
@@ -72,15 +74,13 @@ class CommandEvaluator(kapso.Evaluator):
             raw=True,
             defer=True,
         )
-        failures, baseline, cause = command.failures(), request.baseline_state, ""
-        if baseline and not done.failure:
-            status, cause = new_failure(failures, baseline.failing_parts)
-            done = attrs.evolve(done, returncode=status)
+        status, cause = (done.returncode, "") if done.failure else command.new_failure()
+        done = attrs.evolve(done, returncode=status)
         written = output.from_file(result_path, self.params.cases)
         result = (not done.failure and written) or (not written and output.from_stream(done))
         result = result or _failed(written or kapso.EvaluationResult(), done, cause)
-        if command.is_watched and result.state and not baseline:
-            state = attrs.evolve(result.state, failing_parts=tuple(failures))
+        if result.state and not baseline:
+            state = attrs.evolve(result.state, failing_parts=tuple(command.failing))
             result = attrs.evolve(result, state=state)
         return attrs.evolve(result, output=done.output, timed_out=done.timed_out)
 

@@ -12,7 +12,7 @@ from attrs.validators import ge
 import kapso
 from kapso.folders import remove, temporary_folder
 from kapso_evaluator_timing.snapshot import NotRestorable, Snapshot
-from kapso_plugin_support.hidden_failures import WatchedCommand, new_failure
+from kapso_plugin_support.hidden_failures import WatchedCommand
 
 __all__ = ["TimingEvaluator"]
 
@@ -89,8 +89,8 @@ class TimingEvaluator(kapso.Evaluator):
         times: list[float] = []
         added: set[str] = set()
         runs = self.params.warmup + self.params.repeats
-        command = WatchedCommand(self.params.command, request.scratch_dir)
-        baseline, failures, cause = request.baseline_state, dict[str, int](), ""
+        usual = request.baseline_state.failing_parts if request.baseline_state else None
+        command = WatchedCommand(self.params.command, request.scratch_dir, usual)
         for run in range(1, runs + 1):
             for snapshot in snapshots if times else ():
                 added.update(snapshot.restore())
@@ -104,10 +104,8 @@ class TimingEvaluator(kapso.Evaluator):
                 timeout=request.timeout and request.timeout - sum(times),
                 log_path=request.log_path,
             )
-            failures |= command.failures()
-            if baseline and not done.failure:
-                status, cause = new_failure(failures, baseline.failing_parts)
-                done = attrs.evolve(done, returncode=status)
+            status, cause = (done.returncode, "") if done.failure else command.new_failure()
+            done = attrs.evolve(done, returncode=status)
             if done.failure:
                 error = f"Run {run} of {runs} of the timed command {done.failure}. {cause}"
                 return kapso.EvaluationResult(
@@ -126,7 +124,7 @@ class TimingEvaluator(kapso.Evaluator):
             },
             output=done.output,
             warnings=_about_builds(added),
-            state=self.State(tuple(failures)) if command.is_watched else None,
+            state=self.State(tuple(command.failing)),
         )
         return _with_first_run(result, times, request.node_id)
 

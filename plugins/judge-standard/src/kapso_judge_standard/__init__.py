@@ -65,6 +65,12 @@ class StandardJudge(kapso.Judge):
     def _noise(self, memory: Any) -> Noise | None:
         return kapso.structure(memory, Noise) if memory and self.params.confirm else None
 
+    @property
+    def _confirms_only_the_verdict(self) -> bool:
+        """A campaign from before `confirm` searches as it did, but its user never waived a test."""
+        is_older = not self.params.confirm and "judge.params.confirm" in self._survey.defaults
+        return is_older and self._settings.repeats == 1
+
     def guard(self, trial: kapso.Trial) -> kapso.Assessment | None:
         if not (objections := self._guards.objections(trial)):
             return None
@@ -121,6 +127,8 @@ class StandardJudge(kapso.Judge):
         if isinstance(checked, kapso.Assessment):
             return checked
         noise = self._noise(final.memory)
+        if self._confirms_only_the_verdict and final.baseline:
+            noise = Noise.of(None, [final.baseline.score], self._survey.noisy)
         found = verdicts.conclude(final, self._settings, self._survey.noisy, noise)
         if isinstance(found, kapso.Assessment):
             return found
@@ -149,7 +157,7 @@ class StandardJudge(kapso.Judge):
         if self._settings.repeats > 1 or (noise and noise.noisy):
             dear = noise and noise.dear and self._settings.repeats == 1
             return 2 * (pairs.FEWEST_PAIRS if dear else pairs.USUAL_PAIRS)
-        return 2 * verdicts.EXACT_PAIRS if self.params.confirm else 0
+        return 2 * verdicts.EXACT_PAIRS * (self.params.confirm or self._confirms_only_the_verdict)
 
     def watch(self, surroundings: Surroundings) -> Callable[[bool], Sequence[str]]:
         return Installs(surroundings)

@@ -10,9 +10,8 @@ from kapso.judging import Proof
 from kapso.probing import Subject
 from kapso_judge_standard.samples import fails_alike, failure
 from kapso_judge_standard.test_counts import COUNTING, tests_passed
-from kapso_plugin_support.hidden_failures import PIPE
 
-_SEVERAL_PARTS = re.compile(rf"{PIPE.pattern}|[;\n]\s*\S")
+_SEVERAL_PARTS = re.compile(r"(?<![|>])\|(?!\|)|[;\n]\s*\S")
 _TAIL = re.compile(r"\|\s*tail(?:\s+(?:-[nc]\s*|-|--lines=)\d+)?(?=\s*(?:$|;|&&|\|\|))")
 _GO_TEST = re.compile(r"\bgo test\b(?!.*-json)")
 _COUNT_GO = (

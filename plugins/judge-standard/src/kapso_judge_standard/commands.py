@@ -4,8 +4,9 @@ import posixpath
 import re
 import shlex
 from collections.abc import Collection, Iterable, Mapping
+from itertools import pairwise, product, takewhile
 
-from kapso_judge_standard.tasks import TASK_FILES, Task, commands_of
+from kapso_judge_standard.tasks import TASK_FILES, Task, definition_of
 
 _HERE = re.compile(r"\$PWD/|\$\{PWD\}/|\$\(pwd\)/")
 _RUNS_NEXT = re.compile(
@@ -17,6 +18,8 @@ _PYTEST_OPTION = re.compile(
     r"(?:-c |--config-file |.* --config-file=)(?P<settings>.+)|(?:-p |.* -p)(?P<plugin>[\w.]+)"
 )
 _MAX_NESTING = 3
+_IN_FOLDER = ("-C", "--prefix", "--dir", "--cwd")
+_ENDINGS = ("", ".py", ".js", "/index.js", "/__main__.py")
 _RUNNERS = "unittest|nose2|jest|vitest|mocha|ava|ctest|rspec|phpunit"
 _TOOLS = "go|cargo|npm|pnpm|yarn|bun|deno|node|make|just|mvnw?|gradlew?|dotnet|mix|swift|manage.py"
 
@@ -41,15 +44,16 @@ class Names:
     """What some commands name. The paths are normalized, and need not exist.
 
     Of the commands in `scripts_only`, it takes the scripts and tests that they run. Their other
-    arguments are too often the very file to improve, as in `ruff check solve.py`. So it does of
-    the tasks that `files` define for them.
+    arguments are too often the very file to improve, as in `ruff check solve.py`. Of the tasks
+    that `files` define, it takes only what measures by its name.
     """
 
     def __init__(
         self, commands: Iterable[str], scripts_only: Collection[str], files: Mapping[str, bytes]
     ) -> None:
         self._files = files
-        self.tasks: dict[Task, list[str]] = {}
+        self.tasks: dict[Task, tuple[str, ...]] = {}
+        """Each with its commands."""
         self.paths: set[str] = set()
         self.modules: set[str] = set()
         """The top-level names of the modules that are run with `-m`."""
@@ -60,7 +64,8 @@ class Names:
 
     def _read(self, command: str, everything: bool, folders: list[str], depth: int) -> None:
         words, runs_next = _words(command), True
-        in_pytest, runner = False, ""
+        in_pytest = False
+        self._read_tasks(words, folders)
         for before, word in zip(["", *words], words, strict=False):
             self.words.add(name := posixpath.basename(word))
             if in_pytest and (option := _PYTEST_OPTION.fullmatch(f"{before} {word}")):
@@ -68,11 +73,7 @@ class Names:
                 if option["plugin"]:
                     self._add_module(option["plugin"], folders)
             in_pytest = bool(PYTEST.fullmatch(name)) or (in_pytest and word[:1] not in ";|&")
-            if runner and word[:1] not in ";|&":
-                self._add_task(runner, word, folders)
-            else:
-                runner = name if name in TASK_FILES else ""
-            if before == "cd" or (runner and before in ("-C", "--prefix", "--dir", "--cwd")):
+            if before == "cd":
                 folders = [*folders, posixpath.join(folders[-1], word)]
             elif before == "-m":
                 self._add_module(word, folders)
@@ -85,12 +86,26 @@ class Names:
             if not re.match(r"-|\w+=", word):
                 runs_next = bool(_RUNS_NEXT.fullmatch(name))
 
-    def _add_task(self, program: str, name: str, folders: list[str]) -> None:
-        for task in (Task(program, posixpath.normpath(folder), name) for folder in folders):
-            if task not in self.tasks and (commands := commands_of(task, self._files)):
-                self.tasks[task] = commands
-                for command in commands:
-                    self._read(_HERE.sub("./", command), False, [task.folder], 0)
+    def _read_tasks(self, words: list[str], folders: list[str]) -> None:
+        for place, (before, word) in enumerate(zip(["", *words], words, strict=False)):
+            if before == "cd":
+                folders = [*folders, posixpath.join(folders[-1], word)]
+            if (program := posixpath.basename(word)) in TASK_FILES:
+                rest = [*takewhile(lambda each: each[:1] not in ";|&<>)", words[place + 1 :])]
+                moves = [path for option, path in pairwise(rest) if option in _IN_FOLDER]
+                names = [w for w in rest if w not in moves and not re.match(r"-|\w+=|\d+$", w)]
+                own = [posixpath.join(folders[-1], *moves)] if moves else folders
+                for folder, name in product(own, names or [""]):
+                    self._add_task(Task(program, posixpath.normpath(folder), name))
+
+    def _add_task(self, task: Task) -> None:
+        if task not in self.tasks and any(found := definition_of(task, self._files)):
+            self.tasks[task] = found.commands
+            self._add((w + ending for w in found.scripts for ending in _ENDINGS), [task.folder])
+            for command in found.commands:
+                words = _words(re.sub(r"\$[({]MAKE[)}]", "make", command))
+                self.words.update(map(posixpath.basename, words))
+                self._read_tasks(words, [task.folder])
 
     def _add_module(self, module: str, folders: list[str]) -> None:
         self.modules.add(module.partition(".")[0])

@@ -13,7 +13,7 @@ import kapso
 from kapso_judge_standard import markers, pytest_files
 from kapso_judge_standard.commands import TEST_RUNNER, Names
 from kapso_judge_standard.environment import module_at
-from kapso_judge_standard.tasks import TASK_FILES, Task, commands_of
+from kapso_judge_standard.tasks import TASK_FILES, Task, definition_of
 from kapso_plugin_support.projects.data import TEST_DATA, is_named, words_in
 from kapso_plugin_support.projects.tests import TEST_FILES
 
@@ -54,7 +54,7 @@ def _listed(items: Sequence[str], separator: str = ", ") -> str:
 
 
 def _spelled(task: Task) -> str:
-    return f"`{task.program} {task.name}`"
+    return "`" + f"{task.program} {task.name}".strip() + "`"
 
 
 class Guards:
@@ -139,7 +139,7 @@ class Guards:
                 "or pytest setting may be changed or added."
             )
         if not self.editable and (tasks := sorted({_spelled(task) for task in names.tasks})):
-            notes.append(f"What these tasks run is protected: {_listed(tasks)}.")
+            notes.append(f"The commands of these tasks are protected: {_listed(tasks)}.")
         started = chain(public, *names.tasks.values())
         if any(map(TEST_RUNNER.search, started)) and any(kapso.matches(p, _TESTS) for p in reach):
             notes.append(
@@ -249,7 +249,7 @@ class Guards:
         own = (
             t for t in self.tasks if name in TASK_FILES[t.program] and t.folder == (folder or ".")
         )
-        changed = any(commands_of(task, trial.files) != self.tasks[task] for task in own)
+        changed = any(definition_of(task, trial.files).commands != self.tasks[task] for task in own)
         return changed and not kapso.matches(path, self.editable)
 
     def _pytest_objection(self, change: kapso.Change, trial: kapso.Trial) -> str | None:

@@ -35,11 +35,18 @@ def chosen(
     def latest(wanted: bool, *outcomes: str) -> list[kapso.SearchNode]:
         return [node for node in reversed(old.nodes) if wanted and node.outcome in outcomes]
 
+    def changed(*keys: str) -> bool:
+        return any(getattr(old.settings, k, None) != getattr(settings, k, None) for k in keys)
+
     failed = ("check_failed", "eval_failed", "timeout", "unmeasured", "infeasible")
     others = [
         *(_best_within_limits(old, settings, objective) if limits else ()),
         *latest(old.moved, *failed),
         *latest(limits, "infeasible"),
+        *latest(changed("editable"), "rejected"),
+        *latest(changed("check"), "check_failed"),
+        *latest(changed("eval_timeout"), "timeout"),
+        *latest(changed("compare", "compare_tolerance", "evaluator"), "output_changed"),
         *latest(old.moved or old.settings.stages != settings.stages, "pruned"),
     ]
     return [*{node.node_id: node for node in [*best, *others]}.values()][: len(best) + REMEASURED]

@@ -5,80 +5,65 @@ crashes. Such a program fails the command unless it fails on the baseline too.
 """
 
 import contextlib
+import functools
 import os
 import re
 import shlex
-import shutil
-import sys
 from collections.abc import Collection
 from pathlib import Path
 
-PIPE = re.compile(r"(?<![|>])\|(?!\|)")
-_BORDER = re.compile(rf"{PIPE.pattern}|[;\n`]|\$\((?!\()")
-_BUILT_IN = re.compile(r"\s*(?:(?:cd|echo|export|printf|read|set|test|true)\b[^&|]*)?")
-# A search has the status 1 when it finds nothing, which may be the best result if that is counted.
-_COUNTED = r"\b(?:[ef]?grep|rg|diff)\b.*\|(?!\s*(?:tail|head|cut|sed|tr|tee|grep|sort)\b)"
-_AS_FIRST = r"(?:^|[;&(\n])[^|]*"
-_COUNTS_PASSES = re.compile(r"&&[^|]*\bdone\b[^|;]*\|")
-"""Such a loop has the status of its last try."""
-_SAYS_NO = re.compile(
-    r"(?:^|[(|;&`])\s*(?:\w+=\S*\s+)*(?:\(\(|(?:git )?(?:[ef]?grep|diff)\s|"
-    r"(?:rg|cmp|test|\[\[?|expr|let|read|which|command|type|mkdir|rm|rmdir|p?kill)\s)"
-)
-"""Programs whose status 1 is an answer, or says that there was nothing to do."""
-_MEANT = ("0", "124", "141")  # the last two from `timeout`, and when a reader had enough
-_IN_PIPE = "|"
-_NOTE_PIPE = r'case ${PIPESTATUS[1]-} in ?*) printf "%s\t|\0" "${PIPESTATUS[*]}" >>"$_notes";; esac'
-_NOTE_PART = r'printf "%s\t%s\0" $? "$BASH_COMMAND" >>"$_notes"'
-_SH_IS_BASH = sys.platform == "darwin" or os.path.realpath("/bin/sh").endswith("/bash")
+from kapso_plugin_support.shell import Program, unheeded_programs
+
+_NEVER_FAIL = """
+! : . [ alias break cd continue echo eval exec exit export find kill local ls mkdir pkill printf
+read readonly return rm rmdir set shift source test trap true type ulimit umask unset wait which
+"""
+"""The shell's own, and those whose failure says that there was nothing to find or to do."""
+_SAYS_NO = re.compile(r"(?:\w+=\S* +)*(?:git +|xargs +(?:-\S+ +)*)?(?:[ef]?grep|rg|diff|cmp|expr) ")
+_READS_QUIETLY = re.compile(r"(?:cat|[ef]?grep|head|tail|wc|du) .*2> */dev/null")
+_MEANT = (124, 141)  # from `timeout`, and when a reader had enough
+
+
+@functools.lru_cache(16)
+def _watched(command: str) -> list[Program]:
+    return [each for each in unheeded_programs(command) if each.name not in _NEVER_FAIL.split()]
+
+
+def _is_failure(part: str, status: int) -> bool:
+    is_answer = status in (1, 123) and _SAYS_NO.match(part)  # the second from xargs
+    return not (status in _MEANT or is_answer or _READS_QUIETLY.match(part))
 
 
 class WatchedCommand:
-    """Runs as `command` does, and notes the statuses of its parts in a file in `folder`."""
+    """`text` runs as `command` does, and notes failures in a file in `folder`.
 
-    def __init__(self, command: str, folder: Path) -> None:
+    `usual` are the parts that fail on the baseline, or None while that is being found out.
+    """
+
+    def __init__(self, command: str, folder: Path, usual: Collection[str] | None) -> None:
         self.text = self._command = command
-        self._notes = folder / f"statuses-{os.urandom(4).hex()}"
-        parts = _BORDER.split(command.strip())
-        hides = len(parts) > 1 and not all(map(_BUILT_IN.fullmatch, parts))
-        self.is_watched = bool(hides and shutil.which("bash"))
-        if self.is_watched:
-            script = f"_notes={shlex.quote(str(self._notes))}; "
-            if "$?" not in command:  # or it deals with failures itself
-                script += f"set -E; trap '{_NOTE_PART}' ERR; "
-            if PIPE.search(command):
-                script += f"trap '{_NOTE_PIPE}' DEBUG EXIT; "
-            # On macOS one more shell would drop DYLD_*. The option gives `echo` the ways of dash.
-            in_bash = f"exec bash -O xpg_echo -c {shlex.quote(script + command)}"
-            self.text = script + command if _SH_IS_BASH else in_bash
+        self._notes, self._usual = folder / f"statuses-{os.urandom(4).hex()}", usual
+        self._programs = programs = _watched(command)
+        self.failing: dict[str, int] = {}
+        """The parts that have failed so far, each with its status."""
+        added = [(each.start, "{ ") for each in programs]
+        added += [(each.end, f" || _kapso_failed {n}; }}") for n, each in enumerate(programs)]
+        for place, text in sorted(added, reverse=True):
+            self.text = self.text[:place] + text + self.text[place:]
+        if programs:
+            note = f'echo "$1" "$2" >>{shlex.quote(str(self._notes))}'
+            self.text = f'_kapso_failed() {{ set -- $? $1; {note}; return "$1"; }}; {self.text}'
 
-    def _is_failure(self, status: str, part: str, is_first: bool) -> bool:
-        if part == _IN_PIPE and is_first and _COUNTS_PASSES.search(self._command):
-            return False
-        if status != "1":
-            return status.isdecimal() and status not in _MEANT
-        if part != _IN_PIPE:
-            return not _SAYS_NO.search(part)
-        return not re.search(_AS_FIRST * is_first + _COUNTED, self._command, re.DOTALL)
-
-    def failures(self) -> dict[str, int]:
-        """The parts that failed in the last run, each with its status. All pipes count as one."""
-        notes, found = "", dict[str, int]()
+    def new_failure(self) -> tuple[int, str]:
+        """After a run: the status of a part that the baseline passes and words on it, or 0."""
+        notes = ""
         with contextlib.suppress(OSError):
-            notes = self._notes.read_text(errors="replace")
-            self._notes.unlink()
-        for statuses, _, part in (note.partition("\t") for note in notes.split("\0")):
-            hidden = statuses.split()[:-1] if part == _IN_PIPE else [statuses]
-            for place, status in enumerate(hidden):
-                if self._is_failure(status, part, is_first=not place):
-                    found.setdefault(part, int(status))
-        return found
-
-
-def new_failure(failures: dict[str, int], usual: Collection[str] | None) -> tuple[int, str]:
-    """The status of the first part that the baseline passes, and a sentence on it; or 0."""
-    for part, status in failures.items() if usual is not None else ():
-        if part not in (usual or ()):
-            where = "a program in a pipe" if part == _IN_PIPE else f"`{part}`"
-            return status, f"That is the status of {where}, which succeeds on the baseline."
-    return 0, ""
+            notes = self._notes.read_text(errors="replace") if self._programs else ""
+        parts = {str(n): self._command[p.start : p.end] for n, p in enumerate(self._programs)}
+        for status, number in re.findall(r"(?m)^(\d{1,3}) (\d+)$", notes):
+            if (part := parts.get(number)) and _is_failure(part, int(status)):
+                self.failing.setdefault(part, int(status))
+        for part, status in self.failing.items():
+            if self._usual is not None and part not in self._usual:
+                return status, f"That is the status of `{part}`, which succeeds on the baseline."
+        return 0, ""
