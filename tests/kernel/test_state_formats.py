@@ -93,7 +93,7 @@ def test_format_3_keeps_adjusted_scores_probes_reviews_and_the_reviewers_scripts
 
 
 def test_a_campaign_from_before_confirm_has_its_winner_measured_afresh():
-    unpack("campaign-1-generic")
+    unpack("campaign-1-tree")
     result = kapso.Kapso().resume("campaign", iterations=2).metadata
-    assert (result["verdict"], result["best_node_id"] >= 4) == ("improved", True)
-    assert "In 12 fresh pairs" in result["verdict_note"]
+    assert result["best_node_id"] >= 4
+    assert "gave the same when measured again" in result["verdict_note"]

@@ -269,6 +269,17 @@ class TestTuningANearMiss:
         kapso.Kapso().resume("campaign", max_iterations=2)
         assert outline() == outline("whole")
 
+    def test_it_is_tuned_although_another_edit_of_its_lines_leads(self):
+        score = self.SCORE.replace("else 1)", "else 1.01 if hasattr(a, 'Z') else 1)")
+        make_repo("repo", {"a.py": "", "evaluate.py": score})
+        lines = "[ $KAPSO_NODE_ID = 0 ] && echo Z = 1 || echo 'Y = 1.0  # tune: 0..4'"
+        agent = pool(member("model", 1, f"{{ {lines}; }} >> a.py"), "tune")
+        usual = {"coding_agent": agent, "eval_command": "python -S evaluate.py"} | MEASURE_ONCE
+        evolve(max_iterations=2, workers=2, strategy="generic", **usual)
+        kapso.Kapso().resume("campaign", max_iterations=1, workers=1)
+        assert [node.score for node in nodes()[:2]] == [1.01, 0.95]
+        assert nodes()[2].parent_node_id == 0 and "Took the change of node 1" in nodes()[2].summary
+
     def test_an_idea_that_tuning_does_not_help_is_given_up(self):
         self.run("Z = 1.0  # tune: 0..4", count=6)
         assert [node.cost for node in nodes()][:5] == [1, 0, 0, 0, 0]

@@ -1,11 +1,14 @@
 """An evaluation gives no score if a program in it crashes, whatever status the shell gives."""
 
+import json
 import re
 import subprocess
+from pathlib import Path
 from random import Random
 
 import pytest
 
+import kapso
 from kapso_plugin_support.hidden_failures import WatchedCommand
 from support import COUNTER, INCREMENT, make_repo
 from support.campaigns import evolve, nodes
@@ -29,6 +32,7 @@ CRASHING = {"run.sh": 'read n < value.txt; echo "score: $n"; test $n = 0\n'}
         ("echo `sh run.sh`", "eval_failed"),
         ("for i in 1 2; do sh run.sh; echo; done | grep score", "eval_failed"),
         ("(sh run.sh; echo) > log; cat log", "eval_failed"),
+        ("sh run.sh > log && echo done; tail log", "eval_failed"),
         ("cd . && sh run.sh > log; tail log", "eval_failed"),
         ("for i in 1 2; do sh run.sh && echo passed; done | wc -l", "scored"),
         ('echo "score: $(sh run.sh | wc -l)"', "eval_failed"),
@@ -81,6 +85,16 @@ def test_the_failure_names_its_program():
     make_repo("repo", COUNTER | CRASHING)
     evolve(eval_command="sh run.sh > log; cat log", editable="value.txt")
     assert "`sh run.sh > log`, which succeeds on the baseline" in nodes()[0].error
+
+
+def test_where_the_baselines_failures_were_not_noted_the_audit_finds_a_new_one():
+    make_repo("repo", COUNTER | CRASHING)
+    evolve(eval_command="sh run.sh | cat", editable="value.txt", max_iterations=0)
+    stored = json.loads((path := Path("campaign/.kapso/run_state.json")).read_text())
+    del stored["kernel"]["baseline"]["evaluator_state"]["value"]["failing_parts"]
+    path.write_text(json.dumps(stored))
+    result = kapso.Kapso().resume("campaign", iterations=1).metadata
+    assert result["verdict"] == "no_improvement" and "`sh run.sh`" in nodes()[0].error
 
 
 SIMPLE = [

@@ -63,6 +63,8 @@ class EvaluationResult:
     cases: Mapping[str, Any] = attrs.field(factory=dict)
     """Up to 10,000 by name: each a number, or a mapping with `score` and `feedback`. With a
     `unit` as well, it is a row of a benchmark suite, and the score has that unit too."""
+    failed_parts: tuple[str, ...] = ()
+    """Those of its command that failed, if it cannot tell whether they do on the baseline."""
     unit: str = ""  # the score's, if the evaluation gave one
     rows: Mapping[str, float] = attrs.field(factory=dict)
     """The kernel's: the scores of the cases that are rows, which stay with every reading."""

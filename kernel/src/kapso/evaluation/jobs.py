@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from kapso.config.fingerprint import flatten
+from kapso.config.fingerprint import flatten, storable
 from kapso.config.plugin_set import PluginSet
 from kapso.config.probes import probes_of
 from kapso.contracts.constraints import Constraint
@@ -65,7 +65,7 @@ class Jobs:
             protected=(*protected, *(f"/{path}/" for path in kernel.origin.submodules)),
             noisy=bool(evaluator and evaluator.noisy),
             direction_stated="direction" in kernel.explicit,
-            defaults=tuple(sorted(flatten(kernel.settings).keys() - {*kernel.explicit})),
+            defaults=tuple(sorted(flatten(storable(settings)).keys() - {*kernel.explicit})),
             source=Path(kernel.origin.folder) if kernel.origin.folder else None,
         )
         self._objects |= {f.identity: f for f in functions.values() if isinstance(f, Evaluator)}

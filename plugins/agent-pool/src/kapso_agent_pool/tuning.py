@@ -129,7 +129,9 @@ def _contents(changes: _Changes) -> _Files:
 
 
 def _step(request: AgentRequest, idea: Attempt, start: Attempt) -> Step | None:
-    """None unless the idea has new markers, and merges into the parent's files."""
+    """None unless the idea has new markers. Where it meets the parent's lines, its own stay."""
+    from pygit2.enums import MergeFavor
+
     from kapso.repositories import open_repository
 
     repo: Any = open_repository(request.workdir)
@@ -139,7 +141,7 @@ def _step(request: AgentRequest, idea: Attempt, start: Attempt) -> Step | None:
     old, new = (markers().marked(files, request.editable) for files in (own[0], _contents(own[1])))
     if not (added := Counter(map(_kind, new)) - Counter(map(_kind, old))):
         return None
-    if (index := repo.merge_commits(repo.head.target, start.commit)).conflicts:
+    if (index := repo.merge_commits(repo.head.target, start.commit, MergeFavor.THEIRS)).conflicts:
         return None
     merged = _changes(repo, index.diff_to_tree(repo.revparse_single("HEAD^{tree}")))
     if not merged or any((request.workdir / path).is_dir() for path in merged[1]):

@@ -82,7 +82,10 @@ class CommandEvaluator(kapso.Evaluator):
         if result.state and not baseline:
             state = attrs.evolve(result.state, failing_parts=tuple(command.failing))
             result = attrs.evolve(result, state=state)
-        return attrs.evolve(result, output=done.output, timed_out=done.timed_out)
+        parts = command.unexplained
+        return attrs.evolve(
+            result, output=done.output, timed_out=done.timed_out, failed_parts=parts
+        )
 
 
 def _failed(

@@ -124,6 +124,7 @@ class TimingEvaluator(kapso.Evaluator):
             },
             output=done.output,
             warnings=_about_builds(added),
+            failed_parts=command.unexplained,
             state=self.State(tuple(command.failing)),
         )
         return _with_first_run(result, times, request.node_id)

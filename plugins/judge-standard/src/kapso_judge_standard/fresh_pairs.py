@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import attrs
+
 import kapso
 from kapso_judge_standard.pairs import Incomparable, Pairs
 from kapso_judge_standard.samples import fails_alike, mean, median
@@ -41,6 +43,10 @@ class FreshPairs(Pairs):
         while len(self) < count:
             old, new = self.add()
             self._excuse(new)
+            usual = {part for result in self.old_results for part in result.failed_parts}
+            if not old.error and (parts := {*new.failed_parts} - usual):
+                cause = f"In the evaluation `{min(parts)}` failed, which succeeds on the baseline."
+                raise NewSideFailed(attrs.evolve(new, error=cause), 1, len(self.new_results))
             if (error := old.error or new.error) and self.mostly_fail:
                 raise Incomparable(f"Too many of the fresh measurements failed: {error}")
 

@@ -54,6 +54,11 @@ class WatchedCommand:
             note = f'echo "$1" "$2" >>{shlex.quote(str(self._notes))}'
             self.text = f'_kapso_failed() {{ set -- $? $1; {note}; return "$1"; }}; {self.text}'
 
+    @property
+    def unexplained(self) -> tuple[str, ...]:
+        """For `EvaluationResult.failed_parts`."""
+        return tuple(self.failing) if self._usual is None else ()
+
     def new_failure(self) -> tuple[int, str]:
         """After a run: the status of a part that the baseline passes and words on it, or 0."""
         notes = ""

@@ -100,12 +100,13 @@ class _Reader:
                     del lists[-1], conditions[-1]
                 ended = True
             elif operator := self._take(_OPERATOR):
-                sign = operator[0]
+                # In a loop or a group, `try && echo passed` is how passes are counted.
+                sign, is_inner = operator[0], closer or conditions
                 if sign == "(":
                     self.read(")")
                 elif sign == "||":
                     del found[lists[-1] :]
-                elif sign in ("&&", "&") and found[-1:] == [last]:
+                elif found[-1:] == [last] and (sign == "&" or (sign == "&&" and is_inner)):
                     found.pop()
                 while sign == "\n" and self._documents:
                     if not self._take(self._documents.pop(0)):
@@ -130,7 +131,7 @@ class _Reader:
 
 
 def unheeded_programs(command: str) -> list[Program]:
-    """Not those in a condition, before `&&`, `||`, `&` or `$?`, nor the one that comes last."""
+    """Not those in a condition, before `||`, `&` or `$?`, nor the one that comes last."""
     try:
         (reader := _Reader(command)).read()
     except (_Unknown, RecursionError):
