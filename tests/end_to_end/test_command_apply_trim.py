@@ -274,7 +274,7 @@ def test_keep_gives_up_the_gains_that_cost_most_lines():
 
 
 def test_under_noise_verify_passes_a_gain_and_refuses_one_that_is_gone():
-    noisy = 'echo "score: $((100 + b * (1 - a) + KAPSO_SEED * (3 + b) % 7))"'
+    noisy = 'echo "score: $((100 + b * (1 - a) + KAPSO_SEED * (3 + b * (1 - a)) % 7))"'
     campaign(({"code.sh": OLD.replace("b=0", "b=20")}, ""), score=noisy, check=[])
     verified = applied("--verify")["verified"]
     assert verified["repeats"] >= 4 and verified["score"] - verified["head_score"] > 10

@@ -274,6 +274,7 @@ def test_resuming_a_copy_of_a_live_campaign_leaves_the_original_alone(sleeper, t
     wait_until_journalled()
     shutil.copytree("campaign", "copy", symlinks=True)
     worktree = Path(psutil.Process(agent).cwd())
+    wait_for((worktree / ".kapso/measure").is_dir)
     before = snapshot("campaign/.git"), snapshot("campaign/.kapso/steps"), snapshot(worktree)
     assert status("copy")["driver"] == "stopped"
 
