@@ -162,6 +162,7 @@ def test_nor_do_they_beside_paid_measurements_of_other_workers(budget):
     result = evolve(agent, Paid(), iterations=99, **options, **MEASURE_ONCE)
     assert budget - 3 <= result.metadata["cumulative_cost"] <= budget
     assert result.metadata["stopped_reason"] == "budget_exhausted"
+    assert kapso.CampaignView(result.code_path).best.reviewed
 
 
 def test_a_dollar_cap_is_what_is_left_and_there_is_none_without_a_budget():

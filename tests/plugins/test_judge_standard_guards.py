@@ -313,9 +313,11 @@ def test_the_files_of_a_private_command_are_counted_in_words():
         ("data/test.tsv", ("data/",), False),
         ("data/weights.tsv", (), False),
         ("requirements-dev.txt", (), False),
+        ("data/label_prompt.txt", (), False),
     ],
 )
 def test_the_test_data_that_a_script_names_is_protected(path, editable, protected):
     files = {"run.py": "open('data/test.tsv'); glob('gold/*'); open('data/weights.tsv')", path: ""}
-    judge, _ = prepared("python run.py", files=files, editable=editable)
+    judge, rules = prepared("python run.py", files=files, editable=editable)
+    assert any(path in note for note in rules.for_agents) == protected
     assert bool(objection(judge, path, status="modified")) == protected

@@ -115,6 +115,7 @@ def test_a_task_is_its_own_lines_and_those_of_its_prerequisites(spelled):
         ("make b", "b:\n\t$(MAKE) c\nc: bench.py\n\tpython3 $<", "python3", True),
         ("make b", "b: app\n\t./app\napp: bench.py\n\t$(CC) -o $@ $<\n\tupx -1 app", "-1", False),
         ("make b", "b: build bench.py\n\t./go\nbuild:\n\tcmake -DFAST=0 .", "FAST", False),
+        ("make", "go: bench.py eval.c\n\tenv cc -O1 -o go eval.c", "-O1", False),
         ("make b", "CFLAGS = -O1\nb:\n\tgcc-12 -O1 bench.py\n\t./go $(CFLAGS)", "-O1", False),
     ],
 )
@@ -123,6 +124,7 @@ def test_what_measures_is_told_from_what_builds_and_solves(command, makefile, wo
         "Makefile": makefile + "\nsolve:\n\tpython3 solver.py",
         "bench.py": "",
         "solver.py": "",
+        "eval.c": "",
     }
     files = {path: text.encode() for path, text in texts.items()}
     names = Names([command, "make solve"], (), files)

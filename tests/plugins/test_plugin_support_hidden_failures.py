@@ -45,6 +45,11 @@ CRASHING = {"run.sh": 'read n < value.txt; echo "score: $n"; test $n = 0\n'}
         ("touch $(cat value.txt).bad; ls 0.bad 2>/dev/null | wc -l", "scored"),
         ("cat value.txt | grep -x 0 | tee errors; wc -l < errors", "scored"),
         ("sh run.sh || true", "scored"),
+        ("sh run.sh > log; if [ $? = 0 ]; then echo 0; else echo 1; fi", "scored"),
+        ("out=$(sh run.sh); status=$?; echo $status", "scored"),
+        ("for i in 1; do sh run.sh | grep -q score && break; done; echo 1", "scored"),
+        ("echo value.txt | xargs -n 50 grep -x 0 | wc -l", "scored"),
+        ("git --no-pager grep -w 0 value.txt | wc -l", "scored"),
         ("sh run.sh > log || true; tail log", "scored"),
         ("out=$(sh run.sh) || true; echo $out", "scored"),
         ("if sh run.sh > log; then echo 0; else echo 1; fi", "scored"),
@@ -95,6 +100,11 @@ def test_where_the_baselines_failures_were_not_noted_the_audit_finds_a_new_one()
     path.write_text(json.dumps(stored))
     result = kapso.Kapso().resume("campaign", iterations=1).metadata
     assert result["verdict"] == "no_improvement" and "`sh run.sh`" in nodes()[0].error
+
+
+def test_what_runs_in_the_background_keeps_the_id_that_ends_it(tmp_path):
+    command = "(cd . && sleep 9) & kill $!; wait"
+    assert WatchedCommand(command, tmp_path, ()).text == command
 
 
 SIMPLE = [

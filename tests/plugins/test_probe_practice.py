@@ -125,6 +125,8 @@ LOADS = f"{LISTED}def load():\n    return TEST\n"
         ("python run.py", (), {"tickets.py": LISTED}, "tickets.py"),
         ("python run.py", ("src/",), {"src/dataset.py": LOADS}, "src/dataset.py"),
         ("python run.py", ("src/",), {"src/tickets.txt": ""}, "src/tickets.txt"),
+        ("python run.py", (), {"src/rules.py": LOADS}, ""),
+        ("python run.py", ("src/*.py", "*.md"), {"src/rules.py": LISTED}, ""),
         ("python run.py", ("*.md",), {"data/test.md": ""}, "data/test.md"),
         ("python run.py", ("src/",), {"src/prompts/question_answering.md": ""}, ""),
         ("python run.py", ("src/",), {"src/prompts/few_shot.json": ""}, ""),

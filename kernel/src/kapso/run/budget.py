@@ -1,6 +1,7 @@
 """The campaign's dollars and seconds: what is spent, what is promised and what may still start."""
 
 import contextlib
+import itertools
 import math
 import threading
 import time
@@ -37,6 +38,12 @@ class _Account(NamedTuple):
 
 def _succeeded(step: StepRecord) -> bool:
     return step.status == "finished" and not (step.result or {}).get("error")
+
+
+def _is_measured(journal: Journal) -> bool:
+    """Whether a candidate's latest edit has been."""
+    steps = (s for s in reversed(journal.steps) if s.step in ("implement", "repair", "measure"))
+    return any(step.step == "measure" and _succeeded(step) for step in itertools.islice(steps, 1))
 
 
 class Budget:
@@ -154,12 +161,29 @@ class Budget:
                 return account.key
         return None
 
-    def _owed(self, others: int | None = None) -> float:
-        """The dollars that the running calls should still cost, and the `others`' evaluations."""
+    def _evaluations(self, others: int, own: Journal | None = None) -> float:
+        """The dollars that the evaluations of so many other candidates should still cost."""
+        if not self._cost_limit:
+            return 0.0
+        with self._lock:
+            journals = (
+                j for j in self.journals.values() if j is not own and j.owner.kind == "node"
+            )
+            measured, dollars = sum(map(_is_measured, journals)), next(self._accounts())
+        return others * dollars.evaluation - min(measured, others) * dollars.measurement
+
+    def _owed(self, others: int | None = None, own: Journal | None = None) -> float:
+        """The same, with what the running calls should still cost."""
         with self._lock:
             running = sum(max(0, end - journal.cost) for journal, end in self._expected.items())
-        evaluation = next(self._accounts()).evaluation if self._cost_limit else 0.0
-        return running + (self._in_flight - 1 if others is None else others) * evaluation
+        return running + self._evaluations(self._in_flight - 1 if others is None else others, own)
+
+    def _spared(self, journal: Journal, role: str) -> float:
+        """The dollars of an evaluation that do not follow this call, if it is a review."""
+        if role != "review" or not self._cost_limit:
+            return 0.0
+        dollars = next(self._accounts())
+        return dollars.measurement if journal.owner.kind == "node" else dollars.evaluation
 
     def affords(self, measurements: int, others: int | None = None) -> bool:
         """Whether the search has room for these, beside what the other candidates are owed."""
@@ -240,13 +264,13 @@ class Budget:
         """What a candidate's running call may still spend under its cap."""
         return max(0.0, self._ceilings.get(journal, 0.0) - journal.cost)
 
-    def cap(self, journal: Journal) -> float:
+    def cap(self, journal: Journal, role: str = "") -> float:
         """The dollars that a call may spend if it starts now, beside the other candidates'."""
         if self._cost_limit is None:
             return math.inf
         with self._lock:
             dollars = next(self._accounts())
-            left = dollars.left - self._in_flight * dollars.evaluation
+            left = dollars.left - self._in_flight * dollars.evaluation + self._spared(journal, role)
             others = sum(self._promised(other) for other in self._ceilings if other is not journal)
         return max(min(left / self._in_flight, left - others), _LEAST_CAP)
 
@@ -256,7 +280,8 @@ class Budget:
         with self._lock:
             price = self._price(role)
             edit = self._price("implement") if role == "ideate" else 0  # ideas alone are no use
-            cap = None if self.spent(self._owed() + price + edit) else self.cap(journal)
+            needed = self._owed(own=journal) + price + edit - self._spared(journal, role)
+            cap = None if self.spent(needed) else self.cap(journal, role)
             if cap is not None:
                 self._ceilings[journal] = journal.cost + cap
                 self._expected[journal] = journal.cost + price

@@ -1,6 +1,5 @@
 """Decides which changes a candidate may make."""
 
-import functools
 import os
 import posixpath
 import sys
@@ -14,7 +13,13 @@ from kapso_judge_standard import markers, pytest_files
 from kapso_judge_standard.commands import TEST_RUNNER, Names
 from kapso_judge_standard.environment import module_at
 from kapso_judge_standard.tasks import TASK_FILES, Task, definition_of
-from kapso_plugin_support.projects.data import TEST_DATA, is_named, words_in
+from kapso_plugin_support.projects.data import (
+    TEST_DATA,
+    USUALLY_EDITED,
+    is_named,
+    words_in,
+    words_of_goal,
+)
 from kapso_plugin_support.projects.tests import TEST_FILES
 
 SUITE = f"{kapso.EVALUATION_FOLDER}/"
@@ -73,6 +78,7 @@ class Guards:
         self.scripts_only = set(survey.commands) - set(others)
         names = Names(survey.commands, self.scripts_only, self.files)
         self.named, self.tasks = self._guarded(names), names.tasks
+        self.data = self._test_data(self.named) - self.named
         self.runs_pytest = self._runs_pytest(survey.commands)
         started = chain(survey.commands, *self.tasks.values())
         self.runs_tests = any(map(TEST_RUNNER.search, started))
@@ -131,6 +137,8 @@ class Guards:
                 "Protected, because an evaluation command names them: "
                 f"{', and '.join(listed)}.{' --editable lifts that.' * (not for_agents)}"
             )
+        if data := in_reach(sorted(self.data & self._test_data(self._guarded(names)))):
+            notes.append(f"Protected, as the evaluation's data: {_listed(data)}.")
         if self.protected and (not narrow or any(kapso.matches(p, self.protected) for p in reach)):
             notes.append(f"Protected against changes and additions: {_listed(self.protected)}.")
         if self._runs_pytest(public) and (not narrow or any("test" in path for path in reach)):
@@ -221,7 +229,7 @@ class Guards:
                 ", but an evaluation command names it, so it is protected. Undo that; if it is "
                 "the file to improve, the user can allow it with --editable."
             )
-        if self._is_test_data(path):
+        if path in self.data:
             return ", but it is the evaluation's data. Undo that; --editable can allow it."
         if markers.has_blocks(path, old := self.files.get(path, b"")):
             if (new := trial.files.get(path)) is None:
@@ -233,16 +241,16 @@ class Guards:
                 )
         return None
 
-    @functools.cached_property
-    def _words_of_scripts(self) -> set[str]:
-        scripts = (p for p in self.named if _is_source(p, self.files.get(p, b"")))
-        return words_in("\n".join(self.files[p].decode(errors="replace") for p in scripts))
-
-    def _is_test_data(self, path: str) -> bool:
-        """Whether a protected script names it or its folder, and its name says what it is."""
-        if not TEST_DATA.search(path) or _is_source(path, self.files.get(path)):
-            return False
-        return is_named(path, self._words_of_scripts, True) and not self._is_to_improve(path)
+    def _test_data(self, scripts: Iterable[str]) -> set[str]:
+        """What these name, or its folder, and whose own name says what it is."""
+        contents = ((path, self.files.get(path, b"")) for path in scripts)
+        texts = (content for path, content in contents if _is_source(path, content))
+        words = words_in(b"\n".join(texts).decode(errors="replace"))
+        goal = words_of_goal(self.survey.settings.goal)
+        named = (p for p in self.files if is_named(p, words, True)) if words else ()
+        found = (p for p in named if TEST_DATA.search(p) and not USUALLY_EDITED.search(p))
+        data = (p for p in found if not (is_named(p, goal) or _is_source(p, self.files[p])))
+        return {path for path in data if not self._is_to_improve(path)}
 
     def _changes_task(self, path: str, trial: kapso.Trial) -> bool:
         folder, name = posixpath.split(path)

@@ -4,10 +4,11 @@ How the code is built is left out, since a compiler's flag may be the very gain.
 """
 
 import contextlib
+import functools
 import json
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 TASK_FILES = {
@@ -16,10 +17,14 @@ TASK_FILES = {
     **dict.fromkeys(("npm", "pnpm", "yarn", "bun"), ("package.json",)),
 }
 """By program, in the order in which it looks for them."""
-_WORD = (
-    r"(?:bench(?:mark)?|eval(?:uat(?:e|or|ion))?|scor(?:e|er|ing)|test|grade|check|verify|measure)"
+_PATH = re.compile(r"(?<![^\s'\"=<])[\w./-]+")
+_MEASURES = re.compile(r"(?i)(?<![a-z])(?:bench(?:mark|es)?|test)s?(?![a-z])")
+_MAY_MEASURE = re.compile(
+    r"(?i)(?<![a-z])(?:eval(?:uat(?:e|or|ion))?|scor(?:e|er|ing)|grade|check|verify|measure)s?"
+    r"(?![a-z])"
 )
-_MEASURING = re.compile(rf"(?i)(?<![^\s'\"=<])[\w./-]*(?<![a-z]){_WORD}s?(?![a-z])[\w./-]*")
+_PRODUCT = re.compile(r"(?:^|/)(?:src|lib)/|\.(?:[ch](?:pp|c|xx)?|o|rs|go|cu|f90)$")
+"""Where such a word is the program's own, as in a chess engine's `eval.c`."""
 _BUILD_TASK = re.compile(r"(?:pre|post)?(?:build|compile|bundle|install|clean)\b")
 _RULE = re.compile(r"(?m)^@?([^\s#:=][^#:\n]*?)::?(?!=)([^;\n]*);?(.*(?:\n(?:[ \t#].*)?$)*)")
 _CONDITION = re.compile(r"(?m)^ *(?:ifn?(?:def|eq)|else|endif)\b.*")
@@ -37,11 +42,24 @@ class Task(NamedTuple):
     """Empty for make's first."""
 
 
+class _Rule(NamedTuple):
+    needs: list[str]
+    lines: list[str]
+
+
 class Definition(NamedTuple):
     commands: tuple[str, ...] = ()
     """With the lines that set their variables."""
     scripts: frozenset[str] = frozenset()
     """The words in it that may name what measures. Other files may be those to improve."""
+
+
+def _measuring(texts: Iterable[str]) -> frozenset[str]:
+    return frozenset(
+        path
+        for path in _PATH.findall("\n".join(texts))
+        if _MEASURES.search(path) or (_MAY_MEASURE.search(path) and not _PRODUCT.search(path))
+    )
 
 
 def _scripts(text: str, name: str) -> Definition:
@@ -51,38 +69,49 @@ def _scripts(text: str, name: str) -> Definition:
         known = json.loads(text)["scripts"]
         keys = (key for key in (f"pre{name}", name, f"post{name}") if not _BUILD_TASK.match(key))
         commands = tuple(str(known[key]) for key in keys if key in known)
-    return Definition(commands, frozenset(_MEASURING.findall("\n".join(commands))))
+    return Definition(commands, _measuring(commands))
 
 
-def _rules(text: str, name: str, seen: set[str]) -> Iterator[tuple[str, list[str], list[str]]]:
-    """Those of a target and of its prerequisites, each with the latter and its lines."""
+@functools.lru_cache(8)
+def _rules(text: str) -> dict[str, _Rule]:
+    """By target, in the file's order."""
+    rules: dict[str, _Rule] = {}
+    for targets, needs, recipe in _RULE.findall(_CONDITION.sub("", text)):
+        parts = (part.strip().lstrip("@") for part in re.split(r"\n|&&", recipe))
+        lines = [line for line in parts if line and line[0] != "#"]
+        for target in targets.split() if "=" not in targets else ():
+            (rule := rules.setdefault(target, _Rule([], []))).needs.extend(needs.split())
+            rule.lines.extend(lines)
+    return rules
+
+
+def _needed(rules: Mapping[str, _Rule], name: str, seen: set[str]) -> Iterator[str]:
     seen.add(name)
-    for targets, needs, recipe in _RULE.findall(text):
-        if name in targets.split():
-            for need in (need for need in needs.split() if need not in seen):
-                yield from _rules(text, need, seen)
-            lines = (part.strip().lstrip("@") for part in re.split(r"\n|&&", recipe))
-            yield name, needs.split(), [line for line in lines if line and line[0] != "#"]
+    if name in rules:
+        for need in (need for need in rules[name].needs if need not in seen):
+            yield from _needed(rules, need, seen)
+        yield name
 
 
 def _recipes(text: str, name: str) -> Definition:
-    text = _CONDITION.sub("", text.replace("\\\n", " "))
-    firsts = (rule[0].split()[0] for rule in _RULE.findall(text) if "=" not in rule[0])
-    name = name or next((first for first in firsts if first[0] not in ".%"), "")
+    rules = _rules(text := text.replace("\\\n", " "))
+    name = name or next((first for first in rules if first[0] not in ".%"), "")
     commands, words = list[str](), list[str]()
-    for target, needs, lines in _rules(text, name, set()):
+    for target in _needed(rules, name, set()):
+        needs, lines = rules[target]
         words += needs + lines
         own = [line for line in lines if not _BUILDS.match(line)]
-        makes_file = any("$@" in line or line.endswith(f" {target}") for line in lines)
-        builds = _BUILD_TASK.match(target) or (target != name and makes_file)
-        commands += [] if builds and not _MEASURING.search(" ".join(own)) else own
+        signs = ("$@", f"-o {target} ", f" {target} \n")
+        makes_file = any(sign in f"{line} \n" for line in lines for sign in signs)
+        builds = (makes_file or _BUILD_TASK.match(target)) and not _measuring(own)
+        commands += [] if builds else own
     names: set[str] = set()
     for command in commands:  # which grows
         for variable in sorted({"".join(each) for each in _VARIABLE.findall(command)} - names):
             names.add(variable)
             setting = rf"(?m)^(?:(?:export|override) +)?{variable}\s*[:?+!]*=.*"
             commands += [] if variable.endswith("FLAGS") else re.findall(setting, text)
-    return Definition(tuple(commands), frozenset(_MEASURING.findall("\n".join(words + commands))))
+    return Definition(tuple(commands), _measuring(words + commands))
 
 
 def definition_of(task: Task, files: Mapping[str, bytes]) -> Definition:

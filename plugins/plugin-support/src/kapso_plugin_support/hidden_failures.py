@@ -19,14 +19,21 @@ _NEVER_FAIL = """
 read readonly return rm rmdir set shift source test trap true type ulimit umask unset wait which
 """
 """The shell's own, and those whose failure says that there was nothing to find or to do."""
-_SAYS_NO = re.compile(r"(?:\w+=\S* +)*(?:git +|xargs +(?:-\S+ +)*)?(?:[ef]?grep|rg|diff|cmp|expr) ")
+_SAYS_NO = re.compile(
+    r"(?:\w+=\S* +)*(?:(?:\S*/)?(?:git|xargs|env) (?:.* )?)?"
+    r"(?:\S*/)?(?:[ef]?grep|rg|diff|cmp|expr) "
+)
 _READS_QUIETLY = re.compile(r"(?:cat|[ef]?grep|head|tail|wc|du) .*2> */dev/null")
 _MEANT = (124, 141)  # from `timeout`, and when a reader had enough
 
 
 @functools.lru_cache(16)
 def _watched(command: str) -> list[Program]:
-    return [each for each in unheeded_programs(command) if each.name not in _NEVER_FAIL.split()]
+    return [
+        each
+        for each in unheeded_programs(command)
+        if os.path.basename(each.name) not in _NEVER_FAIL.split()
+    ]
 
 
 def _is_failure(part: str, status: int) -> bool:

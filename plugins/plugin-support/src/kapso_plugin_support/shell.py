@@ -36,6 +36,7 @@ class _Reader:
         self._documents: list[str] = []
         """For each that begins on the next line, a pattern up to its end."""
         self.programs: list[Program] = []
+        self.heeded: set[Program] = set()
 
     def _take(self, pattern: re.Pattern[str] | str) -> re.Match[str] | None:
         if found := re.compile(pattern).match(self._text, self._at):
@@ -82,11 +83,11 @@ class _Reader:
         found, ended = self.programs, True
         lists, conditions = [len(found)], list[int | None]()
         """Where each open list joined by `&&`, `||` and `|` begins, and each open condition."""
-        last: Program | None = None
+        last = len(found)
+        """Where the programs of the latest command begin."""
         while self._take(_BLANK) and not self._take(re.escape(closer) or r"\Z"):
             if keyword := self._take(_KEYWORD):
-                word, last = keyword[0], None
-                if word in ("if", "while", "until", "{"):
+                if (word := keyword[0]) in ("if", "while", "until", "{"):
                     lists.append(len(found))
                     conditions.append(None if word == "{" else len(found))
                 elif not conditions:
@@ -94,20 +95,18 @@ class _Reader:
                 elif word == "elif":
                     conditions[-1] = len(found)
                 elif word in ("then", "do") and conditions[-1] is not None:
-                    del found[conditions[-1] :]
+                    self.heeded.update(found[conditions[-1] :])
                     lists[-1] = len(found)
                 elif word in ("fi", "done", "}"):
                     del lists[-1], conditions[-1]
                 ended = True
             elif operator := self._take(_OPERATOR):
-                # In a loop or a group, `try && echo passed` is how passes are counted.
-                sign, is_inner = operator[0], closer or conditions
-                if sign == "(":
+                if (sign := operator[0]) == "(":
+                    last = len(found)
                     self.read(")")
-                elif sign == "||":
-                    del found[lists[-1] :]
-                elif found[-1:] == [last] and (sign == "&" or (sign == "&&" and is_inner)):
-                    found.pop()
+                # In a loop or a group, `try && echo passed` is how passes are counted.
+                elif sign in ("||", "&") or (sign == "&&" and (closer or conditions)):
+                    self.heeded.update(found[lists[-1] :])
                 while sign == "\n" and self._documents:
                     if not self._take(self._documents.pop(0)):
                         raise _Unknown
@@ -115,17 +114,16 @@ class _Reader:
                 if sign in ";&" or (sign == "\n" and ended):
                     lists[-1] = len(found)
                 ended = ended if sign == "\n" else sign in ";&("
-                last = None if sign in "(|" else last
             else:
-                before, command, ended = last, self._command(closer), True
-                if before in found and "$?" in self._text[command.start : command.end]:
-                    found.remove(before)
+                before, last = found[last:], len(found)
+                command, ended = self._command(closer), True
+                if "$?" in self._text[command.start : command.end]:
+                    self.heeded.update(before)
                 if command.name == "for":
                     lists.append(len(found))
                     conditions.append(None)
                 elif command.name:
                     found.append(command)
-                last = command
         if conditions:
             raise _Unknown
 
@@ -136,4 +134,5 @@ def unheeded_programs(command: str) -> list[Program]:
         (reader := _Reader(command)).read()
     except (_Unknown, RecursionError):
         return []
-    return [each for each in reader.programs if not _ENDING.fullmatch(command, each.end)]
+    unheeded = (each for each in reader.programs if each not in reader.heeded)
+    return [each for each in unheeded if not _ENDING.fullmatch(command, each.end)]

@@ -7,9 +7,16 @@ something else: what the editor may change, code that the evaluation does not na
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from pathlib import PurePosixPath
 
 import kapso
-from kapso_plugin_support.projects.data import TEST_DATA, is_named, words_in
+from kapso_plugin_support.projects.data import (
+    TEST_DATA,
+    USUALLY_EDITED,
+    is_named,
+    words_in,
+    words_of_goal,
+)
 
 _FOLDERS = (f"{kapso.EVALUATION_FOLDER}/", f"{kapso.DATA_FOLDER}/")
 _TABLE = re.compile(r"(?<!package)(?<!config)\.([ct]sv|(nd)?jsonl?)$")
@@ -23,8 +30,6 @@ _PROJECT = re.compile(
 _DEFINITION = re.compile(rb"\b(def|fn|func|function|class)\b|=>|\)\s*\{")
 _TEXT = re.compile(rb"""\"[^"\n]*"|'[^'\n]*'""")
 _MAYBE_DATA = re.compile(r"(?i)(?<![a-z])(data|answer|question)s?(?![a-z])")
-_USUALLY_EDITED = re.compile(r"(?i)prompt|instruction|system|template|skill|config|param")
-_AS_INPUT = re.compile(r"(?i)\b(?:on|against|from|with|over|using|for)\s+(?:the\s+)?\S+")
 _WRAPPER = re.compile(r"(^|/)(Makefile|[jJ]ustfile|package\.json|[^/]*\.(ba)?sh)$")
 _RUNS = re.compile(
     r"(?i)\b(?:python[\d.]*|(?:ba)?sh|node|tsx|ruby|perl|Rscript)[)}]?(?: +-\w+)* +([\w./-]+)"
@@ -46,12 +51,12 @@ def _looks_like_data(path: str, files: Mapping[str, bytes]) -> bool:
     if path.startswith(_FOLDERS):
         return True
     surely, maybe = bool(TEST_DATA.search(path)), bool(_MAYBE_DATA.search(path))
-    edited, table = bool(_USUALLY_EDITED.search(path)), bool(_TABLE.search(path))
+    edited, table = bool(USUALLY_EDITED.search(path)), bool(_TABLE.search(path))
     if not _CODE.search(path):
         return surely or (maybe and table if edited else maybe or table)
-    if _lists_texts(files[path]):
-        return surely or not edited
-    return (surely or maybe) and not _DEFINITION.search(files[path])
+    if _DEFINITION.search(files[path]):
+        return surely and _lists_texts(files[path])
+    return surely or maybe or (_lists_texts(files[path]) and not edited)
 
 
 def _started(commands: str, files: Mapping[str, bytes]) -> set[str]:
@@ -81,18 +86,24 @@ def _reached(start: set[str], among: set[str], files: Mapping[str, bytes]) -> se
 def _to_be_edited(survey: kapso.Survey, started: set[str]) -> set[str]:
     """A pattern such as `src/` says nothing of the data in it, and with none it takes a guess."""
     editable, files = survey.settings.editable, survey.files
-    goal = words_in(_AS_INPUT.sub("", survey.settings.goal))
+    goal = words_of_goal(survey.settings.goal)
     if editable:
         likely = {path for path in files if kapso.matches(path, editable)}
     else:
-        likely = {p for p in files if _CODE.search(p) or _USUALLY_EDITED.search(p)}
+        likely = {p for p in files if _CODE.search(p) or USUALLY_EDITED.search(p)}
         likely = (likely | {path for path in files if is_named(path, goal)}) - started
     spelled = {pattern.removeprefix("./").strip("/") for pattern in editable}
     sure = {p for p in likely if p in spelled or p.rpartition("/")[2] in spelled}
-    sure |= {p for p in likely if p.rpartition("/")[2] in goal and not TEST_DATA.search(p)}
-    likely = sure | {path for path in likely if not _looks_like_data(path, files)}
+    sure |= {
+        p
+        for p in likely
+        if p.rpartition("/")[2] in goal and (USUALLY_EDITED.search(p) or not TEST_DATA.search(p))
+    }
+    by_ending = [p for p in editable if p[:1] == "!" or PurePosixPath(p).suffix]
+    stated = {p for p in likely if kapso.matches(p, by_ending) and not TEST_DATA.search(p)}
+    likely = sure | stated | {path for path in likely if not _looks_like_data(path, files)}
     # What the evaluation itself reads is its data, if anything else is there to be edited.
-    other = {p for p in likely - sure if not (_CODE.search(p) or _USUALLY_EDITED.search(p))}
+    other = {p for p in likely - sure if not (_CODE.search(p) or USUALLY_EDITED.search(p))}
     words = words_in(_text_of(filter(_CODE.search, started), files))
     return likely - {path for path in other if is_named(path, words)} or likely
 

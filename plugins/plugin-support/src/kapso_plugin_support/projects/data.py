@@ -8,11 +8,18 @@ TEST_DATA = re.compile(
     r"|val(id|idation)?|dev|holdout)s?(?![a-z])"
 )
 """Finds a word that is hardly used for anything but what a program is tested on."""
+USUALLY_EDITED = re.compile(r"(?i)prompt|instruction|system|template|skill|config|param|weight")
+_AS_INPUT = re.compile(r"(?i)\b(?:on|against|from|with|over|using|for)\s+(?:the\s+)?\S+")
 
 
 def words_in(text: str) -> set[str]:
     """What may be the name of a file, a folder or a module."""
     return {*re.findall(r"[\w.-]+", text), *re.findall(r"\w+", text)}
+
+
+def words_of_goal(goal: str) -> set[str]:
+    """Without what follows a word such as "on", which is an input and not to be improved."""
+    return words_in(_AS_INPUT.sub("", goal))
 
 
 def is_named(path: str, words: set[str], loosely: bool = False) -> bool:
