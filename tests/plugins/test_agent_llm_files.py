@@ -35,6 +35,16 @@ def test_what_never_changes_comes_first(rig):
     assert sorted(places, key=rig.calls[0].text.index) == places
 
 
+@pytest.mark.parametrize(
+    ("arguments", "has_packages"),
+    [("-S run.py", False), ("-u -IS run.py", False), ("-I run.py", True), ("run.py -S", True)],
+)
+def test_only_packages_that_the_evaluation_can_import_are_named(rig, arguments, has_packages):
+    rig.run([EDIT], FILES, commands=(f"{sys.executable} {arguments}",))
+    assert ("pygit2" in rig.calls[0].text) == has_packages
+    assert ("standard library: nothing." in rig.calls[0].text) != has_packages
+
+
 def test_an_interpreter_in_the_checkout_is_not_run(rig):
     rig.run([EDIT], FILES | {"python": "#!/bin/sh\ntouch ran"}, commands=("./python run.py",))
     assert "standard library" not in rig.calls[0].text

@@ -1,6 +1,7 @@
 """Finds out which Python the evaluation has, since the model cannot try an import."""
 
 import functools
+import itertools
 import json
 import os
 import re
@@ -19,21 +20,35 @@ found = {d.metadata["Name"]: d.version for d in m.distributions() if d.metadata[
 print(json.dumps([platform.python_version(), found]))
 """
 _WITH_VERSIONS, _LIMIT = 1200, 4000
+_PYTHON = re.compile(r"(python|pypy)[\d.]*")
+_PLAIN_OPTIONS = re.compile(r"-[bBEIOPqsSuv]+")
 
 
-def _program(commands: Sequence[str], workdir: Path) -> str | None:
-    """None where another tool chooses the interpreter, or where the candidate could rewrite it."""
+def _words(commands: Sequence[str]) -> list[str]:
+    """The first command, without the variables that it sets."""
     try:
-        words = [word for word in shlex.split(" ".join(commands[:1])) if "=" not in word]
+        return [word for word in shlex.split(" ".join(commands[:1])) if "=" not in word]
     except ValueError:
-        return None
+        return []
+
+
+def _isolation(words: Sequence[str]) -> tuple[str, ...]:
+    """Those of Python's leading options that keep installed packages from the script."""
+    if not (words and _PYTHON.fullmatch(os.path.basename(words[0]))):
+        return ()
+    options = "".join(itertools.takewhile(_PLAIN_OPTIONS.fullmatch, words[1:]))
+    return tuple(f"-{letter}" for letter in "ISs" if letter in options)
+
+
+def _program(words: Sequence[str], workdir: Path) -> str | None:
+    """None where another tool chooses the interpreter, or where the candidate could rewrite it."""
     first = words[0] if words else ""
     if first.endswith(".py") and len(words) == 1:  # a module, which the active environment runs
         prefix = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
         return shutil.which(Path(prefix, "bin/python") if prefix else sys.executable)
     if first in ("sh", "bash", "pytest", "make") or first.endswith(".sh"):
         first = "python3"
-    if not re.fullmatch(r"(python|pypy)[\d.]*", os.path.basename(first)):
+    if not _PYTHON.fullmatch(os.path.basename(first)):
         return None
     if not (found := shutil.which(workdir / first if "/" in first else first)):
         return None
@@ -42,11 +57,11 @@ def _program(commands: Sequence[str], workdir: Path) -> str | None:
 
 
 @functools.cache
-def _describe(program: str) -> str:
+def _describe(*python: str) -> str:
     try:
         with tempfile.TemporaryDirectory() as empty:
             done = kapso.run_process(
-                [program, "-c", _PROBE], cwd=Path(empty), env={"PYTHONPATH": ""}, timeout=30
+                [*python, "-c", _PROBE], cwd=Path(empty), env={"PYTHONPATH": ""}, timeout=30
             )
         version, found = json.loads(done.stdout)
     except (OSError, ValueError):
@@ -59,5 +74,5 @@ def _describe(program: str) -> str:
 
 def describe(commands: Sequence[str], workdir: Path) -> str:
     """The version and the packages, or nothing if they are not known."""
-    program = _program(commands, workdir)
-    return _describe(program) if program else ""
+    program = _program(words := _words(commands), workdir)
+    return _describe(program, *_isolation(words)) if program else ""
