@@ -153,8 +153,23 @@ def test_a_dead_end_is_known_for_long_and_the_lessons_stay_bounded():
         )
         return "\n".join(History(brief).lessons())
 
-    assert all(f"Node {n}, worse than its parent: Way {n}." in lessons(100) for n in range(92))
-    assert len(lessons(5000)) < 13_000
+    assert all(f"Node {n}: Way {n}." in lessons(100) for n in range(92))
+    assert len(lessons(5000)) < 10_500
+
+
+def test_older_lessons_stand_under_their_result():
+    run(agent := setting(1, 0, 2, 2, 1, *[0] * 9), 14)
+    section = agent.prompts("implement")[13].partition("older attempts\n\n")[2]
+    assert section.partition("\n\n")[0].splitlines() == [
+        "- better than its parent (your code descends from it):",
+        "  - Node 0: Way 0.",
+        "  - Node 2: Way 2.",
+        "- worse than its parent:",
+        "  - Node 1: Way 1.",
+        "  - Node 4: Way 4.",
+        "- the same as its parent:",
+        "  - Node 3: Way 3.",
+    ]
 
 
 def test_a_repair_replaces_the_summary_and_a_stray_output_takes_none():

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections import defaultdict
 
 from kapso import Assessment, Brief, Objective, SearchNode, printable
 
@@ -82,20 +83,21 @@ class History:
         return [nodes[node_id] for node_id in sorted(nodes)]
 
     def lessons(self) -> list[str]:
-        """A line for each older node, and for a sample of the oldest."""
+        """For each kind of result, a list of the older nodes and of a sample of the oldest."""
         shown = {node.node_id for node in self.recent}
         older = [n for n in self._brief.history if n.node_id not in shown and not n.merged_from]
         oldest = older[:-_OLDER_NODES]
         older = oldest[:: math.ceil(len(oldest) / _OLDEST_NODES) or 1] + older[-_OLDER_NODES:]
-        limit, lines = min(200, _OLDER_CHARACTERS // (len(older) or 1)), dict[str, str]()
+        limit = min(200, _OLDER_CHARACTERS // (len(older) or 1))
+        groups: dict[str, dict[str, str]] = defaultdict(dict)
         for node in older:
             if words := one_line(node.lesson or node.summary or node.idea or node.error, limit):
                 result: str = node.outcome
                 if node.score is not None and self._before(node) is not None:
                     result = f"{trend(self._objective, node, self.parent_of(node))} its parent"
-                text = f"{result}{self._marks(node)}: {words}"
-                lines.setdefault(text, f"Node {node.node_id}, {text}")
-        return list(lines.values())
+                line = f"\n  - Node {node.node_id}: {words}"
+                groups[result + self._marks(node)].setdefault(words, line)
+        return [f"{result}:{''.join(lines.values())}" for result, lines in groups.items()]
 
     def rivals(self) -> list[SearchNode]:
         """The best of the last nodes whose changes the candidate lacks, those that gained first.
