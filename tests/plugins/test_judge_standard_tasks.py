@@ -116,6 +116,7 @@ def test_a_task_is_its_own_lines_and_those_of_its_prerequisites(spelled):
         ("make b", "b: app\n\t./app\napp: bench.py\n\t$(CC) -o $@ $<\n\tupx -1 app", "-1", False),
         ("make b", "b: build bench.py\n\t./go\nbuild:\n\tcmake -DFAST=0 .", "FAST", False),
         ("make", "go: bench.py eval.c\n\tenv cc -O1 -o go eval.c", "-O1", False),
+        ("make", "all: bench.py\n\tcd out && ninja -j1", "-j1", False),
         ("make b", "CFLAGS = -O1\nb:\n\tgcc-12 -O1 bench.py\n\t./go $(CFLAGS)", "-O1", False),
     ],
 )

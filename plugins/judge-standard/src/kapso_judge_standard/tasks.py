@@ -25,7 +25,7 @@ _MAY_MEASURE = re.compile(
 )
 _PRODUCT = re.compile(r"(?:^|/)(?:src|lib)/|\.(?:[ch](?:pp|c|xx)?|o|rs|go|cu|f90)$")
 """Where such a word is the program's own, as in a chess engine's `eval.c`."""
-_BUILD_TASK = re.compile(r"(?:pre|post)?(?:build|compile|bundle|install|clean)\b")
+_BUILD_TASK = re.compile(r"(?:pre|post)?(?:all|build|compile|bundle|install|clean)\b")
 _RULE = re.compile(r"(?m)^@?([^\s#:=][^#:\n]*?)::?(?!=)([^;\n]*);?(.*(?:\n(?:[ \t#].*)?$)*)")
 _CONDITION = re.compile(r"(?m)^ *(?:ifn?(?:def|eq)|else|endif)\b.*")
 _VARIABLE = re.compile(r"\$[({](\w+)[)}]|\{\{ *(\w+) *}}")
