@@ -33,6 +33,7 @@ CRASHING = {"run.sh": 'read n < value.txt; echo "score: $n"; test $n = 0\n'}
         ("for i in 1 2; do sh run.sh; echo; done | grep score", "eval_failed"),
         ("(sh run.sh; echo) > log; cat log", "eval_failed"),
         ("sh run.sh > log && echo done; tail log", "eval_failed"),
+        ("cp run.sh eval; chmod +x eval; ./eval > log; tail log", "eval_failed"),
         ("cd . && sh run.sh > log; tail log", "eval_failed"),
         ("for i in 1 2; do sh run.sh && echo passed; done | wc -l", "scored"),
         ('echo "score: $(sh run.sh | wc -l)"', "eval_failed"),

@@ -29,11 +29,7 @@ _MEANT = (124, 141)  # from `timeout`, and when a reader had enough
 
 @functools.lru_cache(16)
 def _watched(command: str) -> list[Program]:
-    return [
-        each
-        for each in unheeded_programs(command)
-        if os.path.basename(each.name) not in _NEVER_FAIL.split()
-    ]
+    return [each for each in unheeded_programs(command) if each.name not in _NEVER_FAIL.split()]
 
 
 def _is_failure(part: str, status: int) -> bool:
