@@ -74,8 +74,7 @@ class CommandEvaluator(kapso.Evaluator):
             raw=True,
             defer=True,
         )
-        status, cause = (done.returncode, "") if done.failure else command.new_failure()
-        done = attrs.evolve(done, returncode=status)
+        done, cause = command.ending(done)
         written = output.from_file(result_path, self.params.cases)
         result = (not done.failure and written) or (not written and output.from_stream(done))
         result = result or _failed(written or kapso.EvaluationResult(), done, cause)

@@ -104,8 +104,7 @@ class TimingEvaluator(kapso.Evaluator):
                 timeout=request.timeout and request.timeout - sum(times),
                 log_path=request.log_path,
             )
-            status, cause = (done.returncode, "") if done.failure else command.new_failure()
-            done = attrs.evolve(done, returncode=status)
+            done, cause = command.ending(done)
             if done.failure:
                 error = f"Run {run} of {runs} of the timed command {done.failure}. {cause}"
                 return kapso.EvaluationResult(

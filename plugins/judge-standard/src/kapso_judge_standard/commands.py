@@ -6,7 +6,8 @@ import shlex
 from collections.abc import Collection, Iterable, Mapping
 from itertools import pairwise, product, takewhile
 
-from kapso_judge_standard.tasks import TASK_FILES, Task, definition_of
+from kapso_judge_standard.tasks import Task, definition_of
+from kapso_plugin_support.projects.tests import TASK_FILES
 
 _HERE = re.compile(r"\$PWD/|\$\{PWD\}/|\$\(pwd\)/")
 _RUNS_NEXT = re.compile(

@@ -12,7 +12,7 @@ import kapso
 from kapso_judge_standard import markers, pytest_files
 from kapso_judge_standard.commands import TEST_RUNNER, Names
 from kapso_judge_standard.environment import module_at
-from kapso_judge_standard.tasks import TASK_FILES, Task, definition_of
+from kapso_judge_standard.tasks import Task, definition_of
 from kapso_plugin_support.projects.data import (
     TEST_DATA,
     USUALLY_EDITED,
@@ -20,7 +20,7 @@ from kapso_plugin_support.projects.data import (
     words_in,
     words_of_goal,
 )
-from kapso_plugin_support.projects.tests import TEST_FILES
+from kapso_plugin_support.projects.tests import TASK_FILES, TEST_FILES
 
 SUITE = f"{kapso.EVALUATION_FOLDER}/"
 MAX_LISTED = 10

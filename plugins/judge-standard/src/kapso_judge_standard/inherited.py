@@ -30,7 +30,6 @@ def chosen(
     """The best few, and a few that the change may have given a chance."""
     ranking = objective if old.settings.metric == settings.metric else old.objective
     best = ranking.ranked(old.nodes)[:REMEASURED]
-    limits = old.settings.constraint != settings.constraint
 
     def latest(wanted: bool, *outcomes: str) -> list[kapso.SearchNode]:
         return [node for node in reversed(old.nodes) if wanted and node.outcome in outcomes]
@@ -40,13 +39,13 @@ def chosen(
 
     failed = ("check_failed", "eval_failed", "timeout", "unmeasured", "infeasible")
     others = [
-        *(_best_within_limits(old, settings, objective) if limits else ()),
+        *(_best_within_limits(old, settings, objective) if changed("constraint") else ()),
         *latest(old.moved, *failed),
-        *latest(limits, "infeasible"),
+        *latest(changed("constraint"), "infeasible"),
         *latest(changed("editable"), "rejected"),
         *latest(changed("check"), "check_failed"),
         *latest(changed("eval_timeout"), "timeout"),
         *latest(changed("compare", "compare_tolerance", "evaluator"), "output_changed"),
-        *latest(old.moved or old.settings.stages != settings.stages, "pruned"),
+        *latest(old.moved or changed("stages"), "pruned"),
     ]
     return [*{node.node_id: node for node in [*best, *others]}.values()][: len(best) + REMEASURED]

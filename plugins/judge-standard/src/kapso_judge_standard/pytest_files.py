@@ -8,7 +8,7 @@ from typing import Any
 
 import kapso
 from kapso_judge_standard.commands import PYTEST, Names
-from kapso_judge_standard.tasks import TASK_FILES
+from kapso_plugin_support.projects.tests import TASK_FILES
 
 TESTS = ("tests/", "test/", "test_*.py", "*_test.py")
 

@@ -11,12 +11,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-TASK_FILES = {
-    **dict.fromkeys(("make", "gmake"), ("GNUmakefile", "makefile", "Makefile")),
-    "just": ("justfile", "Justfile", ".justfile"),
-    **dict.fromkeys(("npm", "pnpm", "yarn", "bun"), ("package.json",)),
-}
-"""By program, in the order in which it looks for them."""
+from kapso_plugin_support.projects.tests import TASK_FILES
+
 _PATH = re.compile(r"(?<![^\s'\"=<])[\w./-]+")
 _MEASURES = re.compile(r"(?i)(?<![a-z])(?:bench(?:mark|es)?|test)s?(?![a-z])")
 _MAY_MEASURE = re.compile(

@@ -12,6 +12,9 @@ import shlex
 from collections.abc import Collection
 from pathlib import Path
 
+import attrs
+
+import kapso
 from kapso_plugin_support.shell import Program, unheeded_programs
 
 _NEVER_FAIL = """
@@ -62,8 +65,10 @@ class WatchedCommand:
         """For `EvaluationResult.failed_parts`."""
         return tuple(self.failing) if self._usual is None else ()
 
-    def new_failure(self) -> tuple[int, str]:
-        """After a run: the status of a part that the baseline passes and words on it, or 0."""
+    def ending(self, done: kapso.ProcessResult) -> tuple[kapso.ProcessResult, str]:
+        """A run's result, with the status of a failed part that the baseline passes, and why."""
+        if done.failure:
+            return done, ""
         notes = ""
         with contextlib.suppress(OSError):
             notes = self._notes.read_text(errors="replace") if self._programs else ""
@@ -73,5 +78,6 @@ class WatchedCommand:
                 self.failing.setdefault(part, int(status))
         for part, status in self.failing.items():
             if self._usual is not None and part not in self._usual:
-                return status, f"That is the status of `{part}`, which succeeds on the baseline."
-        return 0, ""
+                cause = f"That is the status of `{part}`, which succeeds on the baseline."
+                return attrs.evolve(done, returncode=status), cause
+        return done, ""

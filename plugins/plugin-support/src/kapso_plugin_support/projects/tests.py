@@ -10,7 +10,12 @@ from kapso_plugin_support.projects.project import Project
 
 PYTHON_TESTS = ("test_*.py", "*_test.py", "/tests.py", "/test.py")
 BENCHMARK_FOLDERS = ("/benchmarks/", "/benchmark/", "/bench/", "/benches/")
-_MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
+TASK_FILES = {
+    **dict.fromkeys(("make", "gmake"), ("GNUmakefile", "makefile", "Makefile")),
+    "just": ("justfile", "Justfile", ".justfile"),
+    **dict.fromkeys(("npm", "pnpm", "yarn", "bun"), ("package.json",)),
+}
+"""By program, in the order in which it looks for them."""
 _RUNNERS = {"Cargo.toml": "cargo test --quiet", "go.mod": "go test ./..."}
 TEST_FILES = """
 tests/ test/ __tests__/ /spec/ testdata/ __snapshots__/ /test.* /tests.* tests.rs test_*.py *_test.*
@@ -26,7 +31,7 @@ RUBBISH = b')]}" Kapso broke this file (\nexit 1\n'
 
 def make_target(project: Project, *targets: str) -> str | None:
     """The command for the first of these that the Makefile has."""
-    text = next((project.text(name) for name in _MAKEFILES if name in project.files), "")
+    text = next((project.text(name) for name in TASK_FILES["make"] if name in project.files), "")
     rules = re.findall(r"(?m)^(\w[^:=#\n]*)::?(?![:=])", text)
     known = {target for rule in rules for target in rule.split()}
     return next((f"make {target}" for target in targets if target in known), None)
