@@ -1,5 +1,6 @@
 """The editor learns from practice, and hears nothing of the cases that choose the winner."""
 
+import json
 import re
 from pathlib import Path
 from types import SimpleNamespace
@@ -121,6 +122,8 @@ LOADS = f"{LISTED}def load():\n    return TEST\n"
     ("command", "editable", "files", "withheld"),
     [
         ("make eval", (), {"Makefile": "eval:\n\t$(PYTHON) -u run.py"}, "Makefile"),
+        ("make eval", (), {"GNUmakefile": "eval:\n\tpython run.py"}, "GNUmakefile"),
+        ("yarn eval", (), {"package.json": '"eval": "python run.py"'}, "package.json"),
         ("sh go.sh", (), {"go.sh": "python3 run.py $1"}, "go.sh"),
         ("python run.py", (), {"tickets.py": LISTED}, "tickets.py"),
         ("python run.py", ("src/",), {"src/dataset.py": LOADS}, "src/dataset.py"),
@@ -207,3 +210,14 @@ def test_a_fork_that_adds_practice_stops_quoting_the_evaluation():
     options = {"coding_agent": (agent := Scripted()), "practice": "sh run.sh b.tsv"}
     kapso.Kapso().fork("campaign", output="fork", iterations=1, **options)
     assert "exam " not in agent.prompts("implement")[0]
+
+
+@pytest.mark.parametrize("practice", ["echo 1", None])
+def test_the_history_tool_hides_metrics_also_where_no_file_is_withheld(practice):
+    make_repo("repo", {"value.txt": "0"})
+    (agent := Scripted()).takes_tools = True
+    options = {"eval_command": "cat value.txt", "editable": ["value.txt"], "practice": practice}
+    evolve(coding_agent=agent, **options)
+    [request] = agent.requests
+    plan = json.loads(request.tools[0].command[-1])
+    assert request.withheld == () and plan["metrics"] == (practice is None)

@@ -195,6 +195,8 @@ class ToolContext:
     gives `outcome`, `score`, `metrics`, `feedback` and `tries_left`."""
     withheld: tuple[str, ...] = ()
     """The evaluation's files, of which a tool shows nothing."""
+    hides_metrics: bool = False
+    """True if the evaluation's metrics may be named by its cases, which agents are not to see."""
     shared_dir: Path | None = None
     """Lasts through all agent calls of a run. Agents can read it, and cannot write to it."""
 

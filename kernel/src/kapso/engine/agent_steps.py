@@ -322,6 +322,7 @@ class AgentSteps:
             subagents=admitted.caller if admitted.caller.subagents else None,
             measure=measure,
             withheld=self.jobs.withheld,
+            hides_metrics=bool(self.jobs.substitute),
             shared_dir=self.call.scratch,
         )
         with blaming(label := self.plugins.label(key)), contextlib.ExitStack() as stack:

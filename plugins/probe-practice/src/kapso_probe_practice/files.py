@@ -17,6 +17,7 @@ from kapso_plugin_support.projects.data import (
     words_in,
     words_of_goal,
 )
+from kapso_plugin_support.projects.tests import TASK_FILES
 
 _FOLDERS = (f"{kapso.EVALUATION_FOLDER}/", f"{kapso.DATA_FOLDER}/")
 _TABLE = re.compile(r"(?<!package)(?<!config)\.([ct]sv|(nd)?jsonl?)$")
@@ -30,11 +31,11 @@ _PROJECT = re.compile(
 _DEFINITION = re.compile(rb"\b(def|fn|func|function|class)\b|=>|\)\s*\{")
 _TEXT = re.compile(rb"""\"[^"\n]*"|'[^'\n]*'""")
 _MAYBE_DATA = re.compile(r"(?i)(?<![a-z])(data|answer|question)s?(?![a-z])")
-_WRAPPER = re.compile(r"(^|/)(Makefile|[jJ]ustfile|package\.json|[^/]*\.(ba)?sh)$")
+_WRAPPERS = "|".join(re.escape(name) for names in TASK_FILES.values() for name in names)
+_WRAPPER = re.compile(rf"(^|/)({_WRAPPERS}|[^/]*\.(ba)?sh)$")
 _RUNS = re.compile(
     r"(?i)\b(?:python[\d.]*|(?:ba)?sh|node|tsx|ruby|perl|Rscript)[)}]?(?: +-\w+)* +([\w./-]+)"
 )
-_TASK_FILES = {"make": "Makefile", "just": "justfile", "npm": "package.json"}
 _TESTS = ("test/", "tests/", "test_*", "*_test.*", "*.test.*")
 
 
@@ -62,7 +63,7 @@ def _looks_like_data(path: str, files: Mapping[str, bytes]) -> bool:
 def _started(commands: str, files: Mapping[str, bytes]) -> set[str]:
     """The files that the commands name, and the scripts that their wrappers and tasks start."""
     words, runs_tests = words_in(commands), re.search(r"(py|vi|\b)test\b|\bjest\b", commands)
-    words |= {name for program, name in _TASK_FILES.items() if program in words}
+    words |= {name for program in TASK_FILES.keys() & words for name in TASK_FILES[program]}
     new = found = {
         p for p in files if is_named(p, words) or (runs_tests and kapso.matches(p, _TESTS))
     }

@@ -31,6 +31,7 @@ class Plan:
     """The folder that the map and the notes are about."""
     campaign: Path | None = None
     history: bool = True
+    metrics: bool = True
     memory: Path | None = None
     """The folder of the notes; None leaves out RepoMemory."""
     withheld: Path | None = None

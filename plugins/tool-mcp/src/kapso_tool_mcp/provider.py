@@ -52,6 +52,7 @@ class McpTools(kapso.ToolProvider):
             root=context.workdir.resolve(),
             campaign=campaign,
             history=self.params.history,
+            metrics=not (context.hides_metrics or context.withheld),
             memory=campaign / MEMORY_FOLDER if self.params.memory else None,
             node_id=context.node_id,
             parent_node_id=context.parent_node_id,

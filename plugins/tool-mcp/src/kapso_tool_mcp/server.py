@@ -46,7 +46,7 @@ def _add(
 def serve(plan: Plan, token: str) -> None:
     """Answer on standard input and output until they close or a signal ends the command."""
     server = MCPServer("kapso", log_level="WARNING")
-    history = History(plan.campaign, plan.root, shows_metrics=not plan.withheld)
+    history = History(plan.campaign, plan.root, shows_metrics=plan.metrics)
     if plan.history:
         _add(server, history.history_best, _READS)
         _add(server, history.history_recent, _READS)
