@@ -157,7 +157,9 @@ def test_neither_metrics_nor_a_reviewers_script_tell_of_the_cases():
 
 
 def test_nor_does_the_output_of_a_timed_command():
-    timing = {"type": "timing", "params": {"command": "cat a.tsv value.txt", "repeats": 1}}
+    # Only a faster candidate has its output compared, so the baseline waits.
+    command = "if grep -q 0 value.txt; then sleep 0.4; fi; cat a.tsv value.txt"
+    timing = {"type": "timing", "params": {"command": command, "warmup": 0, "repeats": 1}}
     run(agent := Scripted(repair=lambda _: ""), evaluator=timing, eval_command=None)
     assert not any("exam0" in request.prompt for request in agent.requests)
     assert not re.search("exam[01]", repr(nodes())) and nodes()[0].outcome == "output_changed"
